@@ -1,0 +1,34 @@
+"""The baseline VAE's guide, on the same scene encoder as RICH's."""
+
+import pyro
+from torch import Tensor, nn
+
+from probvc.distributions import Estimate, ladder
+from probvc.models.program import Program, observed_images
+from probvc.models.vae import VAEModel
+from probvc.nn.networks import ConvEncoder
+
+
+class VAEGuide(Program):
+    """q(scene_what | x), a diagonal Gaussian."""
+
+    amortised = True
+
+    def __init__(self, model: VAEModel) -> None:
+        super().__init__()
+        self.model = model
+        config = model.config
+        self.encoder = ConvEncoder(ConvEncoder.SCENE_RESOLUTION, config.width)
+        self.head = nn.Linear(config.width * ConvEncoder.GRID**2, 2 * config.latent_dim)
+        nn.init.normal_(self.head.weight, std=0.02)
+
+    def forward(
+        self, x: Tensor | None = None, *, batch_size: int | None = None, pixel_mask: Tensor | None = None
+    ) -> Tensor:
+        x = observed_images(x, batch_size, pixel_mask, self.model.config.image_size)
+        # The head has thousands of inputs, so Adam's steps would swing an unscaled output wildly.
+        loc, log_precision = (0.2 * self.head(self.encoder(x).flatten(1))).chunk(2, -1)
+        with self.model.images_plate(len(x)):
+            estimate = Estimate(loc, (log_precision + 2).clamp(max=12))
+            what: Tensor = pyro.sample("scene_what", ladder(self.model.scene_prior(), estimate))
+        return what

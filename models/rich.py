@@ -1,0 +1,242 @@
+"""RICH's generative model: a scene is a tree of objects and parts, and the image is its rendering."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple, get_args
+
+import pyro
+import pyro.distributions as dist
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import interpolate, pad
+
+from probvc.config import LevelConfig, RICHConfig
+from probvc.distributions import Address, GaussianMixture, ImageNormal, Presence, weight
+from probvc.errors import InputError
+from probvc.models.program import Program, count_images, visible_pixels
+from probvc.nn.cells import Cells
+from probvc.nn.frames import compose
+from probvc.nn.networks import mlp
+from probvc.nn.render import Nodes, box_masks, render
+from probvc.nn.templates import TemplateMemory
+
+Mode = Literal["hard", "relaxed", "discrete"]
+
+
+@dataclass(frozen=True)
+class Scene:
+    """A batch of scene graphs: the nodes of each level, by its name, and their rendering [..., n, 3, H, W]."""
+
+    nodes: dict[str, Nodes]
+    image: Tensor
+
+
+class RICHModel(Program):
+    """p(x, z), Eq. 1 of the paper. For each node v below the scene, with parent u:
+
+        scene_what ~ N(0, I)
+        pres_v     ~ p(pres | what_u)          and if it is 0, v and its subtree are left out
+        pose_v     ~ p(pose | what_u)          position, scale, angle and depth, relative to u
+        what_v     ~ p(what | what_u)          an object (Eq. 8) ...
+        ratio_v    ~ p(ratio | what_v)         ... and its bounding box
+        addr_v     ~ p(addr | what_u)          or a part (Eq. 6): its template ...
+        what_v     ~ p(what | M[addr_v])       ... and its colour and shape
+        image      ~ N(render(tree), σ² I)
+
+    Attributes:
+        mode: How the discrete latents are drawn, here and in the guide. `"hard"`: exact samples with
+            straight-through gradients. `"relaxed"`: soft samples, for training; the loss is then not a bound.
+            `"discrete"`: plain Bernoulli and categorical sites with nothing masked, for MCMC, autoguides and
+            score-function estimators.
+        temperature: Of the relaxed samples, and of the hard ones' gradients.
+        ratio_noise: The deviation of the noise added inside each box. Training alone sets it.
+    """
+
+    def __init__(self, config: RICHConfig | None = None) -> None:
+        super().__init__()
+        self.config = config = config or RICHConfig()
+        self.mode: Mode = "hard"
+        self.temperature = 0.5
+        self.ratio_noise = 0.0
+        self.memory = TemplateMemory(config.templates, config.shape_dim)
+        self.levels = nn.ModuleList()
+        parent_size = 1.0
+        for dim, (name, level) in enumerate(config.levels.items(), start=-len(config.levels)):
+            appearance = Primitive(self.memory) if dim == -1 else Composite(config)
+            self.levels.append(Level(name, dim, level, parent_size, config.what_dim, appearance))
+            parent_size = level.size
+
+    def forward(
+        self, x: Tensor | None = None, *, batch_size: int | None = None, pixel_mask: Tensor | None = None
+    ) -> Scene:
+        """Score the images `x` [n, 3, H, W], at the pixels where `pixel_mask` is true, or generate `batch_size`."""
+        size, depth = self.config.image_size, len(self.config.levels)
+        count = count_images(x, batch_size, size)
+
+        def plated(images: Tensor | None) -> Tensor | None:
+            return None if images is None else images.unflatten(-4, (-1, *[1] * depth))
+
+        with self.images_plate(count):
+            nodes = self.sample_tree()
+            mean = image = render(list(nodes.values()), self.memory, size)
+            if self.ratio_noise:
+                mean = image + self.ratio_noise * self._box_cover(nodes) * torch.randn_like(image)
+            visible = plated(visible_pixels(pixel_mask, count, size))
+            pyro.sample("image", ImageNormal(plated(mean), self.config.sigma, visible), obs=plated(x))
+        return Scene(nodes, image)
+
+    def sample_tree(self) -> dict[str, Nodes]:
+        """Draw the latents from the top down. Call it inside `images_plate`."""
+        what = pyro.sample("scene_what", self.scene_prior())
+        frame = what.new_zeros(4)
+        tree = {}
+        with ExitStack() as subtree:  # each level's plate and presence stay open for the levels below it
+            for level in self.levels:
+                prior = level.prior(what)
+                subtree.enter_context(level.plate())
+                pres = pyro.sample(f"{level.name}_pres", self.presence(prior.pres_logit))
+                subtree.enter_context(self.only_if(pres))
+                pose = pyro.sample(f"{level.name}_pose", prior.pose)
+                frame = compose(frame, level.cells.frame(pose))
+                addr = box = None
+                if isinstance(level.appearance, Primitive):
+                    addr = pyro.sample(f"{level.name}_addr", self.address(level.appearance.addr_logits(prior)))
+                    what = pyro.sample(f"{level.name}_what", level.appearance.what_prior(addr))
+                else:
+                    what = pyro.sample(f"{level.name}_what", level.appearance.what_prior(prior.kind_logits))
+                    box = level.appearance.box(pyro.sample(f"{level.name}_ratio", level.appearance.ratio_prior(what)))
+                tree[level.name] = Nodes(pres, frame, pose[..., 4], what, box, addr)
+        return tree
+
+    def images_plate(self, count: int) -> pyro.plate:
+        return pyro.plate("images", count, dim=-1 - len(self.config.levels))
+
+    def scene_prior(self) -> dist.Independent:
+        return dist.Normal(next(self.parameters()).new_zeros(self.config.what_dim), 1.0).to_event(1)
+
+    def presence(self, logits: Tensor) -> dist.Bernoulli:
+        if self.mode not in get_args(Mode):
+            raise InputError(f"mode must be one of {', '.join(get_args(Mode))}, not {self.mode!r}")
+        if self.mode == "discrete":
+            return dist.Bernoulli(logits=logits)
+        return Presence(logits, self.temperature, hard=self.mode == "hard")
+
+    def address(self, logits: Tensor) -> dist.OneHotCategorical:
+        if self.mode == "discrete":
+            return dist.OneHotCategorical(logits=logits)
+        return Address(logits, self.temperature, hard=self.mode == "hard")
+
+    def only_if(self, pres: Tensor) -> AbstractContextManager[Any]:
+        """Leave an absent node's subtree out of the density.
+
+        This is exact because such latents change no pixel. MCMC needs them kept in: with a flat density they
+        would drift without limit.
+        """
+        return nullcontext() if self.mode == "discrete" else weight(pres)
+
+    @contextmanager
+    def using(self, mode: Mode, ratio_noise: float = 0.0) -> Iterator[None]:
+        """Switch the model and its guide to `mode` for the length of a `with` block."""
+        before = self.mode, self.ratio_noise
+        self.mode, self.ratio_noise = mode, ratio_noise
+        try:
+            yield
+        finally:
+            self.mode, self.ratio_noise = before
+
+    def _box_cover(self, tree: dict[str, Nodes]) -> Tensor:
+        """Where the top level's boxes lie, coarsely. Noise there costs likelihood, so smaller boxes pay less."""
+        size, nodes = self.config.image_size, next(iter(tree.values()))
+        boxes = box_masks(nodes, size // 4) * nodes.pres.detach()[..., None, None]
+        cover = boxes.flatten(-2 - len(tree), -3).sum(-3, keepdim=True)
+        return interpolate(cover.flatten(0, -4), size).view(*cover.shape[:-2], size, size)
+
+
+class ChildPrior(NamedTuple):
+    """What a parent's appearance says about the child in each of its cells."""
+
+    pres_logit: Tensor
+    pose: dist.Independent
+    kind_logits: Tensor
+    """Over the templates for a part, and over the mixture's components for an object."""
+
+
+class Level(nn.Module):
+    """One level of the tree: a plate of cells under each parent, and the prior for the child in each."""
+
+    pose_spread: Tensor
+
+    def __init__(
+        self,
+        name: str,
+        dim: int,
+        config: LevelConfig,
+        parent_size: float,
+        parent_dim: int,
+        appearance: "Composite | Primitive",
+    ) -> None:
+        super().__init__()
+        self.name, self.dim, self.appearance = name, dim, appearance
+        self.cells = Cells(config.grid, config.overlap, config.size / parent_size, dim)
+        self.net = mlp(parent_dim, 128, len(self.cells) * (1 + 2 * 5 + appearance.kinds))
+        # The initial deviation of x, y, log scale, angle and depth, and the unit in which the net moves their means.
+        self.register_buffer("pose_spread", torch.tensor([0.4, 0.4, 0.2, 1.5, 2.0]), persistent=False)
+
+    def plate(self) -> pyro.plate:
+        return pyro.plate(f"{self.name}s", len(self.cells), dim=self.dim)
+
+    def prior(self, parent_what: Tensor) -> ChildPrior:
+        out = self.net(parent_what).unflatten(-1, (len(self.cells), -1))
+        out = out.transpose(-2, self.dim - 2).squeeze(-2)  # the cells move to this level's plate dimension
+        pres, pose, kinds = out[..., 0], out[..., 1:11], out[..., 11:]
+        # Presence starts sparse, and is never so sure that the image could not overrule it.
+        pres_logit = 10 * torch.tanh((3 * pres - 2) / 10)
+        return ChildPrior(pres_logit, _gaussian(pose, self.pose_spread), 3 * kinds)
+
+
+class Composite(nn.Module):
+    """The appearance of an inner node: `what` sums up its children, and `ratio` sizes its box (Eq. 8)."""
+
+    def __init__(self, config: RICHConfig) -> None:
+        super().__init__()
+        self.kinds = config.components
+        # A mixture, since objects come in types: one Gaussian has to put mass on the layouts between them.
+        self.component_loc = nn.Parameter(0.5 * torch.randn(config.components, config.what_dim))
+        self.component_log_scale = nn.Parameter(torch.zeros(config.components, config.what_dim))
+        self.ratio_net = mlp(config.what_dim, 32, 2 * 2)
+
+    def what_prior(self, kind_logits: Tensor) -> GaussianMixture:
+        return GaussianMixture(kind_logits, self.component_loc, 0.02 + self.component_log_scale.exp())
+
+    def ratio_prior(self, what: Tensor) -> dist.Independent:
+        return _gaussian(self.ratio_net(what), 0.5)
+
+    @staticmethod
+    def box(ratio: Tensor) -> Tensor:
+        """`ratio` is the log of the box's width and height, as shares of the node's square."""
+        return ratio.clamp(max=4).exp()
+
+
+class Primitive(nn.Module):
+    """The appearance of a leaf: `addr` points into the memory, and `what` colours and deforms the template (Eq. 6)."""
+
+    def __init__(self, memory: TemplateMemory) -> None:
+        super().__init__()
+        self.memory = memory
+        self.kinds, embedding_dim = memory.embeddings.shape
+        self.what_net = mlp(embedding_dim, 32, 2 * 3)
+
+    def addr_logits(self, prior: ChildPrior) -> Tensor:
+        return prior.kind_logits + self.memory.log_usage()
+
+    def what_prior(self, addr: Tensor) -> dist.Independent:
+        # z_shape is always N(0, I), so that the undeformed template is the mean of its parts.
+        out = self.what_net(addr @ self.memory.embeddings).unflatten(-1, (2, 3))
+        return _gaussian(pad(out, (0, self.memory.shape_dim)).flatten(-2), 1.0)
+
+
+def _gaussian(out: Tensor, spread: Tensor | float) -> dist.Independent:
+    """A diagonal Gaussian from a network's output, which is N(0, spread²) where that output is zero."""
+    loc, log_scale = out.chunk(2, -1)
+    return dist.Normal(spread * loc, spread * (0.01 + (2 * log_scale).clamp(max=2).exp())).to_event(1)

@@ -1,0 +1,55 @@
+"""The RICH paper's baseline: one vector for the whole scene, and a sub-pixel convolutional decoder."""
+
+import pyro
+import pyro.distributions as dist
+from torch import Tensor, nn
+from torch.nn.functional import interpolate
+
+from probvc.config import VAEConfig
+from probvc.distributions import ImageNormal
+from probvc.models.program import Program, count_images, visible_pixels
+
+
+class VAEModel(Program):
+    """p(x, z): scene_what ~ N(0, I), image ~ N(decoder(scene_what), σ² I)."""
+
+    def __init__(self, config: VAEConfig | None = None) -> None:
+        super().__init__()
+        self.config = config = config or VAEConfig()
+        width = config.width
+        self.decoder = nn.Sequential(
+            nn.Linear(config.latent_dim, width * 8 * 8),
+            nn.Unflatten(-1, (width, 8, 8)),
+            nn.SiLU(),
+            *_upsample(width, width, 2),
+            nn.SiLU(),
+            *_upsample(width, width // 2, 2),
+            nn.SiLU(),
+            *_upsample(width // 2, 3, 4),
+        )
+
+    def forward(
+        self, x: Tensor | None = None, *, batch_size: int | None = None, pixel_mask: Tensor | None = None
+    ) -> Tensor:
+        """Score the images `x`, or generate `batch_size` of them. Returns the decoded images [..., n, 3, H, W]."""
+        size = self.config.image_size
+        count = count_images(x, batch_size, size)
+        with self.images_plate(count):
+            what = pyro.sample("scene_what", self.scene_prior())
+            image = self.decoder(what.flatten(0, -2))
+            if image.shape[-1] != size:
+                image = interpolate(image, size, mode="bilinear", antialias=True)
+            image = image.contiguous().unflatten(0, what.shape[:-1])
+            pyro.sample("image", ImageNormal(image, self.config.sigma, visible_pixels(pixel_mask, count, size)), obs=x)
+        return image
+
+    def images_plate(self, count: int) -> pyro.plate:
+        return pyro.plate("images", count, dim=-1)
+
+    def scene_prior(self) -> dist.Independent:
+        return dist.Normal(next(self.parameters()).new_zeros(self.config.latent_dim), 1.0).to_event(1)
+
+
+def _upsample(inputs: int, outputs: int, factor: int) -> tuple[nn.Module, ...]:
+    """A sub-pixel convolution (Shi et al., 2016)."""
+    return nn.Conv2d(inputs, outputs * factor**2, 3, padding=1), nn.PixelShuffle(factor)

@@ -1,0 +1,40 @@
+"""Unsupervised, compositional models of images, as Pyro programs."""
+
+import importlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+__all__ = [
+    "InputError",
+    "Run",
+    "config",
+    "data",
+    "guides",
+    "inference",
+    "load",
+    "metrics",
+    "models",
+    "plots",
+    "training",
+]
+
+_here = Path(__file__).parent
+if not (_here / "models").is_dir():  # a checkout without symlinks
+    __path__.append(str(_here.parent))
+
+if TYPE_CHECKING:
+    from probvc import config, data, guides, inference, metrics, models, plots, training
+    from probvc.errors import InputError
+    from probvc.training.run import Run, load
+
+_HOMES = {"InputError": "probvc.errors", "Run": "probvc.training.run", "load": "probvc.training.run"}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `probvc --help` does not wait for torch."""
+    if name in _HOMES:
+        return getattr(importlib.import_module(_HOMES[name]), name)
+    if name in __all__:
+        return importlib.import_module(f"probvc.{name}")
+    raise AttributeError(f"module 'probvc' has no attribute {name!r}")

@@ -1,0 +1,38 @@
+"""The command line. Each verb is a module whose `main` takes its arguments, and imports torch only once it runs."""
+
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+
+from probvc import __version__
+from probvc.errors import InputError
+
+VERBS = {
+    "train": "train a model: rich or vae",
+    "evaluate": "score a run on held-out or labelled images",
+    "parse": "find the objects and parts in images",
+    "sample": "draw new scenes or objects from a run's prior",
+    "edit": "move, delete, recolour or transplant an object or a part",
+    "data": "describe a source of images (info), or write it out as PNGs (export)",
+}
+USAGE = "usage: probvc VERB ...    (probvc VERB --help for more)\n\n" + "\n".join(
+    f"  {verb:10}{summary}" for verb, summary in VERBS.items()
+)
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    verb, *rest = (sys.argv[1:] if args is None else args) or ["--help"]
+    if verb in ("-h", "--help", "--version"):
+        print(__version__ if verb == "--version" else USAGE)
+        return
+    logging.basicConfig(format="probvc: %(message)s")
+    try:
+        if verb not in VERBS:
+            raise InputError(f"there is no verb {verb!r}; choose from {', '.join(VERBS)}")
+        importlib.import_module(f"probvc.commands.{verb}").main(rest)
+    except (InputError, OSError) as error:
+        print(f"probvc: {error}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)

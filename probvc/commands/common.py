@@ -1,0 +1,64 @@
+"""What several verbs share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from probvc.errors import InputError
+
+if TYPE_CHECKING:
+    import torch
+    from PIL import Image
+
+    from probvc.training.run import Run
+
+Split = Literal["train", "validation", "test"]
+
+
+def open_run(run: str, device: str, seed: int = 0, rich_for: str | None = None) -> tuple[Run, torch.device]:
+    """Load a run and seed what follows. `rich_for` names a verb that only a RICH run can serve."""
+    import pyro
+    import torch
+
+    from probvc.config import model_name
+    from probvc.training.machine import choose_device, tune_process
+    from probvc.training.run import load
+
+    tune_process()
+    pyro.enable_validation(False)
+    chosen = choose_device(device)
+    loaded = load(run, chosen)
+    if rich_for and model_name(loaded.config) != "rich":
+        raise InputError(f"{rich_for} needs a rich run, but {run} is a {model_name(loaded.config)} run")
+    torch.manual_seed(seed)
+    return loaded, chosen
+
+
+def at_least(minimum: int, **flags: int | None) -> None:
+    for name, value in flags.items():
+        if value is not None and value < minimum:
+            raise InputError(f"--{name.replace('_', '-')} must be at least {minimum}, not {value}")
+
+
+def picture_paths(names: list[str], out: Path, manifest: str) -> list[Path]:
+    """Where each image's PNG goes. Only a folder with `manifest`, and so an earlier result, may be written over."""
+    paths = [out / (name if name.lower().endswith(".png") else f"{name}.png") for name in names]
+    if not (out / manifest).exists() and (taken := next((path for path in paths if path.exists()), None)):
+        raise InputError(f"{taken} exists and would be overwritten; choose another --out")
+    return paths
+
+
+def save_picture(picture: Image.Image, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        picture.save(path)
+    except ValueError as error:
+        raise InputError(f"cannot write {path}: {error}; try .png") from error
+
+
+def print_table(values: Mapping[str, Any]) -> None:
+    for name, value in values.items():
+        digits = 1 if isinstance(value, float) and abs(value) >= 10 else 4
+        print(f"{name:20}{value:.{digits}f}" if isinstance(value, float) else f"{name:20}{value}")

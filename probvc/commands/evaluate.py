@@ -1,0 +1,51 @@
+"""`probvc evaluate RUN`."""
+
+import json as json_format
+
+import tyro
+
+from probvc.commands.common import Split, at_least, open_run, print_table
+
+
+def evaluate(
+    run: str,
+    /,
+    data: str | None = None,
+    split: Split | None = None,
+    limit: int | None = None,
+    likelihood_limit: int = 1000,
+    samples: int = 50,
+    json: bool = False,
+    seed: int = 0,
+    device: str = "auto",
+) -> None:
+    """Score a run by every metric that the data's labels allow.
+
+    Args:
+        run: A run folder, or shipped weights such as rich-shapes2d.
+        data: The images to score; by default, the run's own data.
+        split: By default the test split, or every image of a folder that --data names.
+        limit: Score only the first so many images.
+        likelihood_limit: The ELBO and NLL are slow, so they use only the first so many images.
+        samples: Posterior samples for each image.
+        json: Print one JSON object.
+        seed: Seeds the samples.
+        device: cpu, cuda, or auto for CUDA where there is one.
+    """
+    at_least(1, limit=limit, samples=samples)
+    at_least(0, likelihood_limit=likelihood_limit)
+    from probvc import data as sources
+    from probvc.inference import evaluation
+
+    loaded, _ = open_run(run, device, seed)
+    if split is None and (data is None or sources.is_built_in(data)):
+        split = "test"
+    source = sources.load(data or loaded.config.data, split, loaded.config.model.image_size)
+    scores = evaluation.evaluate(
+        loaded.model, loaded.guide, source, limit=limit, likelihood_limit=likelihood_limit, samples=samples
+    )
+    print(json_format.dumps(scores)) if json else print_table(scores)
+
+
+def main(args: list[str]) -> None:
+    tyro.cli(evaluate, args=args, prog="probvc evaluate", config=(tyro.conf.FlagCreatePairsOff,))

@@ -1,0 +1,35 @@
+"""`probvc sample RUN --out FILE.png`."""
+
+from pathlib import Path
+
+import tyro
+
+from probvc.commands.common import at_least, open_run, save_picture
+
+_COLUMNS = 8
+
+
+def sample(run: str, /, out: Path, count: int = 32, objects: bool = False, seed: int = 0, device: str = "auto") -> None:
+    """Draw new scenes from a run's learned priors.
+
+    Args:
+        run: A run folder, or shipped weights such as rich-shapes2d.
+        out: The picture to write.
+        count: How many to draw.
+        objects: Draw single objects instead of scenes (RICH only).
+        seed: Seeds the draws.
+        device: cpu, cuda, or auto for CUDA where there is one.
+    """
+    at_least(1, count=count)
+    from probvc.inference import generate, generate_objects
+    from probvc.plots import image_grid
+
+    loaded, _ = open_run(run, device, seed, rich_for="sample --objects" if objects else None)
+    lengths = (min(_COLUMNS, count - done) for done in range(0, count, _COLUMNS))
+    rows = (generate_objects(loaded.model, n).image if objects else generate(loaded.model, n) for n in lengths)
+    save_picture(image_grid(rows), out)
+    print(f"Wrote {out}")
+
+
+def main(args: list[str]) -> None:
+    tyro.cli(sample, args=args, prog="probvc sample", config=(tyro.conf.FlagCreatePairsOff,))

@@ -1,0 +1,100 @@
+"""`probvc train MODEL`."""
+
+import argparse
+import dataclasses
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import tyro
+
+from probvc.commands.common import print_table
+from probvc.config import DEFAULT_PRESETS, MODELS, PRESETS, TrainingConfig, model_name
+from probvc.errors import InputError
+
+_QUICK_IMAGES, _QUICK_LIKELIHOODS = 320, 64
+
+
+def main(args: list[str]) -> None:
+    name, *flags = args or ["--help"]
+    if name in ("-h", "--help"):
+        print(f"usage: probvc train {{{','.join(MODELS)}}} ...    (probvc train MODEL --help for its flags)")
+        return
+    if name not in MODELS:
+        raise InputError(f"there is no model {name!r}; choose from {', '.join(MODELS)}")
+    defaults = _defaults(name, flags)
+
+    def command(
+        config: Any = defaults,
+        out: Path = Path("runs", name),
+        preset: str | None = None,
+        resume: bool = False,
+        device: str = "auto",
+    ) -> None:
+        """Train a model on unlabelled images.
+
+        Args:
+            out: The run folder.
+            preset: A set of defaults. RICH has rigid, and deformable, which --data digits chooses.
+            resume: Continue the run in --out from its last checkpoint, with its own settings.
+            device: cpu, cuda, or auto for CUDA where there is one.
+        """
+        _train(config, out, resume, device)
+
+    command.__annotations__["config"] = Annotated[MODELS[name], tyro.conf.arg(name="")]
+    tyro.cli(command, args=flags, prog=f"probvc train {name}", config=(tyro.conf.FlagCreatePairsOff,))
+
+
+def _defaults(name: str, flags: list[str]) -> TrainingConfig:
+    """The settings that the flags override: the resumed run's, the --init run's, or a preset."""
+    peek = argparse.ArgumentParser(f"probvc train {name}", add_help=False, allow_abbrev=False)
+    for flag in ("--data", "--preset", "--init"):
+        peek.add_argument(flag)
+    peek.add_argument("--out", default=Path("runs", name))
+    peek.add_argument("--resume", action="store_true")
+    given, _ = peek.parse_known_args(flags)
+
+    if given.resume or given.init:
+        from probvc.training.run import RunFolder
+
+        if given.resume and not RunFolder(given.out).holds_a_run():
+            raise InputError(f"there is no run to resume in {given.out}")
+        stored = RunFolder.find(given.out if given.resume else given.init).read_config()
+        if model_name(stored) != name:
+            raise InputError(f"{given.out if given.resume else given.init} is a {model_name(stored)} run, not {name}")
+        return stored
+    presets = PRESETS[name]
+    preset = given.preset or DEFAULT_PRESETS.get((name, (given.data or "").partition(":")[0]), next(iter(presets)))
+    if preset not in presets:
+        raise InputError(f"{name} has no preset {preset!r}; choose from {', '.join(presets)}")
+    return presets[preset]
+
+
+def _train(config: TrainingConfig, out: Path, resume: bool, device: str) -> None:
+    import torch
+
+    from probvc import data
+    from probvc.inference.evaluation import evaluate
+    from probvc.training import train
+    from probvc.training.machine import choose_device, tune_process
+
+    tune_process()
+    name, folder = model_name(config), shlex.quote(str(out))
+    config = dataclasses.replace(config, data=data.absolute(config.data))
+    try:
+        run = train(config, out, resume=resume, device=choose_device(device))
+    except KeyboardInterrupt:
+        if (out / "config.json").exists():
+            print(f"\nStopped. To continue: python -m probvc.train {name} --resume --out {folder}", file=sys.stderr)
+        raise
+
+    torch.manual_seed(config.seed)
+    held_out = data.load(config.data, "validation", config.model.image_size)
+    print("Quick scores on validation images:")
+    print_table(evaluate(run.model, run.guide, held_out, limit=_QUICK_IMAGES, likelihood_limit=_QUICK_LIKELIHOODS))
+    print(f"\nFigures: {out / 'figures'}")
+    if name == "rich":
+        print(f"Next:    python -m probvc parse {folder} {shlex.quote(config.data)} --limit 20 --out parsed")
+    else:
+        print(f"Next:    python -m probvc evaluate {folder}")

@@ -1,0 +1,185 @@
+"""The distributions that Pyro lacks, or gets wrong, for RICH's latents.
+
+Pyro's relaxed distributions give finite but wrong densities once their samples saturate. `Presence` and
+`Address` therefore pair a relaxed (or straight-through) sample with the *discrete* log-mass and KL. With hard
+samples the ELBO is then the discrete model's own; with relaxed samples it is a training surrogate, not a bound.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import pyro.distributions as dist
+import torch
+from pyro.poutine.messenger import Messenger
+from torch import Tensor
+from torch.distributions import constraints, register_kl
+from torch.nn.functional import logsigmoid, one_hot
+
+_SCALAR = torch.Size()
+_LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+
+
+class Presence(dist.Bernoulli):
+    """A Bernoulli with a relaxed sample, which `hard` rounds while keeping its gradient."""
+
+    has_rsample = True
+    has_enumerate_support = False
+    support = constraints.unit_interval
+
+    def __init__(self, logits: Tensor, temperature: float = 1.0, hard: bool = False) -> None:
+        self.temperature, self.hard = temperature, hard
+        super().__init__(logits=logits)
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "Presence":
+        return Presence(self.logits.expand(batch_shape), self.temperature, self.hard)
+
+    def rsample(self, sample_shape: Any = _SCALAR) -> Tensor:
+        noisy = self.logits + _uniform(self._extended_shape(sample_shape), self.logits).logit()
+        soft = torch.sigmoid(noisy / self.temperature)
+        return (noisy > 0).to(soft.dtype) + (soft - soft.detach()) if self.hard else soft
+
+    def sample(self, sample_shape: Any = _SCALAR) -> Tensor:
+        return self.rsample(sample_shape).detach()
+
+
+class Address(dist.OneHotCategorical):
+    """A one-hot categorical with a Gumbel-softmax sample, which `hard` rounds while keeping its gradient."""
+
+    has_rsample = True
+    has_enumerate_support = False
+    support = constraints.independent(constraints.unit_interval, 1)
+
+    def __init__(self, logits: Tensor, temperature: float = 1.0, hard: bool = False) -> None:
+        self.temperature, self.hard = temperature, hard
+        super().__init__(logits=logits)
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "Address":
+        return Address(self.logits.expand(*batch_shape, -1), self.temperature, self.hard)
+
+    def rsample(self, sample_shape: Any = _SCALAR) -> Tensor:
+        noisy = self.logits - (-_uniform(self._extended_shape(sample_shape), self.logits).log()).log()
+        soft = (noisy / self.temperature).softmax(-1)
+        return one_hot(noisy.argmax(-1), noisy.shape[-1]).to(soft.dtype) + (soft - soft.detach()) if self.hard else soft
+
+    def sample(self, sample_shape: Any = _SCALAR) -> Tensor:
+        return self.rsample(sample_shape).detach()
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return (value * self.logits).sum(-1)
+
+
+# torch's own versions of these two go through probabilities, and overflow at logits that a learned prior reaches.
+@register_kl(Presence, Presence)
+def _kl_presence(q: Presence, p: Presence) -> Tensor:
+    on = q.logits.sigmoid() * (logsigmoid(q.logits) - logsigmoid(p.logits))
+    off = (-q.logits).sigmoid() * (logsigmoid(-q.logits) - logsigmoid(-p.logits))
+    return on + off
+
+
+@register_kl(Address, Address)
+def _kl_address(q: Address, p: Address) -> Tensor:
+    return (q.probs * (q.logits - p.logits)).sum(-1)
+
+
+class GaussianMixture(dist.TorchDistribution):
+    """Diagonal Gaussians `loc`, `scale` [components, dim], mixed by `logits` [..., components].
+
+    Unlike `MixtureSameFamily` its support is plain `real_vector`, which NUTS and the autoguides need.
+    """
+
+    arg_constraints = {"logits": constraints.real_vector}  # noqa: RUF012
+    support = constraints.real_vector
+
+    def __init__(self, logits: Tensor, loc: Tensor, scale: Tensor) -> None:
+        self.logits, self.loc, self.scale = logits.log_softmax(-1), loc, scale
+        super().__init__(logits.shape[:-1], loc.shape[-1:])
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "GaussianMixture":
+        return GaussianMixture(self.logits.expand(*batch_shape, -1), self.loc, self.scale)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.logits.exp() @ self.loc
+
+    @property
+    def variance(self) -> Tensor:
+        spread = self.scale**2 + (self.loc - self.mean[..., None, :]) ** 2
+        return (self.logits.exp()[..., None] * spread).sum(-2)
+
+    def sample(self, sample_shape: Any = _SCALAR) -> Tensor:
+        component = dist.Categorical(logits=self.logits).sample(sample_shape)
+        return torch.normal(self.loc[component], self.scale[component]).detach()
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        standard = (value[..., None, :] - self.loc) / self.scale
+        normaliser = (self.scale.log() + _LOG_SQRT_2PI).sum(-1)
+        return (self.logits - normaliser - 0.5 * standard.square().sum(-1)).logsumexp(-1)
+
+
+class ImageNormal(dist.TorchDistribution):
+    """N(loc, sigma² I) over images [..., channels, height, width], scoring only the pixels in `visible`.
+
+    It equals `Normal(loc, sigma).mask(visible).to_event(3)`, in a third of the passes over the pixels.
+    """
+
+    arg_constraints = {}  # noqa: RUF012
+    support = constraints.independent(constraints.real, 3)
+    has_rsample = True
+
+    def __init__(self, loc: Tensor, sigma: float, visible: Tensor | None = None) -> None:
+        self.loc, self.sigma, self.visible = loc, sigma, visible
+        super().__init__(loc.shape[:-3], loc.shape[-3:], validate_args=False)
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "ImageNormal":
+        return ImageNormal(self.loc.expand(*batch_shape, -1, -1, -1), self.sigma, self.visible)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.loc
+
+    mode = mean
+
+    def rsample(self, sample_shape: Any = _SCALAR) -> Tensor:
+        return self.loc + self.sigma * self.loc.new_empty(self._extended_shape(sample_shape)).normal_()
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        error = value - self.loc
+        count: Tensor | int = self.event_shape.numel()
+        if self.visible is not None:
+            error = error.where(self.visible, 0)
+            count = self.visible.expand(error.shape).flatten(-3).sum(-1).to(error.dtype)
+        squared_error = (error * error).flatten(-3).sum(-1)
+        return -0.5 * squared_error / self.sigma**2 - count * (math.log(self.sigma) + _LOG_SQRT_2PI)
+
+
+class Estimate(NamedTuple):
+    """What the image says about a Gaussian latent. Low precision says little."""
+
+    loc: Tensor
+    log_precision: Tensor
+
+
+def ladder(prior: dist.TorchDistribution, estimate: Estimate) -> dist.Independent:
+    """The precision-weighted combination of a prior and an estimate (Ladder VAE; Sønderby et al., 2016).
+
+    For a Gaussian prior this is Bayes' rule. Any other prior enters through its mean and variance.
+    """
+    precision = estimate.log_precision.exp()
+    variance = 1 / (1 / prior.variance + precision)
+    loc = prior.mean + variance * precision * (estimate.loc - prior.mean)
+    return dist.Normal(loc, variance.sqrt()).to_event(1)
+
+
+class weight(Messenger):  # lower case, like Pyro's own handlers
+    """Multiply the log-density of the sample sites inside by `factor`: `poutine.scale`, but it accepts zeros."""
+
+    def __init__(self, factor: Tensor) -> None:
+        super().__init__()
+        self.factor = factor
+
+    def _pyro_sample(self, msg: Any) -> None:
+        msg["scale"] = self.factor * msg["scale"]
+
+
+def _uniform(shape: torch.Size, like: Tensor) -> Tensor:
+    return torch.rand(shape, dtype=like.dtype, device=like.device).clamp(1e-7, 1 - 1e-7)

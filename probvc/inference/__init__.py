@@ -1,0 +1,22 @@
+"""What to do with a trained model and guide: likelihoods, parses, samples, edits, refinement and ArviZ."""
+
+from probvc.inference.draws import to_arviz
+from probvc.inference.editing import Edit
+from probvc.inference.generation import generate, generate_objects
+from probvc.inference.importance import Importance, importance, nll
+from probvc.inference.parsing import likeliest, parse, reconstruct
+from probvc.inference.refinement import refine
+
+__all__ = [
+    "Edit",
+    "Importance",
+    "generate",
+    "generate_objects",
+    "importance",
+    "likeliest",
+    "nll",
+    "parse",
+    "reconstruct",
+    "refine",
+    "to_arviz",
+]

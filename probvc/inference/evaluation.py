@@ -1,0 +1,117 @@
+"""Score a run on a source of images: every metric that the source's labels allow."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyro
+import torch
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from probvc.data.source import Source
+from probvc.inference.importance import Importance, exact_samples, importance, nll_floor
+from probvc.inference.parsing import Pixels
+from probvc.metrics import Detection, match_centres, purity
+from probvc.models import RICHModel
+
+_RADIUS = 10 / 64  # the paper's 10 pixels at 128 x 128, in the model's coordinates
+
+
+class DetectionTally:
+    """Running counts of how a RICH guide's sampled trees match the labelled ones."""
+
+    def __init__(self) -> None:
+        self.levels = {"object": Detection(), "part": Detection()}
+        self.shapes: Counter[tuple[int, Any]] = Counter()
+        """Matched parts, by (template, true shape)."""
+
+    @torch.no_grad()
+    def add(
+        self, guide: Callable[..., Any], x: torch.Tensor, source: Source, indices: Sequence[int], samples: int
+    ) -> None:
+        """Count `samples` posterior draws for each of the labelled images `x`, which are `source`'s `indices`."""
+        with pyro.plate("particles", samples, dim=-4):
+            tree = guide(x)
+        scenes = [source.objects(index) or [] for index in indices]
+        pixels = [Pixels(*source.shape(index)) for index in indices]
+        radius = np.array([_RADIUS * each.unit for each in pixels])
+        alive = torch.ones(())
+        for name, nodes in tree.items():
+            alive = alive * nodes.pres.cpu()
+            position = nodes.frame[..., :2].cpu().where(alive[..., None] > 0, torch.nan).flatten(2, 3)
+            found = torch.stack([each.point(position[:, i]) for i, each in enumerate(pixels)], 1).numpy()
+            truth = (
+                scenes if name == "object" else [[part for item in scene for part in item["parts"]] for scene in scenes]
+            )
+            true = _padded_centres(truth)
+            matches = match_centres(found, true, radius)
+            self.levels[name] += Detection.of(found, true, matches)
+            if nodes.addr is not None:
+                matched = matches >= 0
+                templates = nodes.addr.argmax(-1).flatten(2).cpu().numpy()[matched]
+                triples = Counter(
+                    zip(templates.tolist(), matched.nonzero()[1].tolist(), matches[matched].tolist(), strict=True)
+                )
+                for (template, image, part), count in triples.items():
+                    if "shape" in truth[image][part]:
+                        self.shapes[template, str(truth[image][part]["shape"])] += count
+
+    def scores(self) -> dict[str, float]:
+        scores = {
+            f"{name}_{score}": getattr(counts, score)
+            for name, counts in self.levels.items()
+            for score in ("precision", "recall", "count_error")
+            if counts.scenes
+        }
+        if self.shapes:
+            templates, shapes = ({key[axis] for key in self.shapes} for axis in (0, 1))
+            scores["template_purity"] = purity([[self.shapes[each, shape] for shape in shapes] for each in templates])
+        return scores
+
+
+def evaluate(
+    model: Any, guide: Any, source: Source, *, limit: int | None, likelihood_limit: int, samples: int = 50
+) -> dict[str, float]:
+    """Detection on the first `limit` images, and the likelihood, which costs far more, on the first few of those."""
+    count = len(source) if limit is None else min(limit, len(source))
+    device = next(model.parameters()).device
+    scores: dict[str, float] = {"images": count}
+    if isinstance(model, RICHModel):
+        tally = DetectionTally()
+        with exact_samples(model):
+            for batch in batches(count, "detection"):
+                if labelled := [index for index in batch if source.objects(index) is not None]:
+                    tally.add(guide, source.images(labelled).to(device), source, labelled, samples)
+        scores |= tally.scores()
+    if weighed := min(count, likelihood_limit):
+        chunks = [
+            importance(model, guide, source.images(batch).to(device), samples)
+            for batch in batches(weighed, "likelihood")
+        ]
+        weights = Importance(torch.cat([chunk.log_weights for chunk in chunks], 1))
+        nll = weights.nll.mean().item()
+        scores |= {
+            "likelihood_images": weighed,
+            "elbo": weights.elbo.mean().item(),
+            "nll": nll,
+            "nll_excess": nll - nll_floor(model.config.sigma, model.config.image_size),
+        }
+    return scores
+
+
+def batches(count: int, label: str, size: int = 32) -> Iterator[range]:
+    """The indices up to `count`, a batch at a time, behind a progress bar."""
+    with tqdm(total=count, desc=label, unit="image", delay=2, leave=False, mininterval=1) as bar:
+        for start in range(0, count, size):
+            yield (batch := range(start, min(start + size, count)))
+            bar.update(len(batch))
+
+
+def _padded_centres(scenes: list[list[dict[str, Any]]]) -> NDArray[np.float64]:
+    centres = np.full((len(scenes), max(map(len, scenes)), 2), np.nan)
+    for i, nodes in enumerate(scenes):
+        for j, node in enumerate(nodes):
+            centres[i, j] = node["x"], node["y"]
+    return centres

@@ -1,0 +1,155 @@
+"""The importance-weighted likelihood of each image, with its diagnostics.
+
+Pyro's own helpers weigh a whole batch at once, which is a far looser bound than weighing each image.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import pyro
+import torch
+from jaxtyping import Float
+from pyro import poutine
+from pyro.ops.stats import fit_generalized_pareto
+from pyro.poutine.trace_struct import Trace
+from pyro.poutine.util import prune_subsample_sites
+from torch import Tensor
+
+from probvc.errors import InputError
+from probvc.models import RICHModel
+from probvc.models.program import Program, count_images, visible_pixels
+
+Callee = Callable[..., Any]
+
+_RENDERS = 128  # images drawn at once, which is what bounds the memory
+_SHORTEST_TAIL = 5
+
+
+@dataclass(frozen=True)
+class Importance:
+    """Log weights log p(x, z) - log q(z | x), and what follows from them for each image."""
+
+    log_weights: Float[Tensor, "samples images"]
+
+    @property
+    def nll(self) -> Float[Tensor, " images"]:
+        """In nats. On average an upper bound on -log p(x), which tightens with more samples."""
+        return math.log(len(self.log_weights)) - self.log_weights.logsumexp(0)
+
+    @property
+    def elbo(self) -> Float[Tensor, " images"]:
+        return self.log_weights.mean(0)
+
+    @property
+    def ess(self) -> Float[Tensor, " images"]:
+        """The effective sample size, from 1 (one sample has all the weight) to the number of samples."""
+        return 1 / self.log_weights.softmax(0).square().sum(0)
+
+    @property
+    def pareto_k(self) -> Float[Tensor, " images"]:
+        """The shape of the weights' tail (Vehtari et al., 2024). Above 0.7, `nll` is a bound but not an estimate.
+
+        It is infinite with 20 samples or fewer, or where the largest weights dwarf the rest beyond measure.
+        """
+        count = len(self.log_weights)
+        length = math.ceil(min(0.2 * count, 3 * math.sqrt(count)))
+        if length < _SHORTEST_TAIL:
+            return torch.full_like(self.elbo, math.inf)
+        largest = self.log_weights.topk(length + 1, dim=0).values.cpu()
+        weights = (largest - largest[0]).exp()
+        return self.log_weights.new_tensor([_tail_shape(tail) for tail in (weights[:-1] - weights[-1]).T])
+
+
+def nll(
+    model: Callee, guide: Callee, x: Tensor, samples: int = 50, *, pixel_mask: Tensor | None = None
+) -> Float[Tensor, " images"]:
+    """The importance-weighted negative log-likelihood of each image, in nats."""
+    return importance(model, guide, x, samples, pixel_mask=pixel_mask).nll
+
+
+@torch.no_grad()
+def importance(
+    model: Callee, guide: Callee, x: Tensor, samples: int = 50, *, pixel_mask: Tensor | None = None
+) -> Importance:
+    """Weigh `samples` hard draws from the guide for each image. Memory does not grow with `samples`.
+
+    The guide may be any Pyro program with the model's arguments, plates and sites.
+    """
+    check_samples(samples)
+    if isinstance(model, Program):
+        size = model.config.image_size
+        pixel_mask = visible_pixels(pixel_mask, count_images(x, None, size), size)
+    # A conditioned model, or a guide with parameters for each image, must see its batch whole.
+    divisible = isinstance(model, Program) and getattr(guide, "amortised", False)
+    step = max(1, _RENDERS // samples) if divisible else len(x)
+    columns = []
+    with exact_samples(model):
+        dim = particle_dim(model, x[:step])
+        for start in range(0, len(x), step):
+            images = x[start : start + step]
+            options = (
+                {}
+                if pixel_mask is None
+                else {"pixel_mask": pixel_mask[start : start + step] if divisible else pixel_mask}
+            )
+            columns.append(torch.cat([each for _, each in weighed_draws(model, guide, images, options, samples, dim)]))
+    return Importance(torch.cat(columns, 1))
+
+
+def nll_floor(sigma: float, size: int) -> float:
+    """The NLL of a perfect reconstruction that costs nothing to describe. Compare models by their excess over it."""
+    return 3 * size**2 * math.log(sigma * math.sqrt(2 * math.pi))
+
+
+def exact_samples(model: Callee) -> AbstractContextManager[None]:
+    """Within this context a RICH model, and its guide, draw no relaxed sample and add no training noise."""
+    if isinstance(model, RICHModel):
+        return model.using("hard" if model.mode == "relaxed" else model.mode)
+    return nullcontext()
+
+
+def particle_dim(model: Callee, x: Tensor) -> int:
+    """The first plate dimension that the model leaves free."""
+    with torch.random.fork_rng(devices=[]):
+        site = poutine.trace(model).get_trace(x).nodes["image"]
+    return min(plate.dim or 0 for plate in site["cond_indep_stack"]) - 1
+
+
+def check_samples(samples: int) -> None:
+    if samples < 1:
+        raise InputError(f"samples must be at least 1, not {samples}")
+
+
+def weighed_draws(
+    model: Callee, guide: Callee, x: Tensor, options: dict[str, Tensor], samples: int, dim: int
+) -> Iterator[tuple[Trace, Tensor]]:
+    """A few of the draws at a time, plated along `dim`: the guide's trace, and its log weights [draws, images]."""
+    chunk = max(1, _RENDERS // len(x))
+    for done in range(0, samples, chunk):
+        with pyro.plate("particles", min(chunk, samples - done), dim=dim) as particles:
+            q = poutine.trace(guide).get_trace(x, **options)
+            p = poutine.trace(poutine.replay(model, q)).get_trace(x, **options)
+        yield q, _log_weights(p, q, x.new_zeros(len(particles), len(x), dtype=torch.float64))
+
+
+def _log_weights(p: Trace, q: Trace, total: Tensor) -> Tensor:
+    for trace, sign in ((prune_subsample_sites(p), 1), (prune_subsample_sites(q), -1)):
+        trace.compute_log_prob()
+        for site in trace.nodes.values():
+            if site["type"] == "sample":
+                if not getattr(site["fn"], "hard", True):
+                    raise InputError(
+                        f"{site['name']} is a relaxed sample, which gives no bound; set model.mode = 'hard'"
+                    )
+                total += sign * site["log_prob"].double().reshape(*total.shape, -1).sum(-1)
+    return total
+
+
+def _tail_shape(excess: Tensor) -> float:
+    if not excess.any():  # equal weights: the guide is exact
+        return -math.inf
+    shape, _ = fit_generalized_pareto(excess)
+    return shape if math.isfinite(shape) else math.inf

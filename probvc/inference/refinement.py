@@ -1,0 +1,32 @@
+"""Close the amortisation gap: SVI on each image's own posterior, from the guide's answer."""
+
+import torch
+from pyro.infer import TraceMeanField_ELBO
+from torch import Tensor
+
+from probvc.errors import InputError
+from probvc.guides import RICHGuide
+from probvc.guides.refined import RefinedGuide
+from probvc.models import RICHModel
+
+
+def refine(
+    model: RICHModel, guide: RICHGuide, x: Tensor, steps: int = 60, *, pixel_mask: Tensor | None = None
+) -> RefinedGuide:
+    """Fit the continuous latents' posteriors to the images `x`, each on its own. No weight changes.
+
+    Returns a guide for those images alone, which can stand in for `guide` anywhere.
+    """
+    if steps < 0:
+        raise InputError(f"steps must be at least 0, not {steps}")
+    refined = RefinedGuide(guide, x, pixel_mask)
+    offsets = list(refined.parameters())
+    optimizer = torch.optim.Adam(offsets, betas=(0.8, 0.95), fused=True)
+    elbo = TraceMeanField_ELBO()
+    with torch.enable_grad(), model.using("hard"):
+        for step in range(steps):
+            optimizer.param_groups[0]["lr"] = 0.25 * (1 - step / steps)
+            optimizer.zero_grad()
+            elbo.differentiable_loss(model.forward, refined.forward, x, pixel_mask=pixel_mask).backward(inputs=offsets)
+            optimizer.step()
+    return refined

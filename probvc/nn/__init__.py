@@ -1,0 +1,1 @@
+"""Pure tensor modules and functions. Nothing here knows about Pyro."""

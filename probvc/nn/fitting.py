@@ -1,0 +1,217 @@
+"""Fit the templates to each proposed part: pick one and its angle by correlation, then refine by Gauss-Newton.
+
+At sigma 0.3 the true posterior of a part's position is a tenth of a pixel wide, which no small network hits.
+Least squares does, and its curvature is the likelihood's precision: what a ladder posterior asks for.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+from torch.nn.functional import pad
+
+from probvc.nn.frames import compose, glimpse, relative, through, ticks, wrap
+from probvc.nn.templates import SIDE, TemplateMemory, to_mask
+
+TURNS = 60  # angles tried; a multiple of 2 to 6, so that a symmetric template meets itself
+
+
+class Fit(NamedTuple):
+    """The fitted parts. Scores are log-likelihoods in nats; precisions are the likelihood's curvature."""
+
+    frame: Float[Tensor, "n 4"]
+    frame_precision: Float[Tensor, "n 4"]
+    color: Float[Tensor, "n 3"]
+    shape: Float[Tensor, "n shape_dim"]
+    color_precision: Float[Tensor, "n 1"]
+    shape_precision: Float[Tensor, "n shape_dim"]
+    template_scores: Float[Tensor, "n templates"]
+    """Each template at the fitted frame, against the fitted one."""
+    turn_scores: Float[Tensor, "n turns"]
+    """The fitted template at each further turn, against no turn."""
+    gain: Float[Tensor, " n"]
+    """The part against an empty window."""
+    misfit: Float[Tensor, " n"]
+    """A perfect fit against the part."""
+    in_front: Float[Tensor, "n n"]
+    """Part i in front of part j, against behind it."""
+
+
+@dataclass(frozen=True)
+class _Parts:
+    frame: Tensor
+    color: Tensor
+    shape: Tensor
+    template: Tensor
+
+
+class _View(NamedTuple):
+    """What the parts' windows hold, each flattened to SIDE² points."""
+
+    pixels: Float[Tensor, "n 3 points"]
+    nats: Float[Tensor, "n points"]  # 1 / σ² for the pixels that a point stands for; 0 beyond the image
+    trust: Float[Tensor, "n points"]  # `nats`, less whatever seems to belong to another part
+    mask: Float[Tensor, "n points"]
+    neighbours: Float[Tensor, "pairs points"]  # for each pair (i, j), j's mask in i's window
+
+
+def turns(like: Tensor) -> Float[Tensor, " turns"]:
+    """The angles that `Fit.turn_scores` refers to."""
+    return wrap(torch.arange(TURNS, dtype=like.dtype, device=like.device) * (2 * math.pi / TURNS))
+
+
+class TemplateFitter:
+    """Fits `templates` to the parts of a batch of images. Part i lies in image `index[i]`."""
+
+    def __init__(
+        self,
+        images: Float[Tensor, "images 3 size size"],
+        visible: Bool[Tensor, "images 1 size size"] | None,
+        index: Int[Tensor, " n"],
+        memory: TemplateMemory,
+        sigma: float,
+        max_angle: float,
+    ) -> None:
+        self.images, self.index = images, index
+        self.templates = templates = memory.templates()
+        # A near tie goes to the busier template, so that copies of one shape fall out of use.
+        self.favour = memory.rivalry * memory.log_usage()
+        self.visible = None if visible is None else visible.to(images.dtype)
+        self.sigma, self.max_angle = sigma, max_angle
+        self.turns = turns(images)
+        turned = through(templates[None, :, 0].expand(TURNS, -1, -1, -1), pad(-self.turns[:, None], (3, 0)), SIDE)
+        self.bank = to_mask(turned).transpose(0, 1).reshape(-1, SIDE * SIDE)
+        self.bank_squared = self.bank**2
+
+    def __call__(self, frame: Float[Tensor, "n 4"], color: Float[Tensor, "n 3"], solid: Bool[Tensor, " n"]) -> Fit:
+        """Start from the proposed frames and colours. Only `solid` parts may hide the others."""
+        shape = frame.new_zeros(len(frame), self.templates.shape[1] - 1)
+        parts = _Parts(frame, color, shape, torch.zeros_like(self.index))
+        pairs = self._overlapping_pairs(frame, solid)
+        # A match needs a good position and size, and those need a good match, so the two take turns.
+        parts = self._match(parts, self._look(parts, pairs[:, :0]))
+        parts, _ = self._step(parts, self._look(parts, pairs))
+        parts = self._match(parts, self._look(parts, pairs))
+        for _ in range(2):
+            parts, _ = self._step(parts, self._look(parts, pairs))
+        view = self._look(parts, pairs)
+        return self._summarise(parts, view, pairs)
+
+    def _overlapping_pairs(self, frame: Tensor, solid: Tensor) -> Int[Tensor, "2 pairs"]:
+        radius = frame[:, 2].exp()
+        close = (frame[:, None, :2] - frame[:, :2]).norm(dim=-1) < 0.9 * (radius[:, None] + radius)
+        return (close & (self.index[:, None] == self.index) & solid).fill_diagonal_(False).nonzero().T
+
+    def _look(self, parts: _Parts, pairs: Int[Tensor, "2 pairs"]) -> _View:
+        pixels, inside = glimpse(self.images, self.index, parts.frame, SIDE)
+        pixels = pixels.flatten(2)
+        if self.visible is not None:
+            inside = glimpse(self.visible, self.index, parts.frame, SIDE)[0] > 0.99
+        pixels_per_point = (parts.frame[:, 2:3].exp() * self.images.shape[-1] / SIDE) ** 2
+        nats = inside.flatten(1) * pixels_per_point / self.sigma**2
+
+        layers = self.templates[parts.template]
+        logits = layers[:, :1] + (layers[:, 1:] * parts.shape[..., None, None]).sum(1, keepdim=True)
+        i, j = pairs
+        neighbours = to_mask(through(logits[j], relative(parts.frame[j], parts.frame[i]), SIDE)).flatten(1)
+        unclaimed = 1 - torch.zeros_like(nats).index_add_(0, i, 2 * neighbours).clamp(max=1)
+        trust = nats * unclaimed * same_hue(pixels, parts.color)
+        return _View(pixels, nats, trust, to_mask(logits).flatten(1), neighbours)
+
+    def _scores(self, parts: _Parts, view: _View) -> Float[Tensor, "n templates turns"]:
+        """The log-likelihood of each undeformed template at each further turn, against an empty window."""
+        brightness = (view.pixels * parts.color[..., None]).sum(1)
+        energy = parts.color.square().sum(-1, keepdim=True)
+        scores = (view.trust * brightness) @ self.bank.T - 0.5 * energy * (view.trust @ self.bank_squared.T)
+        too_far = wrap(parts.frame[:, 3:] + self.turns).abs() > self.max_angle + 1e-3
+        return scores.unflatten(1, (-1, TURNS)) - 1e4 * too_far[:, None]
+
+    def _match(self, parts: _Parts, view: _View) -> _Parts:
+        best = (self._scores(parts, view) + self.favour[:, None]).flatten(1).argmax(1)
+        angle = wrap(parts.frame[:, 3] + self.turns[best % TURNS])
+        frame = torch.cat([parts.frame[:, :3], angle[:, None]], -1)
+        return _Parts(frame, parts.color, torch.zeros_like(parts.shape), best // TURNS)
+
+    def _step(self, parts: _Parts, view: _View) -> tuple[_Parts, Float[Tensor, "n 4+shape_dim"]]:
+        """One Gauss-Newton step on the frame and the shape, and the curvature along each."""
+        # The brightest points give the colour. Least squares would dim it to suit a blurred template, which
+        # would then never sharpen.
+        ink = (
+            view.trust
+            * view.mask
+            * (view.pixels * parts.color[..., None])
+            .sum(1)
+            .div_(parts.color.square().sum(-1, keepdim=True) + 0.01)
+            .clamp_(0, 1.5)
+            ** 4
+        )
+        color = ((view.pixels * ink[:, None]).sum(-1) + parts.color) / (ink.sum(-1, keepdim=True) + 1)
+        energy = color.square().sum(-1, keepdim=True)
+        residual = (view.pixels * color[..., None]).sum(1) - energy * view.mask
+
+        jacobian = self._jacobian(parts, view.mask)
+        weighted = jacobian * view.trust[:, None]
+        curvature = energy[..., None] * (weighted @ jacobian.transpose(1, 2))
+        # The frame is damped, for directions that the image leaves open; z_shape is held by a unit prior.
+        damping = pad(curvature.new_full((4,), 100.0), (0, parts.shape.shape[1]), value=1)
+        slope = (weighted * residual[:, None]).sum(-1) - pad(parts.shape, (4, 0))
+        step = torch.linalg.solve_ex(curvature + damping.diag(), slope).result
+
+        frame = compose(parts.frame, step[:, :4].clamp(-0.12, 0.12))
+        frame[:, 3] = wrap(frame[:, 3]).clamp(-self.max_angle, self.max_angle)
+        shape = parts.shape + step[:, 4:].clamp(-1.5, 1.5)
+        return replace(parts, frame=frame, color=color, shape=shape), curvature.diagonal(dim1=1, dim2=2)
+
+    def _jacobian(self, parts: _Parts, mask: Tensor) -> Float[Tensor, "n 4+shape_dim points"]:
+        """How each mask changes as its frame moves, grows and turns, and with z_shape."""
+        mask = mask.view(-1, SIDE, SIDE)
+        padded, axis = pad(mask, (1, 1, 1, 1)), ticks(SIDE, mask)
+        by_x = (padded[:, 1:-1, :-2] - padded[:, 1:-1, 2:]) * (SIDE / 4)
+        by_y = (padded[:, :-2, 1:-1] - padded[:, 2:, 1:-1]) * (SIDE / 4)
+        by_frame = torch.stack([by_x, by_y, axis * by_x + axis[:, None] * by_y, axis * by_y - axis[:, None] * by_x], 1)
+        by_shape = (mask * (1 - mask))[:, None] * self.templates[parts.template, 1:]
+        return torch.cat([by_frame, by_shape], 1).flatten(2)
+
+    def _summarise(self, parts: _Parts, view: _View, pairs: Int[Tensor, "2 pairs"]) -> Fit:
+        fitted, curvature = self._step(parts, view)
+        scores = self._scores(parts, view)
+        rows = torch.arange(len(scores), device=scores.device)
+        turn_scores = scores[rows, parts.template]
+
+        def error(color: Tensor, pixels: Tensor) -> Tensor:
+            return 0.5 * (pixels - color).square().sum(1)
+
+        misfit = (view.trust * error(view.mask[:, None] * fitted.color[..., None], view.pixels)).sum(-1)
+        gain = 0.5 * (view.trust * view.pixels.square().sum(1)).sum(-1) - misfit
+        template_scores = (scores[:, :, 0] + self.favour - (gain + self.favour[parts.template])[:, None]).clamp(-200, 0)
+        template_scores[rows, parts.template] = 0
+
+        i, j = pairs
+        nearer = error(fitted.color[j, :, None], view.pixels[i]) - error(fitted.color[i, :, None], view.pixels[i])
+        in_front = gain.new_zeros(len(gain), len(gain))
+        in_front[i, j] = (nearer * view.neighbours * (view.mask * view.nats)[i]).sum(-1)
+
+        by_position = curvature[:, :2].mean(-1, keepdim=True) / (2 * parts.frame[:, 2:3]).exp()
+        return Fit(
+            frame=fitted.frame,
+            frame_precision=torch.cat([by_position, by_position, curvature[:, 2:4]], -1),
+            color=fitted.color,
+            shape=fitted.shape,
+            color_precision=(view.trust * view.mask**2).sum(-1, keepdim=True),
+            shape_precision=curvature[:, 4:],
+            template_scores=template_scores,
+            turn_scores=turn_scores - turn_scores[:, :1],
+            gain=gain,
+            misfit=misfit,
+            in_front=(in_front - in_front.T) / 2,
+        )
+
+
+def same_hue(pixels: Float[Tensor, "n 3 points"], color: Float[Tensor, "n 3"]) -> Float[Tensor, "n points"]:
+    """The colour filter: near one for any blend of `color` with black, near zero for other colours."""
+    direction = torch.nn.functional.normalize(color, dim=-1)[..., None]
+    off_colour = (pixels * pixels).sum(1) - (pixels * direction).sum(1) ** 2
+    return (-off_colour.clamp(0, 0.5) / 0.03).exp()

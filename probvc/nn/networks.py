@@ -1,0 +1,93 @@
+"""The small networks that every model is built from."""
+
+import math
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+from torch.nn.functional import adaptive_avg_pool2d, pad, relu
+
+from probvc.nn.frames import lattice
+
+
+def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+    """Two hidden layers. The output starts near zero, so that whatever it is added to sets the initial value."""
+    last = nn.Linear(hidden, outputs)
+    nn.init.normal_(last.weight, std=0.01 / math.sqrt(hidden))
+    nn.init.zeros_(last.bias)
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.SiLU(), nn.Linear(hidden, hidden), nn.SiLU(), last)
+
+
+def shrink(images: Float[Tensor, "n c _ _"], side: int) -> Float[Tensor, "n c side side"]:
+    """Average images down to side x side."""
+    if images.shape[-1] == 2 * side:  # the usual case, in which pooling is three times slower
+        rows = images[..., ::2, :] + images[..., 1::2, :]
+        return (rows[..., ::2] + rows[..., 1::2]) / 4
+    return images if images.shape[-1] == side else adaptive_avg_pool2d(images, side)
+
+
+class ConvEncoder(nn.Module):
+    """Images to a GRID x GRID map of features. They are first averaged down to `resolution`."""
+
+    GRID = 8
+    SCENE_RESOLUTION, GLIMPSE_RESOLUTION = 64, 32
+
+    def __init__(self, resolution: int, width: int) -> None:
+        super().__init__()
+        self.resolution = resolution
+        halvings = int(math.log2(resolution // self.GRID))
+        channels = [4, *(width * (layer + 1) // halvings for layer in range(halvings))]
+        self.stem = nn.ModuleList(nn.Conv2d(channels[i], channels[i + 1], 4, 2, 1) for i in range(halvings))
+        self.position = nn.Parameter(torch.zeros(1, width, self.GRID, self.GRID))
+        self.blocks = nn.ModuleList(
+            nn.Sequential(nn.GroupNorm(1, width), nn.ReLU(inplace=True), nn.Conv2d(width, width, 3, padding=1))
+            for _ in range(3)
+        )
+        self.norm = nn.GroupNorm(1, width)
+        self.to(memory_format=torch.channels_last)
+
+    def forward(self, images: Float[Tensor, "n 3 _ _"]) -> Float[Tensor, "n width 8 8"]:
+        images = shrink(images, self.resolution)
+        features = self.stem[0](2 * torch.cat([images, _edges(images)], 1).contiguous(memory_format=torch.channels_last))
+        for layer in self.stem[1:]:
+            features = layer(relu(features, inplace=True))
+        features = features + self.position
+        for block in self.blocks:
+            features = features + block(features)
+        return relu(self.norm(features), inplace=True)
+
+
+def _edges(images: Float[Tensor, "n 3 h w"]) -> Float[Tensor, "n 1 h w"]:
+    """Where the colour changes. Left to learn this, a network long mistakes flush parts for one."""
+    across, down = (images.diff(dim=dim).square().sum(1, keepdim=True) for dim in (-1, -2))
+    change = pad(across, (0, 1)) + pad(down, (0, 0, 0, 1))
+    return change / (change + 0.02)
+
+
+def plane_waves(side: int, frequencies: int) -> Float[Tensor, "side*side waves"]:
+    """Sines and cosines in all directions, fainter as they get finer. With them a small network can draw edges."""
+    steps = torch.arange(-frequencies, frequencies + 1.0)
+    waves = torch.cartesian_prod(steps, steps)[len(steps) ** 2 // 2 + 1 :]  # one of each opposite pair
+    waves = waves[waves.norm(dim=-1) <= frequencies]
+    phase, amplitude = lattice(side, waves) @ waves.T * (0.8 * math.pi), waves.norm(dim=-1).rsqrt()
+    return torch.cat([amplitude * phase.sin(), amplitude * phase.cos()], -1)
+
+
+class BroadcastDecoder(nn.Module):
+    """A spatial broadcast decoder (Watters et al., 2019): one MLP of (code, position), run at every pixel."""
+
+    positions: Tensor
+
+    def __init__(self, inputs: int, hidden: int, channels: int, side: int, frequencies: int = 0) -> None:
+        super().__init__()
+        self.side = side
+        positions = torch.cat([lattice(side, torch.empty(0)), plane_waves(side, frequencies)], -1)
+        self.register_buffer("positions", positions, persistent=False)
+        # The first layer acts on concat(code, position); split in two, it never has to tile either.
+        self.from_code = nn.Linear(inputs, hidden)
+        self.from_position = nn.Linear(positions.shape[-1], hidden, bias=False)
+        self.rest = nn.Sequential(nn.ReLU(), nn.Linear(hidden, hidden), nn.ReLU(), nn.Linear(hidden, channels))
+
+    def forward(self, code: Float[Tensor, "*batch inputs"]) -> Float[Tensor, "*batch channels side side"]:
+        pixels: Tensor = self.rest(self.from_code(code)[..., None, :] + self.from_position(self.positions))
+        return pixels.transpose(-1, -2).unflatten(-1, (self.side, self.side))

@@ -1,0 +1,8 @@
+"""Pictures. Grids are Pillow images and charts are Matplotlib figures; a notebook shows either as it is."""
+
+from probvc.plots.curves import plot_curves
+from probvc.plots.diagnostics import plot_importance
+from probvc.plots.grids import image_grid
+from probvc.plots.rich import parse_grid, template_grid
+
+__all__ = ["image_grid", "parse_grid", "plot_curves", "plot_importance", "template_grid"]

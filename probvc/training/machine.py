@@ -1,0 +1,29 @@
+"""Process-wide settings that make the command line faster. The library never applies them on import."""
+
+import ctypes
+import platform
+
+import torch
+
+from probvc.errors import InputError
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def tune_process() -> None:
+    torch.set_flush_denormal(True)  # the tails of masks and of probabilities are otherwise slow to multiply
+    if platform.libc_ver()[0] == "glibc":
+        # By default each large tensor is mapped afresh and returned, and a step spends its time on page faults.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**25)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**29)
+
+
+def choose_device(name: str) -> torch.device:
+    """The device called `name`; `auto` is CUDA where there is one."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        return torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise InputError(f"cannot use the device {name!r}: {str(error).splitlines()[0]}") from error

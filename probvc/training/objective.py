@@ -1,0 +1,57 @@
+"""What the training loop asks of a model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any
+
+from pyro.infer import TraceMeanField_ELBO
+from pyro.poutine.messenger import Messenger
+from torch import Tensor, nn
+
+
+class Objective(nn.Module, ABC):
+    """A model, its guide, and the loss that trains them both."""
+
+    model: Any
+    guide: Any
+
+    @abstractmethod
+    def forward(self, x: Tensor, progress: float) -> dict[str, Tensor]:
+        """The `loss` per image, and any other figures to log, when `progress` (0 to 1) of the run is done."""
+
+    def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:
+        """The parameters, in groups that are clipped apart, each with its multiple of the learning rate."""
+        return [(list(self.parameters()), 1.0)]
+
+    def check(self, x: Tensor) -> None:
+        """Warn, before training, if the images `x` are not of a kind that the model can learn."""
+
+    def after_step(self, step: int, progress: float) -> None:
+        """Any change to the weights that is not a gradient step."""
+
+    @abstractmethod
+    def draw(self, x: Tensor, folder: Path) -> None:
+        """Save pictures of what the model now makes of the images `x`."""
+
+
+def negative_elbo(model: Callable[..., Any], guide: Callable[..., Any], x: Tensor) -> Tensor:
+    """Pyro's ELBO loss per image, with closed-form KLs wherever they exist.
+
+    Pass each module's `forward`. A torch optimiser needs no parameter store, and a call to the module itself
+    would spend a twentieth of the step on filling one.
+    """
+    loss: Tensor = TraceMeanField_ELBO().differentiable_loss(model, guide, x)
+    return loss / len(x)
+
+
+class weight_sites(Messenger):  # lower case, like Pyro's own handlers
+    """Multiply the log-density of the named sites by `factor`, in model and guide alike."""
+
+    def __init__(self, names: Collection[str], factor: float) -> None:
+        super().__init__()
+        self.names, self.factor = names, factor
+
+    def _pyro_sample(self, msg: Any) -> None:
+        if msg["name"] in self.names:
+            msg["scale"] = self.factor * msg["scale"]

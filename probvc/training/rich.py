@@ -1,0 +1,152 @@
+"""RICH's objective: Pyro's ELBO on real images, plus the sleep term on dreamt ones."""
+
+import logging
+import math
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from probvc.config import RICHTraining
+from probvc.guides import RICHGuide
+from probvc.inference import generate, generate_objects
+from probvc.models import RICHModel
+from probvc.models.rich import Scene
+from probvc.nn.fitting import same_hue
+from probvc.nn.frames import glimpse, relative
+from probvc.nn.proposals import Proposals
+from probvc.nn.render import Nodes
+from probvc.nn.templates import mean_color
+from probvc.plots import image_grid, parse_grid, template_grid
+from probvc.training.dreams import dream
+from probvc.training.objective import Objective, negative_elbo, weight_sites
+from probvc.training.replay import Replay
+
+_SLEEP_ALONE_UNTIL = 0.08  # the share of a run before the guide is worth showing real images
+_ANNEALED_BY = 0.6
+
+log = logging.getLogger(__name__)
+
+
+class RICHObjective(Objective):
+    """loss = -ELBO + boundary_weight · boundary + sleep_weight · sleep.
+
+    The ELBO is taken with relaxed samples and noisy boxes, so it is logged as a `surrogate`: it bounds nothing.
+    """
+
+    model: RICHModel
+    guide: RICHGuide
+
+    def __init__(self, config: RICHTraining) -> None:
+        super().__init__()
+        self.config = config
+        self.model = RICHModel(config.model)
+        self.model.temperature = config.temperature
+        self.guide = RICHGuide(self.model)
+        self.replay = Replay(config.model)
+        self._parsed: tuple[Tensor, Scene] | None = None
+
+    def forward(self, x: Tensor, progress: float) -> dict[str, Tensor]:
+        config, terms = self.config, {}
+        progress = self._stage(progress)
+        loss = x.new_zeros(())
+        if config.sleep_weight:
+            terms["sleep"] = self.sleep_loss(config.dreams, maturity=_ramp(progress, 0.15, 0.3))
+            loss = loss + config.sleep_weight * terms["sleep"]
+        if progress >= _SLEEP_ALONE_UNTIL or not config.sleep_weight:
+            annealing = 1 - _ramp(progress, 0, _ANNEALED_BY)
+            terms["surrogate"], scene = self.wake_loss(x, annealing)
+            loss = loss + terms["surrogate"]
+            if config.boundary_weight:
+                terms["boundary"] = boundary_loss(x, scene.nodes)
+                loss = loss + config.boundary_weight * annealing * terms["boundary"]
+            objects, parts = (nodes.pres.detach() for nodes in scene.nodes.values())
+            terms |= {"objects": objects.sum() / len(x), "parts": (objects * parts).sum() / len(x)}
+            self._parsed = x, scene
+        return {"loss": loss, **terms}
+
+    def wake_loss(self, x: Tensor, annealing: float) -> tuple[Tensor, Scene]:
+        """The relaxed -ELBO of real images, and the scenes that were drawn for it."""
+        scenes = []
+        # At full weight from the start, their KL would silence these latents before anything could read them.
+        warm_up = weight_sites({"scene_what", "object_what"}, 1 - 0.95 * annealing)
+        model = warm_up(lambda x: scenes.append(self.model.forward(x)))
+        with self.model.using("relaxed", ratio_noise=self.config.ratio_noise * annealing):
+            return negative_elbo(model, warm_up(self.guide.forward), x), scenes[0]
+
+    def sleep_loss(self, count: int, maturity: float) -> Tensor:
+        """How badly the guide's proposals find the objects and parts of `count` dreams, per dream."""
+        reader = self.guide.reader
+        images, objects, parts = dream(self.model, self.replay, count, reader.resolution, maturity)
+        placed, position = objects.pres[..., 0] > 0, objects.frame[..., 0, :2]
+        dense = reader.look(0, images, torch.arange(count), position)
+        loss = reader.proposers[0].loss(dense, Proposals(placed, position, position, position), placed, leaves=False)
+
+        # The real glimpses will be a little off centre, so these are too.
+        frame = objects.frame[placed]
+        frame = frame + pad(0.06 * frame[..., 2:3].exp() * torch.randn_like(frame[..., :2]), (0, 2))
+        present = parts.pres[placed] > 0
+        truth = Proposals(
+            present,
+            relative(frame, parts.frame[placed])[..., :2],
+            parts.frame[placed][..., 2] - math.log(self.config.model.parts.size),
+            mean_color(parts.what)[placed],
+        )
+        dense = reader.look(1, images, placed.nonzero()[:, 0], frame[:, 0])
+        total: Tensor = loss + reader.proposers[1].loss(dense, truth, present, leaves=True)
+        return total / count
+
+    def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:
+        memory = list(self.model.memory.parameters())
+        proposers = list(self.guide.reader.proposers.parameters())
+        mixtures = [parameter for name, parameter in self.model.named_parameters() if ".component_" in name]
+        taken = {*memory, *proposers, *mixtures}
+        rest = [parameter for parameter in self.parameters() if parameter not in taken]
+        return [(proposers, 1.0), (memory, 3.0), (mixtures, 10.0), (rest, 1.5)]
+
+    def check(self, x: Tensor) -> None:
+        if x.amax(1).median() > 0.15:
+            log.warning("RICH draws its parts on black, and these images are mostly not black; expect a poor parse")
+
+    @torch.no_grad()
+    def after_step(self, step: int, progress: float) -> None:
+        if self._parsed is None:
+            return
+        (x, scene), memory, progress = self._parsed, self.model.memory, self._stage(progress)
+        # A parse that left ink unexplained is probably wrong, and dreaming it would teach the same mistake.
+        unexplained = (x - scene.image).square().sum((1, 2, 3)) / (x.square().sum((1, 2, 3)) + 1)
+        self.replay.remember(scene.nodes, trusted=unexplained <= unexplained.quantile(0.7))
+
+        objects, parts = scene.nodes.values()
+        assert parts.addr is not None
+        memory.count((parts.addr * (objects.pres * parts.pres)[..., None]).sum((0, 1, 2)))
+        # First every template is put to work; then copies of one shape are left to die out.
+        if progress < 0.35 and step % 10 == 0:
+            memory.reseed()
+        memory.pliancy.fill_(_ramp(progress, 0.5, 0.6))
+        memory.rivalry.fill_(8 * _ramp(progress, 0.35, 0.5))
+
+    def _stage(self, progress: float) -> float:
+        """A run that starts from trained weights has its annealing behind it."""
+        return progress if self.config.init is None else 1.0
+
+    def draw(self, x: Tensor, folder: Path) -> None:
+        parse_grid(self.model, self.guide, x).save(folder / "parses.png")
+        template_grid(self.model).save(folder / "templates.png")
+        image_grid([generate(self.model, 8), generate_objects(self.model, 8).image]).save(folder / "samples.png")
+
+
+def boundary_loss(x: Tensor, tree: dict[str, Nodes], side: int = 16) -> Tensor:
+    """Points of a part's own colour on the rim of its glimpse, per image: signs that it holds only a piece (A.2)."""
+    parts = tree["part"]
+    alive = (tree["object"].pres * parts.pres).detach() > 0.5
+    pixels, _ = glimpse(x, alive.nonzero()[:, 0], parts.frame[alive], side)
+    rim = pad(x.new_zeros(side - 2, side - 2, dtype=torch.bool), (1, 1, 1, 1), value=True)
+    pixels, color = pixels[..., rim], mean_color(parts.what)[alive].detach()
+    brightness = (pixels * color[..., None]).sum(1) / (color.square().sum(-1, keepdim=True) + 0.01)
+    return (brightness * same_hue(pixels, color)).sum() / len(x)
+
+
+def _ramp(progress: float, start: float, end: float) -> float:
+    return min(max((progress - start) / (end - start), 0.0), 1.0)
