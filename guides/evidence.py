@@ -76,12 +76,12 @@ class SceneReader(nn.Module):
         self.inner = nn.ModuleList(_InnerReader(layout, config.what_dim) for layout in layouts[1:])
 
     def forward(self, x: Tensor, visible: Tensor | None, memory: TemplateMemory, cells: Sequence[Cells]) -> Evidence:
-        candidates = self._propose(shrink(x, self.resolution))
+        candidates = self._propose(shrink(x if visible is None else _bridge(x, visible), self.resolution))
         nodes, in_front = self._read_leaves(x, visible, memory, candidates[-1])
         levels, orders = [], []
         for height in reversed(range(len(cells))):
             nodes = _with_depth(nodes, in_front, self.degrees[height])
-            siblings = _map(lambda field: field.flatten(0, 1).unflatten(0, (-1, self.degrees[height])), nodes)  # noqa: B023
+            siblings = map_tensors(lambda field: field.flatten(0, 1).unflatten(0, (-1, self.degrees[height])), nodes)  # noqa: B023
             parent = self._enclose(siblings, candidates[height - 1]) if height else x.new_zeros(len(x), 4)
             local = relative(parent[:, None], siblings.placement.loc[..., :4])
             order = cells[height].assign(local[..., :2], siblings.pres_logit.sigmoid())
@@ -90,7 +90,7 @@ class SceneReader(nn.Module):
             orders.insert(0, order.unflatten(0, (len(x), -1)))
             if height:
                 nodes = self.inner[height - 1](candidates[height - 1].logit.flatten(), parent, siblings, local, layout)
-                nodes = _map(lambda field: field.unflatten(0, (len(x), -1)), nodes)
+                nodes = map_tensors(lambda field: field.unflatten(0, (len(x), -1)), nodes)
                 in_front = _pool_pairs(in_front, self.degrees[height])
         loc, log_precision = self.scene(layout).view(len(x), *[1] * len(cells), -1).chunk(2, -1)
         return Evidence(Estimate(3 * loc, log_precision.clamp(max=8)), self._into_plates(levels, orders))
@@ -122,7 +122,7 @@ class SceneReader(nn.Module):
             frame = pad(torch.cat([spread(position), log_size + spread(log_scale)[..., None]], -1), (0, 1))
             above = path_logit.repeat_interleave(degree, 1)
             if height:
-                logit = _settle_claims(logit, above, frame)
+                logit = _settle_claims(logit, above, frame, color)
             path_logit = torch.minimum(above, logit.detach())
             levels.append(_Candidates(logit, path_logit, frame, color))
         return levels
@@ -141,7 +141,9 @@ class SceneReader(nn.Module):
             in_front[image[i], slot[i], slot[j]] = fit.in_front[i, j]
             # A leaf that was not fitted has zero precision, so the proposal and the prior decide.
             fit = fit._replace(in_front=in_front[likely])
-            fit = _map(lambda field: x.new_zeros(*likely.shape, *field.shape[1:]).index_put_((image, slot), field), fit)
+            fit = map_tensors(
+                lambda field: x.new_zeros(*likely.shape, *field.shape[1:]).index_put_((image, slot), field), fit
+            )
         return self.leaf(leaves, fit), in_front
 
     def _enclose(self, children: NodeEvidence, proposed: _Candidates) -> Tensor:
@@ -165,7 +167,7 @@ class SceneReader(nn.Module):
         for height, (nodes, order) in enumerate(zip(levels, orders, strict=True)):
             index = (index[..., None] * self.degrees[height] + _take(order, index)).flatten(1)
             shape = (*self.degrees[: height + 1], *[1] * (len(levels) - height - 1))
-            plated.append(_map(lambda field: _take(field, index).unflatten(1, shape), nodes))  # noqa: B023
+            plated.append(map_tensors(lambda field: _take(field, index).unflatten(1, shape), nodes))  # noqa: B023
         return plated
 
 
@@ -213,6 +215,9 @@ class _InnerReader(nn.Module):
         more, shift, sharpen, box_shift, box_sharpen, what, what_sharpen = self.net(layout).split(self.sizes, -1)
         present = children.pres_logit.detach().sigmoid()[..., None]
         extent = ((local[..., :2].abs() + local[..., 2:3].exp()).detach() * present).amax(1) + 0.05
+        # The pixels are the same wherever the centre lies, so the ELBO would let it wander. It is held to about
+        # a pixel, so that every sample reports the node where its children are.
+        sharpen = torch.cat([sharpen[:, :2].tanh(), sharpen[:, 2:]], -1)
         precision = frame.new_tensor([1e4, 1e4, 1e3, 1e3, 1])
         return NodeEvidence(
             pres_logit=torch.minimum(
@@ -229,11 +234,22 @@ def _corrected(loc: Tensor, precision: Tensor, shift: Tensor, sharpen: Tensor) -
     return Estimate(loc + 4 * (shift / 4).tanh() * precision.rsqrt(), precision.log() + sharpen.clamp(-8, 4))
 
 
-def _settle_claims(logit: Tensor, parent_logit: Tensor, frame: Tensor) -> Tensor:
-    """Where two parents claim the same child, the more confident claim alone stands."""
+def _bridge(x: Tensor, visible: Tensor, pixels: int = 4) -> Tensor:
+    """Spread the visible colours a little into the hidden areas, so that a part cut in two is proposed as one."""
+    known = torch.cat([x, visible], 1)
+    for _ in range(pixels):
+        nearby = nn.functional.avg_pool2d(known, 3, 1, 1)
+        known = known.where(known[:, 3:] > 0, nearby / nearby[:, 3:].clamp(min=1e-6))
+    return known[:, :3]
+
+
+def _settle_claims(logit: Tensor, parent_logit: Tensor, frame: Tensor, color: Tensor) -> Tensor:
+    """Where two proposals claim the same child, under one parent or two, the more confident alone stands."""
     with torch.no_grad():
         strength = logsigmoid(logit) + logsigmoid(parent_logit)
-        same = (frame[:, :, None, :2] - frame[:, None, :, :2]).norm(dim=-1) < 0.4 * frame[..., 2:3].exp()
+        # Two of one colour must be farther apart, or each would take a piece of one part.
+        reach = torch.where(torch.cdist(color, color) < 0.3, 0.65, 0.4) * frame[..., 2:3].exp()
+        same = (frame[:, :, None, :2] - frame[:, None, :, :2]).norm(dim=-1) < torch.minimum(reach, reach.mT)
         beaten = (same & (strength[:, None, :] > strength[:, :, None])).any(-1)
     return logit.masked_fill(beaten, _ABSENT)
 
@@ -266,5 +282,5 @@ def _take(values: Tensor, index: Tensor) -> Tensor:
     return values[torch.arange(len(index), device=index.device)[:, None], index]
 
 
-def _map(function: Any, fields: Any) -> Any:
+def map_tensors(function: Any, fields: Any) -> Any:
     return tree_map_only(Tensor, function, fields)

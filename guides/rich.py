@@ -1,15 +1,17 @@
 """RICH's guide: read the image once, then draw the tree from the top down, each latent from prior times evidence."""
 
 from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Any
 
 import pyro
 import torch
+from pyro.distributions import TorchDistribution
 from torch import Tensor
 from torch.nn.functional import pad
 
-from probvc.distributions import Estimate, ladder
-from probvc.guides.evidence import Evidence, NodeEvidence, SceneReader
+from probvc.distributions import Either, Estimate, ladder
+from probvc.guides.evidence import Evidence, NodeEvidence, SceneReader, map_tensors
 from probvc.models.program import Program, observed_images, visible_pixels
 from probvc.models.rich import ChildPrior, Level, Primitive, RICHModel
 from probvc.nn.fitting import turns
@@ -46,9 +48,11 @@ class RICHGuide(Program):
         observations: dict[str, Any] | None = None,
     ) -> dict[str, Nodes]:
         """Infer the trees of the images `x`. `ReweightedWakeSleep` passes its dreams as `observations`."""
-        if observations is not None:
-            x = observations["image"].flatten(0, -4)
-        return self.sample_tree(self.read(x, batch_size=batch_size, pixel_mask=pixel_mask))
+        if observations is None:
+            return self.sample_tree(self.read(x, batch_size=batch_size, pixel_mask=pixel_mask))
+        dreams = observations["image"]  # these may differ between particles, unlike real images
+        plates = dreams.shape[: -3 - len(self.model.config.levels)]
+        return self.sample_tree(map_tensors(lambda each: each.unflatten(0, plates), self.read(dreams.flatten(0, -4))))
 
     def read(self, x: Tensor | None, *, batch_size: int | None = None, pixel_mask: Tensor | None = None) -> Evidence:
         """The deterministic half: what the images say about every latent."""
@@ -61,28 +65,53 @@ class RICHGuide(Program):
     def sample_tree(self, evidence: Evidence) -> dict[str, Nodes]:
         """The random half, site for site as in `RICHModel.sample_tree`."""
         model, tree = self.model, {}
-        with model.images_plate(len(evidence.scene_what.loc)), ExitStack() as subtree:
+        count = evidence.scene_what.loc.shape[-2 - len(evidence.levels)]
+        with model.images_plate(count), ExitStack() as subtree:
             what = pyro.sample("scene_what", ladder(model.scene_prior(), evidence.scene_what))
-            frame = what.new_zeros(4)
+            frame, posterior = what.new_zeros(4), _Posteriors(model)
             for level, seen in zip(model.levels, evidence.levels, strict=True):
-                prior = level.prior(what)
+                name, prior, appearance = level.name, level.prior(what), level.appearance
                 subtree.enter_context(level.plate())
-                pres = pyro.sample(f"{level.name}_pres", model.presence(prior.pres_logit + seen.pres_logit))
+                pres = pyro.sample(f"{name}_pres", model.presence(posterior.logits(prior.pres_logit, seen.pres_logit)))
                 subtree.enter_context(model.only_if(pres))
-                pose = pyro.sample(f"{level.name}_pose", ladder(prior.pose, _pose_estimate(level, prior, seen, frame)))
+                posterior = posterior.below(pres)
+                pose = pyro.sample(f"{name}_pose", posterior(prior.pose, _pose_estimate(level, prior, seen, frame)))
                 frame = compose(frame, level.cells.frame(pose))
                 addr = box = None
-                if isinstance(level.appearance, Primitive):
-                    addr_logits = level.appearance.addr_logits(prior) + seen.addr_logits
-                    addr = pyro.sample(f"{level.name}_addr", model.address(addr_logits))
-                    what = pyro.sample(f"{level.name}_what", ladder(level.appearance.what_prior(addr), seen.what))
+                if isinstance(appearance, Primitive):
+                    addr_logits = posterior.logits(appearance.addr_logits(prior), seen.addr_logits, event_dims=1)
+                    addr = pyro.sample(f"{name}_addr", model.address(addr_logits))
+                    what = pyro.sample(f"{name}_what", posterior(appearance.what_prior(addr), seen.what))
                 else:
-                    what_prior = level.appearance.what_prior(prior.kind_logits)
-                    what = pyro.sample(f"{level.name}_what", ladder(what_prior, seen.what))
-                    ratio = ladder(level.appearance.ratio_prior(what), _ratio_estimate(seen, frame))
-                    box = level.appearance.box(pyro.sample(f"{level.name}_ratio", ratio))
-                tree[level.name] = Nodes(pres, frame, pose[..., 4], what, box, addr)
+                    what = pyro.sample(f"{name}_what", posterior(appearance.what_prior(prior.kind_logits), seen.what))
+                    ratio = posterior(appearance.ratio_prior(what), _ratio_estimate(seen, frame))
+                    box = appearance.box(pyro.sample(f"{name}_ratio", ratio))
+                tree[name] = Nodes(pres, frame, pose[..., 4], what, box, addr)
         return tree
+
+
+@dataclass(frozen=True)
+class _Posteriors:
+    """Prior times evidence.
+
+    In discrete mode an absent node's latents stay in the density. The image says nothing about them, so there
+    the posterior is the prior, and the bound is as tight as when they are left out.
+    """
+
+    model: RICHModel
+    present: Tensor | None = None
+
+    def __call__(self, prior: TorchDistribution, estimate: Estimate) -> TorchDistribution:
+        posterior = ladder(prior, estimate)
+        return posterior if self.present is None else Either(self.present, posterior, prior)
+
+    def logits(self, prior: Tensor, seen: Any, event_dims: int = 0) -> Tensor:
+        return prior + (seen if self.present is None else seen * self.present[(..., *[None] * event_dims)])
+
+    def below(self, pres: Tensor) -> "_Posteriors":
+        if self.model.mode != "discrete":
+            return self
+        return _Posteriors(self.model, (pres > 0) if self.present is None else (pres > 0) & self.present)
 
 
 def _pose_estimate(level: Level, prior: ChildPrior, seen: NodeEvidence, parent: Tensor) -> Estimate:
@@ -93,10 +122,8 @@ def _pose_estimate(level: Level, prior: ChildPrior, seen: NodeEvidence, parent: 
     pose, log_slope = level.cells.unconstrain(relative(parent, seen.placement.loc[..., :4]))
     log_slope = log_slope + pad(parent[..., 2:3].expand(*parent.shape[:-1], 2), (0, 2))
     angle = _likeliest_angle(pose[..., 3:], seen.turn_scores, prior.pose.mean[..., 3:4], prior.pose.stddev[..., 3:4])
-    depth = seen.placement.loc[..., 4:].expand_as(angle)
-    return Estimate(
-        torch.cat([pose[..., :3], angle, depth], -1), seen.placement.log_precision + 2 * pad(log_slope, (0, 1))
-    )
+    loc = pad(pose[..., :3], (0, 2)) + pad(angle, (3, 1)) + pad(seen.placement.loc[..., 4:], (4, 0))
+    return Estimate(loc, seen.placement.log_precision + 2 * pad(log_slope, (0, 1)))
 
 
 def _likeliest_angle(angle: Tensor, turn_scores: Tensor | None, mean: Tensor, deviation: Tensor) -> Tensor:

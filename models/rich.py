@@ -16,6 +16,7 @@ from probvc.distributions import Address, GaussianMixture, ImageNormal, Presence
 from probvc.errors import InputError
 from probvc.models.program import Program, count_images, visible_pixels
 from probvc.nn.cells import Cells
+from probvc.nn.codebook import Components
 from probvc.nn.frames import compose
 from probvc.nn.networks import mlp
 from probvc.nn.render import Nodes, box_masks, render
@@ -202,12 +203,13 @@ class Composite(nn.Module):
         super().__init__()
         self.kinds = config.components
         # A mixture, since objects come in types: one Gaussian has to put mass on the layouts between them.
-        self.component_loc = nn.Parameter(0.5 * torch.randn(config.components, config.what_dim))
-        self.component_log_scale = nn.Parameter(torch.zeros(config.components, config.what_dim))
+        self.components = Components(config.components, config.what_dim)
         self.ratio_net = mlp(config.what_dim, 32, 2 * 2)
 
     def what_prior(self, kind_logits: Tensor) -> GaussianMixture:
-        return GaussianMixture(kind_logits, self.component_loc, 0.02 + self.component_log_scale.exp())
+        components = self.components
+        # The parent can only tilt the weights, or the first component to fit would starve the rest.
+        return GaussianMixture(components.log_usage() + (kind_logits / 3).tanh(), components.loc, components.scale())
 
     def ratio_prior(self, what: Tensor) -> dist.Independent:
         return _gaussian(self.ratio_net(what), 0.5)

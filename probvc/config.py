@@ -70,7 +70,7 @@ class RICHConfig(ImageConfig):
     """How far a part may be turned from its template, in degrees."""
     what_dim: int = bounded(8, 1)
     """The length of scene_what and object_what."""
-    components: int = bounded(64, 1)
+    components: int = bounded(32, 1)
     """Gaussians in the prior over object_what; 1 is the paper's prior."""
 
     @property
@@ -94,7 +94,7 @@ class TrainingConfig(Checked):
     model: ImageConfig = ImageConfig()
     data: str = "shapes2d"
     """shapes2d, digits, digits:FOLDER (of MNIST IDX files), or a folder of images."""
-    steps: int = bounded(3000, 1)
+    steps: int = bounded(2000, 1)
     """Optimiser steps; every schedule stretches to this."""
     seed: int = bounded(0, 0, 2**31)
     """Seeds the weights, the order of the images and every sample."""
@@ -115,7 +115,7 @@ class RICHTraining(TrainingConfig):
     """Learn objects and parts from unlabelled scenes."""
 
     model: RICHConfig = RICHConfig()
-    sleep_weight: float = bounded(300.0, 0)
+    sleep_weight: float = bounded(1000.0, 0)
     """Weight of the sleep term; 0 leaves the paper's objective alone."""
     dreams: int = bounded(24, 1)
     """Dreamt scenes per step."""

@@ -87,12 +87,12 @@ class GaussianMixture(dist.TorchDistribution):
     Unlike `MixtureSameFamily` its support is plain `real_vector`, which NUTS and the autoguides need.
     """
 
-    arg_constraints = {"logits": constraints.real_vector}  # noqa: RUF012
+    arg_constraints = {"logits": constraints.real_vector}
     support = constraints.real_vector
 
     def __init__(self, logits: Tensor, loc: Tensor, scale: Tensor) -> None:
         self.logits, self.loc, self.scale = logits.log_softmax(-1), loc, scale
-        super().__init__(logits.shape[:-1], loc.shape[-1:])
+        super().__init__(torch.Size(logits.shape[:-1]), torch.Size(loc.shape[-1:]))
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> "GaussianMixture":
         return GaussianMixture(self.logits.expand(*batch_shape, -1), self.loc, self.scale)
@@ -111,9 +111,13 @@ class GaussianMixture(dist.TorchDistribution):
         return torch.normal(self.loc[component], self.scale[component]).detach()
 
     def log_prob(self, value: Tensor) -> Tensor:
+        return self.log_joint(value).logsumexp(-1)
+
+    def log_joint(self, value: Tensor) -> Tensor:
+        """log p(value, component), for each component."""
         standard = (value[..., None, :] - self.loc) / self.scale
         normaliser = (self.scale.log() + _LOG_SQRT_2PI).sum(-1)
-        return (self.logits - normaliser - 0.5 * standard.square().sum(-1)).logsumexp(-1)
+        return self.logits - normaliser - 0.5 * standard.square().sum(-1)
 
 
 class ImageNormal(dist.TorchDistribution):
@@ -122,13 +126,13 @@ class ImageNormal(dist.TorchDistribution):
     It equals `Normal(loc, sigma).mask(visible).to_event(3)`, in a third of the passes over the pixels.
     """
 
-    arg_constraints = {}  # noqa: RUF012
+    arg_constraints = {}
     support = constraints.independent(constraints.real, 3)
     has_rsample = True
 
     def __init__(self, loc: Tensor, sigma: float, visible: Tensor | None = None) -> None:
         self.loc, self.sigma, self.visible = loc, sigma, visible
-        super().__init__(loc.shape[:-3], loc.shape[-3:], validate_args=False)
+        super().__init__(torch.Size(loc.shape[:-3]), torch.Size(loc.shape[-3:]), validate_args=False)
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> "ImageNormal":
         return ImageNormal(self.loc.expand(*batch_shape, -1, -1, -1), self.sigma, self.visible)
@@ -144,12 +148,45 @@ class ImageNormal(dist.TorchDistribution):
 
     def log_prob(self, value: Tensor) -> Tensor:
         error = value - self.loc
-        count: Tensor | int = self.event_shape.numel()
+        count: Tensor | int = math.prod(self.event_shape)
         if self.visible is not None:
             error = error.where(self.visible, 0)
             count = self.visible.expand(error.shape).flatten(-3).sum(-1).to(error.dtype)
         squared_error = (error * error).flatten(-3).sum(-1)
         return -0.5 * squared_error / self.sigma**2 - count * (math.log(self.sigma) + _LOG_SQRT_2PI)
+
+
+class Either(dist.TorchDistribution):
+    """The reparameterised `posterior` where `present` is true, and `prior` elsewhere, over vectors.
+
+    The prior's samples carry no gradient, and need none: the prior then cancels out of every weight.
+    """
+
+    arg_constraints = {}
+    support = constraints.real_vector
+    has_rsample = True
+
+    def __init__(self, present: Tensor, posterior: dist.TorchDistribution, prior: dist.TorchDistribution) -> None:
+        shape = torch.Size(torch.broadcast_shapes(present.shape, posterior.batch_shape, prior.batch_shape))
+        self.present, self.posterior, self.prior = present, posterior.expand(shape), prior.expand(shape)
+        super().__init__(shape, posterior.event_shape)
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "Either":
+        return Either(self.present.expand(batch_shape), self.posterior, self.prior)
+
+    @property
+    def mean(self) -> Tensor:
+        return torch.where(self.present[..., None], self.posterior.mean, self.prior.mean)
+
+    mode = mean
+
+    def rsample(self, sample_shape: Any = _SCALAR) -> Tensor:
+        return torch.where(
+            self.present[..., None], self.posterior.rsample(sample_shape), self.prior.sample(sample_shape)
+        )
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return torch.where(self.present, self.posterior.log_prob(value), self.prior.log_prob(value))
 
 
 class Estimate(NamedTuple):

@@ -2,6 +2,7 @@
 
 import importlib
 import logging
+import os
 import sys
 from collections.abc import Sequence
 
@@ -26,6 +27,8 @@ def main(args: Sequence[str] | None = None) -> None:
     if verb in ("-h", "--help", "--version"):
         print(__version__ if verb == "--version" else USAGE)
         return
+    # Read when torch loads. By default an idle thread spins for so long that, on a busy machine, training crawls.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     logging.basicConfig(format="probvc: %(message)s")
     try:
         if verb not in VERBS:

@@ -53,7 +53,7 @@ def export(source: str, /, out: Path, split: Split | None = None, limit: int | N
         raise InputError(f"{out / LABELS} exists and would be overwritten; choose another --out")
     lines = []
     paths = picture_paths([images.name(index) for index in indices], out, LABELS)
-    for index, path in enumerate(tqdm(paths, "exporting", unit="image", delay=2, leave=False)):
+    for index, path in enumerate(tqdm(paths, "exporting", unit="image", delay=2, leave=False, mininterval=1)):
         save_picture(Image.fromarray(images.pixels(index)), path)
         if (objects := images.objects(index)) is not None:
             height, width = images.shape(index)

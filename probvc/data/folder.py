@@ -37,7 +37,7 @@ class ImageFolder(Source):
         self._shapes: dict[str, tuple[int, int]] = {}
         self._kept: dict[str, Pixels] = {}
         problems = []
-        for name in tqdm(names, "reading", unit="image", delay=2, leave=False):
+        for name in tqdm(names, "reading", unit="image", delay=2, leave=False, mininterval=1):
             try:
                 pixels = read_image(self.root / name)
             except InputError as error:

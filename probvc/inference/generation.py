@@ -26,7 +26,7 @@ def generate_objects(model: RICHModel, count: int) -> Scene:
     with exact_samples(model):
         drawn = latents(poutine.trace(model).get_trace(batch_size=count))
         pose, cells = drawn["object_pose"].clone(), model.levels[0].cells
-        centred, _ = cells.unconstrain(pose.new_zeros(4))
+        centred, _ = cells.unconstrain(torch.zeros_like(pose[..., :4]))
         pose[..., [0, 1, 3]] = centred[..., [0, 1, 3]]
         # Any cell will do, since an object's appearance is drawn whether or not it is present.
         chosen = torch.randint(len(cells), (count,), device=pose.device)

@@ -151,5 +151,6 @@ def _log_weights(p: Trace, q: Trace, total: Tensor) -> Tensor:
 def _tail_shape(excess: Tensor) -> float:
     if not excess.any():  # equal weights: the guide is exact
         return -math.inf
-    shape, _ = fit_generalized_pareto(excess)
-    return shape if math.isfinite(shape) else math.inf
+    if excess.sort().values[int(len(excess) / 4 + 0.5) - 1] < 1e-250:  # the fit divides by this quartile
+        return math.inf
+    return float(fit_generalized_pareto(excess)[0])

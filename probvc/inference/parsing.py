@@ -57,7 +57,8 @@ def likeliest(guide: Callable[..., Any], x: Tensor, *, pixel_mask: Tensor | None
 
 
 def latents(trace: Trace) -> dict[str, Any]:
-    return {name: site["value"] for name, site in trace.iter_stochastic_nodes() if not site_is_subsample(site)}
+    sites = trace.iter_stochastic_nodes()
+    return {name: site["value"] for name, site in sites if name != "image" and not site_is_subsample(site)}
 
 
 @torch.no_grad()

@@ -48,7 +48,9 @@ class ConvEncoder(nn.Module):
 
     def forward(self, images: Float[Tensor, "n 3 _ _"]) -> Float[Tensor, "n width 8 8"]:
         images = shrink(images, self.resolution)
-        features = self.stem[0](2 * torch.cat([images, _edges(images)], 1).contiguous(memory_format=torch.channels_last))
+        features = self.stem[0](
+            2 * torch.cat([images, _edges(images)], 1).contiguous(memory_format=torch.channels_last)
+        )
         for layer in self.stem[1:]:
             features = layer(relu(features, inplace=True))
         features = features + self.position

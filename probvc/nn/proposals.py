@@ -74,7 +74,7 @@ def pick(dense: Proposals, count: int) -> Proposals:
             best = (dense.logit - penalty).argmax(1)
             picks.append(best)
             penalties.append(penalty[rows, best])
-            same_child = (dense.position - dense.position[rows, best, None]).norm(dim=-1) < 1.1 * _STRIDE
+            same_child = (dense.position - dense.position[rows, best, None]).norm(dim=-1) < 0.85 * _STRIDE
             penalty = penalty.masked_fill(same_child, 50)
     picked = dense.take(torch.stack(picks, 1))
     return picked._replace(logit=picked.logit - torch.stack(penalties, 1))

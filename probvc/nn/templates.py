@@ -7,6 +7,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn.functional import pad, relu
 
+from probvc.nn.codebook import Codebook
 from probvc.nn.frames import lattice, through
 from probvc.nn.networks import BroadcastDecoder, plane_waves
 
@@ -36,13 +37,11 @@ def ink_radius(logits: Float[Tensor, "n 1 side side"]) -> Float[Tensor, " n"]:
     return (inked * lattice(SIDE, logits).norm(dim=-1)).amax(1) + 2 * math.sqrt(2) / SIDE
 
 
-class TemplateMemory(nn.Module):
+class TemplateMemory(Codebook):
     """mask = g(M[z_addr], z_shape) and colour = h(z_color), where z_what = (z_color, z_shape)."""
 
     points: Tensor
     waves: Tensor
-    usage: Tensor
-    """Each template's share of the parts seen lately in training."""
     rivalry: Tensor
     """How many nats of fit a template may lack, and still be chosen, for each e-fold of usage that it has more."""
 
@@ -50,13 +49,12 @@ class TemplateMemory(nn.Module):
     """How much z_shape deforms a template. Training raises it from 0 to 1 once the templates have formed."""
 
     def __init__(self, count: int, shape_dim: int) -> None:
-        super().__init__()
+        super().__init__(count)
         self.shape_dim = shape_dim
         self.register_buffer("waves", plane_waves(SIDE, frequencies=6), persistent=False)
         self.embeddings = nn.Parameter(0.06 * torch.randn(count, self.waves.shape[1]))
         self.mask_decoder = BroadcastDecoder(self.waves.shape[1], 32, 1 + shape_dim, SIDE, frequencies=3)
         self.color_decoder = BroadcastDecoder(3, 16, 3, side=4)
-        self.register_buffer("usage", torch.full((count,), 1 / count))
         self.register_buffer("rivalry", torch.tensor(0.0))
         self.register_buffer("pliancy", torch.tensor(0.0))
         self.register_buffer("points", lattice(SIDE, torch.empty(0)), persistent=False)
@@ -87,19 +85,10 @@ class TemplateMemory(nn.Module):
         shading = shading - shading.mean((-1, -2), keepdim=True)
         return logits, (COLOR_MEAN + COLOR_SCALE * z_color[..., None, None] + shading).clamp(0, 1)
 
-    def log_usage(self) -> Float[Tensor, " templates"]:
-        return (self.usage + 1e-5).log()
-
-    @torch.no_grad()
-    def count(self, addr: Float[Tensor, " templates"]) -> None:
-        """Note how many parts of a training batch addressed each template."""
-        self.usage.lerp_(addr / addr.sum().clamp(min=1), 0.03 * addr.sum().clamp(max=1))
-
     @torch.no_grad()
     def reseed(self) -> None:
         """Make the idlest template, if it is idle, a noisy copy of a busy one, so that they can share its parts."""
-        idle = int(self.usage.argmin())
-        if self.usage[idle] < 0.15 / len(self.usage):
+        if (idle := self.idle()) is not None:
             busy = int(torch.multinomial(self.usage**2 + 1e-12, 1))
             self.embeddings[idle] = self.embeddings[busy] + 0.02 * torch.randn_like(self.embeddings[busy])
             self.usage[[idle, busy]] = self.usage[busy] / 2

@@ -19,7 +19,7 @@ from probvc.nn.render import Nodes, render
 from probvc.nn.templates import COLOR_MEAN, COLOR_SCALE, SIDE, to_mask
 from probvc.training.replay import Parts, Replay
 
-_DIRECTIONS = 32
+_DIRECTIONS = 48
 _GAP = 2 / 64  # the least gap between dreamt objects: two pixels of 128
 
 
@@ -39,10 +39,10 @@ def dream(model: RICHModel, replay: Replay, count: int, size: int, maturity: flo
     recalled = _vary(replay.recall(count, config.objects.grid**2), max_angle)
     invented = _invent(recalled, outline, max_angle)
     like = recalled.angle[..., :1]
-    recall = (torch.rand_like(like) < 0.7 * maturity) & recalled.present.any(-1, keepdim=True)
+    recall = (torch.rand_like(like) < 0.8 * maturity) & recalled.present.any(-1, keepdim=True)
     parts = Parts(*(_choose(recall, a, b) for a, b in zip(recalled, invented, strict=True)))
-    # One colour throughout makes shape alone tell parts apart. Too early, it would teach the guide to split them.
-    repainted = _repaint(parts.what, one_color=torch.rand_like(like) < 0.08 * maturity)
+    # Nearly one colour throughout makes shape alone tell parts apart. Too early, it would teach the guide to split them.
+    repainted = _repaint(parts.what, one_color=torch.rand_like(like) < 0.3 * maturity)
     what = _choose(recall & (torch.rand_like(like) < 0.4), parts.what, repainted)
     centre = (parts.position * parts.present).sum(-1, keepdim=True) / parts.present.sum(-1, keepdim=True)
     parts = parts._replace(position=parts.position - centre)
@@ -52,12 +52,18 @@ def dream(model: RICHModel, replay: Replay, count: int, size: int, maturity: flo
         frame = torch.stack([position.real, position.imag, log_size, angle], -1)
         return Nodes(present.to(frame.dtype), frame, 3 * torch.randn_like(angle), what, addr=addr)
 
+    def redraw(addr: Tensor, what: Tensor) -> tuple[Tensor, Tensor]:
+        """A template is a mean, and blurrier than any real part, so each gets edges of random sharpness and weight."""
+        logits, colors = model.memory(addr, what)
+        sharpness, weight = torch.rand_like(logits[..., :1, :2]).split(1, -1)
+        return (logits + weight) * (0.6 + 2.4 * sharpness), colors
+
     zeros, addr = torch.zeros_like(like), one_hot(parts.template, config.templates).to(like.dtype)
     objects = nodes(placed, centre, zeros + math.log(config.objects.size), zeros, None)
     leaves = nodes(parts.present & placed, centre + parts.position, parts.log_size, parts.angle, addr)
     # Objects do not overlap, so one level of blending is enough.
     flat = Nodes(*(field if field is None else field.flatten(1, 2) for field in vars(leaves).values()))
-    return Dream(render([flat], model.memory, size), objects, leaves)
+    return Dream(render([flat], redraw, size), objects, leaves)
 
 
 def _vary(parts: Parts, max_angle: float) -> Parts:
@@ -81,20 +87,29 @@ def _invent(recalled: Parts, outline: Tensor, max_angle: float) -> Parts:
     angle = max_angle * (2 * torch.rand_like(like) - 1)
     parts = Parts(present, torch.zeros_like(recalled.position), log_size, angle, template, what)
 
-    in_a_row, heading = torch.rand_like(like[..., :1]) < 0.2, 2 * math.pi * torch.rand_like(like[..., :1])
-    tries = torch.empty(*like.shape[:2], 6, dtype=like.dtype, device=like.device)
+    in_a_row = torch.rand_like(like[..., :1]) < 0.25
+    flush = torch.rand_like(like[..., :1]) < 0.4  # flat side to flat side, which is the hardest to tell from one part
+    tries = like.new_empty(*like.shape[:2], 6)
     for slot in range(1, len(slots)):
         new = _select(parts, torch.full_like(tries, slot).long())
         host = _select(parts, torch.randint_like(tries, slot).long().masked_fill(in_a_row, slot - 1))
-        direction = torch.where(
-            in_a_row, heading + 0.15 * torch.randn_like(tries), 2 * math.pi * torch.rand_like(tries)
-        )
+        direction = torch.where(flush, host.angle + _flat_side(host, outline), 2 * math.pi * torch.rand_like(tries))
+        if slot == 1:
+            heading = direction[..., :1]
+        direction = torch.where(in_a_row, heading + 0.08 * torch.randn_like(tries), direction)
+        if max_angle >= math.pi:
+            new = new._replace(angle=torch.where(flush, direction + math.pi - _flat_side(new, outline), new.angle))
         touching = _reach(host, direction, outline) + _reach(new, direction + math.pi, outline)
-        distance = touching * (0.65 + 0.4 * torch.rand_like(tries))
-        position = host.position + torch.polar(distance, direction)
+        overlap = torch.rand_like(tries) * torch.where(flush, 0.2, 0.4)
+        position = host.position + torch.polar(touching * (torch.where(flush, 1.12, 1.05) - overlap), direction)
         # Take the first try that does not bury an earlier part.
-        room = (position[..., None] - parts.position[..., None, :slot]).abs().amin(-1) / new.log_size.exp()
-        parts.position[..., slot] = position.gather(-1, room.clamp(max=0.85).argmax(-1, keepdim=True))[..., 0]
+        apart = position[..., None] - parts.position[..., None, :slot]
+        earlier, toward = Parts(*(field[:, :, None, :slot] for field in parts)), apart.angle()
+        candidate = Parts(*(field[:, :, :, None] for field in new))
+        room = apart.abs() / (_reach(earlier, toward, outline) + _reach(candidate, toward + math.pi, outline))
+        best = room.amin(-1).clamp(max=0.65).argmax(-1, keepdim=True)
+        parts.position[..., slot] = position.gather(-1, best)[..., 0]
+        parts.angle[..., slot] = new.angle.gather(-1, best)[..., 0]
     return parts
 
 
@@ -114,10 +129,12 @@ def _scatter(parts: Parts, outline: Tensor, grid: int) -> tuple[Tensor, Tensor]:
         direction = between.angle()
         gap = between.abs() - _reach(own, direction, outline) - _reach(others, direction + math.pi, outline)
         standing = (parts.present & placed[..., None]).flatten(1)[:, None, None]
-        crowded = (gap < _GAP) & standing
+        gap = gap.where(standing & own.present, 2).flatten(2).amin(-1)
         outside = torch.view_as_real(position).abs().amax(-1) + 0.3 * own.log_size.exp() > 1
-        clear = ~((crowded | outside) & own.present).flatten(2).any(-1)
-        centres[:, cell] = tries.gather(1, clear.byte().argmax(1, keepdim=True))[:, 0]
+        clear = (gap > _GAP) & ~(outside & own.present).flatten(2).any(-1)
+        # Close neighbours are what the guide gets wrong, so half of the objects take their closest clear place.
+        cost = (gap * (torch.rand_like(like[:, :1]) < 0.5)).where(clear, torch.inf)
+        centres[:, cell] = tries.gather(1, cost.argmin(1, keepdim=True))[:, 0]
         placed[:, cell] = clear.any(1) & (torch.rand_like(like[:, 0]) < 0.85)
     return centres[..., None], placed[..., None]
 
@@ -136,12 +153,18 @@ def _reach(parts: Parts, direction: Tensor, outline: Tensor) -> Tensor:
     return outline[parts.template, turn] * parts.log_size.exp()
 
 
+def _flat_side(parts: Parts, outline: Tensor) -> Tensor:
+    """One of the directions, from each part's own angle, in which it reaches least far."""
+    reach = outline[parts.template]
+    return (reach + 0.05 * torch.rand_like(reach)).argmin(-1) * (2 * math.pi / _DIRECTIONS)
+
+
 def _repaint(what: Tensor, one_color: Tensor) -> Tensor:
     """Give each part a random colour, mostly a bright one."""
     hue, saturation, value = torch.rand_like(what[..., :3]).split(1, -1)
     sector = (6 * hue + what.new_tensor([5, 3, 1])) % 6
     color = (0.5 + 0.5 * value) * (1 - saturation.sqrt() * torch.minimum(sector, 4 - sector).clamp(0, 1))
-    color = _choose(one_color, color[..., :1, :], color)
+    color = _choose(one_color, color[..., :1, :] + 0.3 * torch.rand_like(hue[..., :1, :]) * (color - 0.5), color)
     return torch.cat([(color - COLOR_MEAN) / COLOR_SCALE, what[..., 3:]], -1)
 
 

@@ -48,7 +48,7 @@ def train(
         objective = OBJECTIVES[model_name(config)](config).to(device)
         objective.check(examples)
         if config.init is not None and not resume:
-            RunFolder.find(config.init).read_weights(objective.guide)
+            _start_from(RunFolder.find(config.init), objective, config)
         groups = [{"params": params, "rate": rate} for params, rate in objective.parameter_groups()]
         optimizer = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)
 
@@ -123,6 +123,16 @@ def _epoch(seed: int, epoch: int, count: int) -> NDArray[np.int64]:
     return np.random.default_rng([seed, epoch]).permutation(count)
 
 
+def _start_from(source: RunFolder, objective: Objective, config: TrainingConfig) -> None:
+    try:
+        source.read_weights(objective.guide)
+    except InputError as error:
+        stored = source.read_config()
+        if type(stored) is type(config) and (changes := differences(stored.model, config.model, "--model.")):
+            raise InputError(f"the weights of {config.init} do not fit this model: {'; '.join(changes)}") from error
+        raise
+
+
 def _check_folder(folder: RunFolder, config: TrainingConfig, resume: bool) -> None:
     if not resume:
         if folder.holds_a_run():
@@ -132,7 +142,9 @@ def _check_folder(folder: RunFolder, config: TrainingConfig, resume: bool) -> No
         raise InputError(f"there is no run to resume in {folder.path}")
     stored = dataclasses.replace(folder.read_config(), steps=config.steps)  # a run may be made longer
     if changes := differences(stored, config):
-        raise InputError(f"cannot resume {folder.path} with other settings: {'; '.join(changes)}")
+        raise InputError(
+            f"cannot resume {folder.path} with other settings: {'; '.join(changes)}. To go on with these, start a new run with --init {folder.path}"
+        )
 
 
 @contextmanager

@@ -6,9 +6,14 @@ from typing import NamedTuple
 import torch
 from jaxtyping import Bool, Complex, Float, Int
 from torch import Tensor, nn
+from torch.nn.functional import one_hot
 
 from probvc.config import RICHConfig
-from probvc.nn.render import Nodes
+from probvc.models.rich import Scene
+from probvc.nn.frames import lattice
+from probvc.nn.networks import shrink
+
+_TOLERANCE = 1.6
 
 
 class Parts(NamedTuple):
@@ -37,12 +42,20 @@ class Replay(nn.Module):
         self.register_buffer("written", torch.tensor(0))
 
     @torch.no_grad()
-    def remember(self, tree: dict[str, Nodes], trusted: Bool[Tensor, " images"]) -> None:
-        """Add the objects of the `trusted` images."""
-        parts = tree["part"]
+    def remember(self, x: Float[Tensor, "images 3 size size"], scene: Scene, rare: Bool[Tensor, " templates"]) -> None:
+        """Add the objects that were parsed from `x`, but for the doubtful: dreaming a mistake would teach it.
+
+        An object is doubtful if it left more ink unexplained than is usual, or needed a `rare` template, which
+        is often two parts taken for one.
+        """
+        objects, parts = scene.nodes.values()
         assert parts.addr is not None
-        present = (tree["object"].pres > 0.5) & (parts.pres > 0.5) & trusted[:, None, None]
-        rows = torch.cat([present[..., None], parts.frame, parts.addr.argmax(-1, keepdim=True), parts.what], -1)
+        present = (objects.pres > 0.5) & (parts.pres > 0.5)
+        misfit = _misfit(x, scene.image, parts.frame[..., :2], present)
+        template = parts.addr.argmax(-1)
+        trusted = (misfit <= _TOLERANCE * misfit.nanmedian()) & ~(rare[template] & present).any(-1)
+        present &= trusted[..., None]
+        rows = torch.cat([present[..., None], parts.frame, template[..., None], parts.what], -1)
         rows = rows[present.any(-1)][: len(self.rows)]
         self.rows[(self.written + torch.arange(len(rows), device=rows.device)) % len(self.rows)] = rows
         self.written += len(rows)
@@ -51,3 +64,14 @@ class Replay(nn.Module):
         rows = self.rows[torch.randint(len(self.rows), (images, objects), device=self.rows.device)]
         present, x, y, log_size, angle, template = rows[..., :6].unbind(-1)
         return Parts(present > 0, torch.complex(x, y), log_size, angle, template.long(), rows[..., 6:])
+
+
+def _misfit(
+    x: Tensor, image: Tensor, position: Tensor, present: Tensor, side: int = 32
+) -> Float[Tensor, "images objects"]:
+    """The squared error around each object, per length of its outline. NaN for an absent object."""
+    energy = torch.stack([(x - image).square().sum(1), x.square().sum(1)], 1)
+    distance = torch.cdist(position.flatten(1, 2), lattice(side, x)).view(*present.shape, -1)
+    nearest = distance.where(present[..., None], torch.inf).amin(2).argmin(1)
+    error, ink = (shrink(energy, side).flatten(2) @ one_hot(nearest, present.shape[1]).to(x.dtype)).unbind(1)
+    return (error / (ink * present.sum(-1)).sqrt()).where(present.any(-1), torch.nan)

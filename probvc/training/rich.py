@@ -56,7 +56,7 @@ class RICHObjective(Objective):
             loss = loss + config.sleep_weight * terms["sleep"]
         if progress >= _SLEEP_ALONE_UNTIL or not config.sleep_weight:
             annealing = 1 - _ramp(progress, 0, _ANNEALED_BY)
-            terms["surrogate"], scene = self.wake_loss(x, annealing)
+            terms["surrogate"], scene = self.wake_loss(x, annealing, config.ratio_noise * (1 - progress))
             loss = loss + terms["surrogate"]
             if config.boundary_weight:
                 terms["boundary"] = boundary_loss(x, scene.nodes)
@@ -66,13 +66,13 @@ class RICHObjective(Objective):
             self._parsed = x, scene
         return {"loss": loss, **terms}
 
-    def wake_loss(self, x: Tensor, annealing: float) -> tuple[Tensor, Scene]:
+    def wake_loss(self, x: Tensor, annealing: float, ratio_noise: float) -> tuple[Tensor, Scene]:
         """The relaxed -ELBO of real images, and the scenes that were drawn for it."""
         scenes = []
         # At full weight from the start, their KL would silence these latents before anything could read them.
-        warm_up = weight_sites({"scene_what", "object_what"}, 1 - 0.95 * annealing)
+        warm_up = weight_sites({"scene_what", "object_pose", "object_what"}, 0.03**annealing)
         model = warm_up(lambda x: scenes.append(self.model.forward(x)))
-        with self.model.using("relaxed", ratio_noise=self.config.ratio_noise * annealing):
+        with self.model.using("relaxed", ratio_noise):
             return negative_elbo(model, warm_up(self.guide.forward), x), scenes[0]
 
     def sleep_loss(self, count: int, maturity: float) -> Tensor:
@@ -100,7 +100,7 @@ class RICHObjective(Objective):
     def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:
         memory = list(self.model.memory.parameters())
         proposers = list(self.guide.reader.proposers.parameters())
-        mixtures = [parameter for name, parameter in self.model.named_parameters() if ".component_" in name]
+        mixtures = [parameter for name, parameter in self.model.named_parameters() if ".components." in name]
         taken = {*memory, *proposers, *mixtures}
         rest = [parameter for parameter in self.parameters() if parameter not in taken]
         return [(proposers, 1.0), (memory, 3.0), (mixtures, 10.0), (rest, 1.5)]
@@ -114,18 +114,24 @@ class RICHObjective(Objective):
         if self._parsed is None:
             return
         (x, scene), memory, progress = self._parsed, self.model.memory, self._stage(progress)
-        # A parse that left ink unexplained is probably wrong, and dreaming it would teach the same mistake.
-        unexplained = (x - scene.image).square().sum((1, 2, 3)) / (x.square().sum((1, 2, 3)) + 1)
-        self.replay.remember(scene.nodes, trusted=unexplained <= unexplained.quantile(0.7))
-
+        self.replay.remember(x, scene, memory.rare())
         objects, parts = scene.nodes.values()
         assert parts.addr is not None
         memory.count((parts.addr * (objects.pres * parts.pres)[..., None]).sum((0, 1, 2)))
         # First every template is put to work; then copies of one shape are left to die out.
         if progress < 0.35 and step % 10 == 0:
             memory.reseed()
+        self._tend_mixture(objects.what[objects.pres > 0.5], reseed=progress < 0.7)
         memory.pliancy.fill_(_ramp(progress, 0.5, 0.6))
         memory.rivalry.fill_(8 * _ramp(progress, 0.35, 0.5))
+
+    def _tend_mixture(self, what: Tensor, reseed: bool) -> None:
+        """Follow each component's share of the objects `what`, and put idle components back to work."""
+        appearance = self.model.levels[0].appearance
+        shares = appearance.what_prior(what.new_zeros(appearance.kinds)).log_joint(what).softmax(-1)
+        appearance.components.count(shares.sum(0))
+        if reseed:
+            appearance.components.reseed(what)
 
     def _stage(self, progress: float) -> float:
         """A run that starts from trained weights has its annealing behind it."""

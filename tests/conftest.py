@@ -1,0 +1,65 @@
+from pathlib import Path
+
+import pyro
+import pytest
+import torch
+from hypothesis import settings
+
+import probvc
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+PUBLIC_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture(autouse=True)
+def fresh_pyro():
+    pyro.clear_param_store()
+    pyro.set_rng_seed(0)
+    with pyro.validation_enabled(True):
+        yield
+
+
+@pytest.fixture
+def run():
+    """The shipped shapes2d run, loaded afresh because tests train and convert it."""
+    return probvc.load("rich-shapes2d")
+
+
+@pytest.fixture(scope="session")
+def scenes():
+    return probvc.data.load("shapes2d", split="validation")
+
+
+@pytest.fixture
+def x(scenes):
+    return scenes.images(range(3))
+
+
+@pytest.fixture
+def public_data():
+    def find(name):
+        if not (PUBLIC_DATA / name).exists():
+            pytest.skip(f"the public test files ({name}) are not beside this checkout")
+        return PUBLIC_DATA / name
+
+    return find
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run the command line in this process; returns (exit status, stdout, stderr)."""
+    from probvc.commands import main
+
+    def call(*args):
+        status = 0
+        try:
+            main([str(arg) for arg in args])
+        except SystemExit as stop:
+            status = stop.code
+        finally:
+            torch.set_flush_denormal(False)
+        return status, *capsys.readouterr()
+
+    return call

@@ -1,0 +1,37 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from probvc.metrics import Detection, match_centres, purity
+
+points = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 30)), max_size=6)
+
+
+@given(points, points)
+def test_matching_is_the_papers_greedy_rule(found, true):
+    expected = [-1] * len(found)
+    for distance, i, j in sorted((math.dist(a, b), i, j) for i, a in enumerate(found) for j, b in enumerate(true)):
+        if distance < 10 and expected[i] < 0 and j not in expected:
+            expected[i] = j
+    assert match_centres(np.reshape(found, (-1, 2)), np.reshape(true, (-1, 2))).tolist() == expected
+
+
+def test_counts_pool_over_scenes_and_ignore_padding():
+    gap = [np.nan, np.nan]
+    found = [[[0, 0], [1, 0], [40, 40]], [gap, gap, gap]]
+    true = [[[0, 0], [40, 50]], [[5, 5], gap]]  # exactly 10 px is too far
+    counts = Detection.of(found, true, match_centres(found, true))
+    assert (counts.precision, counts.recall, counts.count_error) == pytest.approx((1 / 3, 1 / 3, 1))
+    assert (counts + Detection(2, 1, 1, 1, 0)).precision == 0.5
+
+
+def test_empty_scenes_have_finite_scores():
+    assert (Detection(scenes=1).precision, Detection(scenes=1).recall, purity([[0, 0]])) == (1, 1, 0)
+
+
+def test_purity_allows_two_templates_for_a_shape_but_not_two_shapes_for_a_template():
+    assert purity([[5, 0], [5, 0], [0, 10]]) == 1
+    assert purity([[10, 10], [0, 0]]) == 0.5

@@ -1,0 +1,193 @@
+import json
+import os
+import signal
+from dataclasses import replace
+
+import pytest
+import torch
+from pyro import poutine
+from pyro.infer import TraceMeanField_ELBO
+
+from probvc import InputError
+from probvc.config import PRESETS, RICHConfig, RICHTraining, VAEConfig, VAETraining
+from probvc.inference import likeliest
+from probvc.inference.evaluation import evaluate
+from probvc.nn.render import Nodes
+from probvc.plots.grids import to_picture
+from probvc.training import loop, train
+from probvc.training.dreams import dream
+from probvc.training.replay import Replay
+from probvc.training.rich import RICHObjective, boundary_loss
+from probvc.training.run import RunFolder
+
+SMALL = RICHTraining(model=RICHConfig(image_size=32, width=8), steps=6, batch_size=2, dreams=2, log_every=1)
+
+
+def weights(folder):
+    return torch.load(folder / "weights.pt", weights_only=True)
+
+
+def log(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def test_a_short_run_learns_to_find_objects_and_parts(tmp_path, scenes):
+    config = RICHTraining(steps=120, batch_size=6, dreams=12)
+    untrained = RICHObjective(config)
+    before, after = (
+        evaluate(each.model, each.guide, scenes, limit=96, likelihood_limit=16, samples=4)
+        for each in (untrained, train(config, tmp_path))
+    )
+    for level in ("object", "part"):
+        assert before[f"{level}_recall"] < 0.2
+        assert after[f"{level}_recall"] > 0.85 and after[f"{level}_precision"] > 0.85
+    assert after["nll_excess"] < 0.2 * before["nll_excess"]
+    assert {path.name for path in (tmp_path / "figures").iterdir()} == {
+        "parses.png",
+        "templates.png",
+        "samples.png",
+        "curves.png",
+    }
+
+
+def test_the_vae_learns(tmp_path):
+    train(VAETraining(model=VAEConfig(image_size=32, width=8), steps=60, batch_size=16, lr=0.01), tmp_path)
+    assert log(tmp_path)[-1]["loss"] < log(tmp_path)[0]["loss"] - 50
+
+
+def test_without_sleep_the_loss_is_pyros_elbo(run, x):
+    objective = RICHObjective(replace(run.config, sleep_weight=0))
+    objective.guide.load_state_dict(run.guide.state_dict())
+    torch.manual_seed(1)
+    terms = objective(x, progress=1.0)
+    run.model.mode = "relaxed"
+    torch.manual_seed(1)
+    assert terms["loss"].item() == pytest.approx(TraceMeanField_ELBO().loss(run.model, run.guide, x) / len(x))
+    assert "sleep" not in terms
+
+
+def test_the_elbo_alone_repairs_a_damaged_prior_and_keeps_the_detection(run, scenes, tmp_path):
+    run.model.levels[1].net[-1].bias.data += 0.1 * torch.randn_like(run.model.levels[1].net[-1].bias)
+    (tmp_path / "damaged").mkdir()
+    RunFolder(tmp_path / "damaged").write_config(run.config)
+    torch.save(run.guide.state_dict(), tmp_path / "damaged" / "weights.pt")
+    config = replace(run.config, init=str(tmp_path / "damaged"), sleep_weight=0, steps=40, batch_size=6, lr=1e-3)
+    before, after = (
+        evaluate(each.model, each.guide, scenes, limit=64, likelihood_limit=64, samples=2)
+        for each in (run, train(config, tmp_path / "repaired"))
+    )
+    assert after["elbo"] > before["elbo"] + 10
+    assert min(after[f"{level}_{score}"] for level in ("object", "part") for score in ("precision", "recall")) > 0.97
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_stopped_and_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch, stop):
+    config = replace(SMALL, model=RICHConfig(), init="rich-shapes2d")  # trained, so that the replay fills
+    train(config, tmp_path / "whole")
+    batch = loop._batch
+
+    def interrupt(config, count, step):
+        if step == 2:
+            os.kill(os.getpid(), stop)
+        return batch(config, count, step)
+
+    monkeypatch.setattr(loop, "_batch", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        train(config, tmp_path / "broken")
+    with (tmp_path / "broken" / "metrics.jsonl").open("a") as file:
+        file.write('{"step": 4, "loss": 0}\n{"step": 5, "lo')  # as a killed process leaves it
+    train(config, tmp_path / "broken", resume=True)
+    torch.testing.assert_close(weights(tmp_path / "broken"), weights(tmp_path / "whole"), atol=0, rtol=0)
+    assert log(tmp_path / "broken") == log(tmp_path / "whole")
+
+
+def test_a_run_is_never_overwritten_or_resumed_with_other_settings(tmp_path):
+    train(replace(SMALL, steps=2), tmp_path)
+    with pytest.raises(InputError, match="already holds a run"):
+        train(SMALL, tmp_path)
+    with pytest.raises(InputError, match=r"--model.width was 8, not 12; --seed was 0, not 3"):
+        train(replace(SMALL, seed=3, model=replace(SMALL.model, width=12)), tmp_path, resume=True)
+    with RunFolder(tmp_path).locked(), pytest.raises(InputError, match="another process"):
+        train(SMALL, tmp_path, resume=True)
+    train(replace(SMALL, steps=3), tmp_path, resume=True)
+    assert [line["step"] for line in log(tmp_path)] == [1, 2, 3]
+
+
+def test_a_non_finite_step_is_skipped_and_many_stop_the_run(tmp_path, monkeypatch):
+    forward, bad_steps = RICHObjective.forward, {2}
+
+    def spoil(self, x, progress):
+        terms = forward(self, x, progress)
+        return (
+            terms | {"loss": terms["loss"] * torch.nan} if round(progress * self.config.steps) in bad_steps else terms
+        )
+
+    monkeypatch.setattr(RICHObjective, "forward", spoil)
+    train(SMALL, tmp_path / "once")
+    assert log(tmp_path / "once")[-1]["skipped"] == 1
+    bad_steps.update(range(30))
+    with pytest.raises(InputError, match="not finite"):
+        train(replace(SMALL, steps=30), tmp_path / "often")
+    assert all(value.isfinite().all() for name in ("once", "often") for value in weights(tmp_path / name).values())
+
+
+def test_the_deformable_preset_trains_on_one_image(tmp_path, scenes):
+    to_picture(scenes.images([1])[0]).save(tmp_path / "only.png")
+    train(
+        replace(PRESETS["rich"]["deformable"], data=str(tmp_path), steps=25, batch_size=1, dreams=6), tmp_path / "run"
+    )
+    assert log(tmp_path / "run")[-1]["skipped"] == 0 and "boundary" in log(tmp_path / "run")[-1]
+
+
+def test_dreams_show_their_parts_where_their_trees_say(run):
+    images, objects, parts = dream(run.model, Replay(run.config.model), 32, 64, maturity=0.0)
+    column, row = ((parts.frame[..., :2] + 1) * 32).long().clamp(0, 63).unbind(-1)
+    brightness = images.amax(1)[torch.arange(32)[:, None, None], row, column]
+    assert brightness[parts.pres > 0].min() > 0.2
+    centre = (parts.frame[..., :2] * parts.pres[..., None]).sum(2) / parts.pres.sum(2)[..., None]
+    placed = objects.pres[..., 0] > 0
+    torch.testing.assert_close(centre[placed], objects.frame[..., 0, :2][placed])
+    assert set(parts.pres.sum(2)[placed].tolist()) == {1, 2, 3, 4}
+
+
+def test_replay_drops_an_object_whose_parse_lacks_a_part(run, scenes):
+    x = scenes.images(range(4))
+    found = likeliest(run.guide, x)
+
+    def sizes_remembered():
+        replay = Replay(run.config.model)
+        replay.remember(x, poutine.condition(run.model, found)(x), run.model.memory.rare())
+        return replay.rows[: replay.written, :, 0].sum(-1).tolist()
+
+    whole = sizes_remembered()
+    assert whole[0] == 2 or whole[1] == 2  # the first scene has a pair
+    cell = int((found["part_pres"] * found["object_pres"])[0].sum(-1).argmax())
+    found["part_pres"][0, cell, found["part_pres"][0, cell].argmax()] = 0
+    assert sorted([*sizes_remembered(), 2]) == sorted(whole)
+
+
+def test_the_boundary_loss_counts_only_the_parts_own_colour():
+    def loss(log_size, z_color):
+        x = torch.zeros(1, 3, 64, 64)
+        x[:, 0, 16:48, 16:48] = 0.8
+        one = torch.ones(1, 1, 1)
+        part = Nodes(one, torch.tensor([[[[0, 0, log_size, 0]]]]), one, torch.tensor([[[z_color]]]))
+        return boundary_loss(x, {"object": part, "part": part}).item()
+
+    red, green = [1.0, -2, -2], [-2.0, 1, -2]
+    assert loss(-1.0, red) == pytest.approx(60, abs=1.5)  # the whole rim of a 16 x 16 glimpse
+    assert loss(-0.3, red) == loss(-1.0, green) == 0
+
+
+def test_ratio_noise_falls_inside_the_boxes_and_only_in_training(run, x):
+    model = poutine.condition(run.model, likeliest(run.guide, x))
+
+    def noise():
+        trace = poutine.trace(model).get_trace(x)
+        return trace.nodes["image"]["fn"].mean[:, 0, 0] - trace.nodes["_RETURN"]["value"].image
+
+    assert not noise().any()
+    with run.model.using("relaxed", ratio_noise=0.1):
+        noisy = noise()
+    assert noisy[x.amax(1, keepdim=True).expand_as(x) > 0.5].std().item() == pytest.approx(0.1, abs=0.02)
+    assert (noisy == 0).float().mean() > 0.5
