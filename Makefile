@@ -18,7 +18,7 @@ lint: .venv/installed
 
 # Run the tutorials in full, and store their pictures in them.
 tutorials: .venv/installed
-	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m pytest --nbmake --overwrite --nbmake-timeout 1800 tutorials
+	TQDM_DISABLE=1 PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m pytest --nbmake --overwrite --nbmake-timeout 1800 tutorials
 
 .venv/installed: setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv

@@ -1,9 +1,9 @@
 """RICH's generative model: a scene is a tree of objects and parts, and the image is its rendering."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, cast, get_args
 
 import pyro
 import pyro.distributions as dist
@@ -61,12 +61,12 @@ class RICHModel(Program):
         self.temperature = 0.5
         self.ratio_noise = 0.0
         self.memory = TemplateMemory(config.templates, config.shape_dim)
-        self.levels = nn.ModuleList()
-        parent_size = 1.0
+        levels, parent_size = [], 1.0
         for dim, (name, level) in enumerate(config.levels.items(), start=-len(config.levels)):
             appearance = Primitive(self.memory) if dim == -1 else Composite(config)
-            self.levels.append(Level(name, dim, level, parent_size, config.what_dim, appearance))
+            levels.append(Level(name, dim, level, parent_size, config.what_dim, appearance))
             parent_size = level.size
+        self.levels = cast(Sequence[Level], nn.ModuleList(levels))
 
     def forward(
         self, x: Tensor | None = None, *, batch_size: int | None = None, pixel_mask: Tensor | None = None
@@ -75,7 +75,7 @@ class RICHModel(Program):
         size, depth = self.config.image_size, len(self.config.levels)
         count = count_images(x, batch_size, size)
 
-        def plated(images: Tensor | None) -> Tensor | None:
+        def plated(images: Any) -> Any:
             return None if images is None else images.unflatten(-4, (-1, *[1] * depth))
 
         with self.images_plate(count):

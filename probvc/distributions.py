@@ -47,7 +47,7 @@ class Address(dist.OneHotCategorical):
 
     has_rsample = True
     has_enumerate_support = False
-    support = constraints.independent(constraints.unit_interval, 1)
+    support = constraints.independent(constraints.unit_interval, 1)  # type: ignore[assignment]
 
     def __init__(self, logits: Tensor, temperature: float = 1.0, hard: bool = False) -> None:
         self.temperature, self.hard = temperature, hard

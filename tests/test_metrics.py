@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from probvc.metrics import Detection, match_centres, purity
+from probvc.metrics.generation import same_type
 
 points = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 30)), max_size=6)
 
@@ -35,3 +36,11 @@ def test_empty_scenes_have_finite_scores():
 def test_purity_allows_two_templates_for_a_shape_but_not_two_shapes_for_a_template():
     assert purity([[5, 0], [5, 0], [0, 10]]) == 1
     assert purity([[10, 10], [0, 0]]) == 0.5
+
+
+def test_an_object_is_of_a_type_whatever_its_order_place_and_angle():
+    design = [("a", 0), ("b", 10), ("a", 10j)]
+    assert same_type([("b", 5 + 12j), ("a", -5), ("a", 5)], design)
+    assert not same_type([("a", 0), ("b", 13), ("a", 10j)], design)  # one distance is 30% long
+    assert not same_type([("b", 0), ("a", 10), ("a", 10j)], design)  # the right shapes, in the wrong places
+    assert not same_type(design[:2], design)

@@ -2,6 +2,7 @@
 
 import json as json_format
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
 import tyro
@@ -65,7 +66,7 @@ def export(source: str, /, out: Path, split: Split | None = None, limit: int | N
 
 
 def main(args: list[str]) -> None:
-    commands = {"info": info, "export": export}
+    commands: dict[str, Callable[..., None]] = {"info": info, "export": export}
     tyro.extras.subcommand_cli_from_dict(
         commands, args=args, prog="probvc data", config=(tyro.conf.FlagCreatePairsOff,)
     )

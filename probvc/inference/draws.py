@@ -41,7 +41,7 @@ def to_arviz(model: Callee, guide: Callee, x: Tensor, samples: int = 100) -> Any
     def one_chain(chunks: list[Tensor]) -> Any:
         return torch.cat(chunks)[None].cpu().numpy()
 
-    groups = {
+    groups: dict[str, Any] = {
         "posterior": {name: one_chain(chunks) for name, chunks in draws.items()},
         "sample_stats": {"log_weight": one_chain(log_weights)},
     }

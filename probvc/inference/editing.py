@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import torch
 from pyro import poutine
@@ -32,7 +33,7 @@ class Edit:
     found: dict[str, Tensor]
     cells: list[tuple[int, list[int]]]
     """For each object, its cell and its parts' cells."""
-    interventions: dict[str, Tensor] = field(default_factory=dict)
+    interventions: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, model: RICHModel, guide: RICHGuide, image: Tensor) -> "Edit":
@@ -112,20 +113,22 @@ class Edit:
     def _value(self, site: str) -> Tensor:
         return self.interventions.get(site, self.found[site])
 
-    def _set(self, site: str, index: tuple[object, ...], value: Tensor | float) -> "Edit":
+    def _set(self, site: str, index: tuple[Any, ...], value: Tensor | float) -> "Edit":
         values = self._value(site).clone()
-        values[index] = value  # type: ignore[index]
+        values[index] = value
         return replace(self, interventions={**self.interventions, site: values})
 
     def _reorder(self, parent: int | None, order: list[int]) -> "Edit":
         """Put the objects, or the parts of object `parent`, into other cells: cell i takes the node in `order[i]`."""
         edit, cells = self, list(self.cells)
+        at: tuple[int, ...]
+        prefixes: tuple[str, ...]
         if parent is None:
             at, prefixes = (0,), ("object_", "part_")
             cells = [(order.index(cell), slots) for cell, slots in cells]
         else:
             cell, slots = cells[parent]
-            at, prefixes = (0, cell), ("part_",)  # type: ignore[assignment]
+            at, prefixes = (0, cell), ("part_",)
             cells[parent] = (cell, [order.index(slot) for slot in slots])
         for site in self.found:
             if site.startswith(prefixes):

@@ -129,10 +129,11 @@ def weighed_draws(
     """A few of the draws at a time, plated along `dim`: the guide's trace, and its log weights [draws, images]."""
     chunk = max(1, _RENDERS // len(x))
     for done in range(0, samples, chunk):
-        with pyro.plate("particles", min(chunk, samples - done), dim=dim) as particles:
+        count = min(chunk, samples - done)
+        with pyro.plate("particles", count, dim=dim):
             q = poutine.trace(guide).get_trace(x, **options)
             p = poutine.trace(poutine.replay(model, q)).get_trace(x, **options)
-        yield q, _log_weights(p, q, x.new_zeros(len(particles), len(x), dtype=torch.float64))
+        yield q, _log_weights(p, q, x.new_zeros(count, len(x), dtype=torch.float64))
 
 
 def _log_weights(p: Trace, q: Trace, total: Tensor) -> Tensor:

@@ -5,8 +5,7 @@ from pyro.infer import TraceMeanField_ELBO
 from torch import Tensor
 
 from probvc.errors import InputError
-from probvc.guides import RICHGuide
-from probvc.guides.refined import RefinedGuide
+from probvc.guides.rich import RefinedGuide, RICHGuide
 from probvc.models import RICHModel
 
 

@@ -21,11 +21,6 @@ class Proposals(NamedTuple):
     log_scale: Float[Tensor, "glimpses n"]
     color: Float[Tensor, "glimpses n 3"]
 
-    def take(self, index: Tensor) -> "Proposals":
-        """In each glimpse, the proposals at `index` [glimpses, k]."""
-        rows = torch.arange(len(index), device=index.device)[:, None]
-        return Proposals(*(field[rows, index] for field in self))
-
 
 class Proposer(nn.Module):
     """Reads a node's glimpse and says, at each position, whether one of its own children is near, and where."""
@@ -49,18 +44,27 @@ class Proposer(nn.Module):
             color=torch.sigmoid(2 * out[..., 4:]),
         )
 
-    def loss(self, dense: Proposals, truth: Proposals, present: Bool[Tensor, "glimpses n"], leaves: bool) -> Tensor:
-        """How badly `dense` finds the children in `truth`. Every position near a child learns to report it."""
-        distance = (self.anchors[:, None] - truth.position[:, None]).norm(dim=-1)
+    def loss(
+        self,
+        dense: Proposals,
+        present: Bool[Tensor, "glimpses n"],
+        position: Float[Tensor, "glimpses n 2"],
+        looks: tuple[Float[Tensor, "glimpses n"], Float[Tensor, "glimpses n 3"]] | None = None,
+    ) -> Tensor:
+        """How badly `dense` finds the true children, and their `looks` (log scale, colour) if they are leaves.
+
+        Every position near a child learns to report it.
+        """
+        distance = (self.anchors[:, None] - position[:, None]).norm(dim=-1)
         distance, nearest = distance.where(present[:, None], torch.inf).min(-1)
-        target = truth.take(nearest)
+        child = torch.arange(len(nearest), device=nearest.device)[:, None], nearest
         # A ring between "near" and "far" has no target for presence, but still points at the child.
         near, far, pointing = distance < 0.85 * _STRIDE, distance > 1.1 * _STRIDE, distance < 1.35 * _STRIDE
         loss = binary_cross_entropy_with_logits(dense.logit, near.to(distance), reduction="none") * (near | far)
-        loss = loss + 6 * (dense.position - target.position).abs().sum(-1) * pointing
-        if leaves:
-            looks = 3 * (dense.log_scale - target.log_scale).abs() + 2 * (dense.color - target.color).abs().sum(-1)
-            loss = loss + looks * near
+        loss = loss + 6 * (dense.position - position[child]).abs().sum(-1) * pointing
+        if looks is not None:
+            log_scale, color = (each[child] for each in looks)
+            loss = loss + (3 * (dense.log_scale - log_scale).abs() + 2 * (dense.color - color).abs().sum(-1)) * near
         return loss.sum()
 
 
@@ -76,5 +80,5 @@ def pick(dense: Proposals, count: int) -> Proposals:
             penalties.append(penalty[rows, best])
             same_child = (dense.position - dense.position[rows, best, None]).norm(dim=-1) < 0.85 * _STRIDE
             penalty = penalty.masked_fill(same_child, 50)
-    picked = dense.take(torch.stack(picks, 1))
+    picked = Proposals(*(field[rows[:, None], torch.stack(picks, 1)] for field in dense))
     return picked._replace(logit=picked.logit - torch.stack(penalties, 1))

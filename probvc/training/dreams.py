@@ -41,7 +41,7 @@ def dream(model: RICHModel, replay: Replay, count: int, size: int, maturity: flo
     like = recalled.angle[..., :1]
     recall = (torch.rand_like(like) < 0.8 * maturity) & recalled.present.any(-1, keepdim=True)
     parts = Parts(*(_choose(recall, a, b) for a, b in zip(recalled, invented, strict=True)))
-    # Nearly one colour throughout makes shape alone tell parts apart. Too early, it would teach the guide to split them.
+    # With nearly one colour throughout, shape alone tells parts apart. Too early, that would teach splitting.
     repainted = _repaint(parts.what, one_color=torch.rand_like(like) < 0.3 * maturity)
     what = _choose(recall & (torch.rand_like(like) < 0.4), parts.what, repainted)
     centre = (parts.position * parts.present).sum(-1, keepdim=True) / parts.present.sum(-1, keepdim=True)
@@ -62,7 +62,7 @@ def dream(model: RICHModel, replay: Replay, count: int, size: int, maturity: flo
     objects = nodes(placed, centre, zeros + math.log(config.objects.size), zeros, None)
     leaves = nodes(parts.present & placed, centre + parts.position, parts.log_size, parts.angle, addr)
     # Objects do not overlap, so one level of blending is enough.
-    flat = Nodes(*(field if field is None else field.flatten(1, 2) for field in vars(leaves).values()))
+    flat = Nodes(**{name: field.flatten(1, 2) for name, field in vars(leaves).items() if field is not None})
     return Dream(render([flat], redraw, size), objects, leaves)
 
 

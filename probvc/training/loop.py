@@ -143,7 +143,8 @@ def _check_folder(folder: RunFolder, config: TrainingConfig, resume: bool) -> No
     stored = dataclasses.replace(folder.read_config(), steps=config.steps)  # a run may be made longer
     if changes := differences(stored, config):
         raise InputError(
-            f"cannot resume {folder.path} with other settings: {'; '.join(changes)}. To go on with these, start a new run with --init {folder.path}"
+            f"cannot resume {folder.path} with other settings: {'; '.join(changes)}. "
+            f"To go on with these, start a new run with --init {folder.path}"
         )
 
 

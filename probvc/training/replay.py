@@ -13,7 +13,7 @@ from probvc.models.rich import Scene
 from probvc.nn.frames import lattice
 from probvc.nn.networks import shrink
 
-_TOLERANCE = 1.6
+_TOLERANCE = 3.5  # times the median misfit; a missing part is about ten times it
 
 
 class Parts(NamedTuple):

@@ -12,10 +12,9 @@ from probvc.config import RICHTraining
 from probvc.guides import RICHGuide
 from probvc.inference import generate, generate_objects
 from probvc.models import RICHModel
-from probvc.models.rich import Scene
+from probvc.models.rich import Composite, Scene
 from probvc.nn.fitting import same_hue
 from probvc.nn.frames import glimpse, relative
-from probvc.nn.proposals import Proposals
 from probvc.nn.render import Nodes
 from probvc.nn.templates import mean_color
 from probvc.plots import image_grid, parse_grid, template_grid
@@ -77,29 +76,28 @@ class RICHObjective(Objective):
 
     def sleep_loss(self, count: int, maturity: float) -> Tensor:
         """How badly the guide's proposals find the objects and parts of `count` dreams, per dream."""
-        reader = self.guide.reader
-        images, objects, parts = dream(self.model, self.replay, count, reader.resolution, maturity)
+        search = self.guide.reader.search
+        images, objects, parts = dream(self.model, self.replay, count, search.resolution, maturity)
         placed, position = objects.pres[..., 0] > 0, objects.frame[..., 0, :2]
-        dense = reader.look(0, images, torch.arange(count), position)
-        loss = reader.proposers[0].loss(dense, Proposals(placed, position, position, position), placed, leaves=False)
+        loss = search.proposers[0].loss(search.proposers[0](images), placed, position)
 
         # The real glimpses will be a little off centre, so these are too.
         frame = objects.frame[placed]
         frame = frame + pad(0.06 * frame[..., 2:3].exp() * torch.randn_like(frame[..., :2]), (0, 2))
-        present = parts.pres[placed] > 0
-        truth = Proposals(
-            present,
-            relative(frame, parts.frame[placed])[..., :2],
-            parts.frame[placed][..., 2] - math.log(self.config.model.parts.size),
-            mean_color(parts.what)[placed],
+        loss = loss + search.proposers[1].loss(
+            search.look(1, images, placed.nonzero()[:, 0], frame[:, 0]),
+            present=parts.pres[placed] > 0,
+            position=relative(frame, parts.frame[placed])[..., :2],
+            looks=(
+                parts.frame[placed][..., 2] - math.log(self.config.model.parts.size),
+                mean_color(parts.what)[placed],
+            ),
         )
-        dense = reader.look(1, images, placed.nonzero()[:, 0], frame[:, 0])
-        total: Tensor = loss + reader.proposers[1].loss(dense, truth, present, leaves=True)
-        return total / count
+        return loss / count
 
     def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:
         memory = list(self.model.memory.parameters())
-        proposers = list(self.guide.reader.proposers.parameters())
+        proposers = list(self.guide.reader.search.parameters())
         mixtures = [parameter for name, parameter in self.model.named_parameters() if ".components." in name]
         taken = {*memory, *proposers, *mixtures}
         rest = [parameter for parameter in self.parameters() if parameter not in taken]
@@ -128,6 +126,7 @@ class RICHObjective(Objective):
     def _tend_mixture(self, what: Tensor, reseed: bool) -> None:
         """Follow each component's share of the objects `what`, and put idle components back to work."""
         appearance = self.model.levels[0].appearance
+        assert isinstance(appearance, Composite)
         shares = appearance.what_prior(what.new_zeros(appearance.kinds)).log_joint(what).softmax(-1)
         appearance.components.count(shares.sum(0))
         if reseed:

@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from probvc.distributions import Either, Estimate, ladder
-from probvc.guides.evidence import Evidence, NodeEvidence, SceneReader, map_tensors
+from probvc.guides.rich.evidence import Evidence, NodeEvidence, map_tensors
+from probvc.guides.rich.reader import SceneReader
 from probvc.models.program import Program, observed_images, visible_pixels
 from probvc.models.rich import ChildPrior, Level, Primitive, RICHModel
 from probvc.nn.fitting import turns

@@ -2,11 +2,11 @@
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves, tree_map
 
 from probvc.distributions import Estimate
 from probvc.errors import InputError
-from probvc.guides.evidence import Evidence, NodeEvidence
-from probvc.guides.rich import RICHGuide
+from probvc.guides.rich.guide import RICHGuide
 from probvc.models.program import Program
 from probvc.nn.render import Nodes
 
@@ -20,7 +20,8 @@ class RefinedGuide(Program):
         self.sample_tree = guide.sample_tree  # a method, so that the guide's weights are not counted as ours
         with torch.no_grad():
             self.start = guide.read(x, pixel_mask=pixel_mask)
-        self.offsets = nn.ParameterList(torch.zeros_like(tensor) for tensor in _free_tensors(self.start))
+        estimates = filter(_is_estimate, tree_leaves(self.start, _is_estimate))
+        self.offsets = nn.ParameterList(torch.zeros_like(tensor) for estimate in estimates for tensor in estimate)
 
     def forward(
         self, x: Tensor | None = None, *, batch_size: int | None = None, pixel_mask: Tensor | None = None
@@ -34,16 +35,10 @@ class RefinedGuide(Program):
             deviation = (-0.5 * estimate.log_precision).exp().clamp(max=1)
             return Estimate(estimate.loc + deviation * next(offsets), estimate.log_precision + 0.5 * next(offsets))
 
-        def refined(seen: NodeEvidence) -> NodeEvidence:
-            return seen._replace(**{name: moved(estimate) for name, estimate in _estimates(seen).items()})
-
-        return self.sample_tree(Evidence(moved(self.start.scene_what), [refined(seen) for seen in self.start.levels]))
-
-
-def _estimates(seen: NodeEvidence) -> dict[str, Estimate]:
-    return {name: value for name, value in seen._asdict().items() if isinstance(value, Estimate)}
+        return self.sample_tree(
+            tree_map(lambda each: moved(each) if _is_estimate(each) else each, self.start, _is_estimate)
+        )
 
 
-def _free_tensors(evidence: Evidence) -> list[Tensor]:
-    estimates = [evidence.scene_what, *(each for seen in evidence.levels for each in _estimates(seen).values())]
-    return [tensor for estimate in estimates for tensor in estimate]
+def _is_estimate(value: object) -> bool:
+    return isinstance(value, Estimate)
