@@ -12,7 +12,7 @@ from pyro import poutine
 import probvc
 from probvc.inference import Importance, importance, refine
 from probvc.inference.evaluation import DetectionTally, batches
-from probvc.inference.importance import nll_floor
+from probvc.inference.likelihood import nll_floor
 from probvc.inference.parsing import latents
 
 
@@ -41,7 +41,7 @@ def main(run: str, /, count: int = 256, seed: int = 0) -> None:
     for name, (tally, chunks) in results.items():
         weights = Importance(torch.cat(chunks, 1))
         print(
-            f"{name}: -ELBO {-weights.elbo.mean() - floor:.1f} and NLL {weights.nll.mean() - floor:.1f} over the floor;",
+            f"{name}: excess -ELBO {-weights.elbo.mean() - floor:.1f} and NLL {weights.nll.mean() - floor:.1f};",
             f"median Pareto k {weights.pareto_k.median():.1f} and ESS {weights.ess.median():.1f};",
             ", ".join(f"{score} {value:.4f}" for score, value in tally.scores().items()),
         )

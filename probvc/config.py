@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 
 from probvc.errors import InputError
 
+__all__ = ["LevelConfig", "RICHConfig", "RICHTraining", "VAEConfig", "VAETraining"]
+
 Config = TypeVar("Config")
 
 
@@ -94,7 +96,7 @@ class TrainingConfig(Checked):
     model: ImageConfig = ImageConfig()
     data: str = "shapes2d"
     """shapes2d, digits, digits:FOLDER (of MNIST IDX files), or a folder of images."""
-    steps: int = bounded(2000, 1)
+    steps: int = bounded(1500, 1)
     """Optimiser steps; every schedule stretches to this."""
     seed: int = bounded(0, 0, 2**31)
     """Seeds the weights, the order of the images and every sample."""
@@ -103,7 +105,7 @@ class TrainingConfig(Checked):
     lr: float = bounded(2e-3, 0, 1)
     """Adam's peak learning rate."""
     init: str | None = None
-    """Start from the weights and model settings of this run, with a fresh optimiser."""
+    """Start from the weights of this run. On the command line its settings become the defaults, with --lr 2e-4."""
     log_every: int = bounded(20, 1)
     """Steps between lines of metrics.jsonl."""
     save_every: int = bounded(500, 1)
@@ -132,6 +134,8 @@ class VAETraining(TrainingConfig):
     """Train the baseline that RICH's likelihood is compared with."""
 
     model: VAEConfig = VAEConfig()
+    steps: int = bounded(6000, 1)
+    """Optimiser steps; the default takes about as long as RICH's."""
 
 
 DEFORMABLE = RICHTraining(

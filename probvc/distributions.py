@@ -15,6 +15,8 @@ from torch import Tensor
 from torch.distributions import constraints, register_kl
 from torch.nn.functional import logsigmoid, one_hot
 
+__all__ = ["Address", "Estimate", "Presence", "ladder", "weight"]
+
 _SCALAR = torch.Size()
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 

@@ -1,5 +1,6 @@
 import json
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -113,8 +114,12 @@ def test_digits_choose_the_deformable_preset_and_flags_override_it(cli, tmp_path
     assert model["shape_dim"] > 0 and model["templates"] == 3
 
 
-def test_edit_renders_the_change(cli, folder):
-    image, other = folder / "validation-00003.png", folder / "validation-00001.png"
+def test_edit_renders_the_change(cli, folder, scenes):
+    image, other = folder / "single.png", folder / "validation-00001.png"
+    alone = (i for i in range(200) if len(scenes.objects(i)) == 1)
+    Image.fromarray(
+        scenes.pixels(next(i for i in alone if all(40 < scenes.objects(i)[0][axis] < 88 for axis in "xy")))
+    ).save(image)
 
     def edited(*flags):
         assert cli("edit", "rich-shapes2d", image, "--out", "edited.png", *flags)[0] == 0
@@ -185,3 +190,13 @@ def test_a_damaged_run_is_named_and_never_unpickled(cli, tmp_path, name, content
     (tmp_path / "run" / name).write_bytes(content)
     status, _, err = cli("evaluate", "run")
     assert status == 2 and cause in err and not (tmp_path / "sprung").exists()
+
+
+def test_the_manuals_examples_run(cli):
+    docs = SHIPPED.parents[1] / "docs"
+    (commands,) = re.findall(r"```sh\n(.*?)```", (docs / "command-line.md").read_text(), re.DOTALL)
+    for command in commands.splitlines():
+        assert cli(*command.split()[1:])[0] == 0, command
+    (code,) = re.findall(r"```python\n(.*?)```", (docs / "inference.md").read_text(), re.DOTALL)
+    exec(code, scope := {})
+    assert scope["nats"].shape == (4,)

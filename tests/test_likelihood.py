@@ -12,7 +12,7 @@ from probvc.config import LevelConfig, RICHConfig, VAEConfig
 from probvc.guides import RICHGuide, VAEGuide
 from probvc.inference import Importance, importance, nll, refine
 from probvc.inference.evaluation import DetectionTally
-from probvc.inference.importance import nll_floor
+from probvc.inference.likelihood import nll_floor
 from probvc.inference.parsing import latents
 from probvc.models import RICHModel, VAEModel
 

@@ -67,7 +67,7 @@ def test_without_sleep_the_loss_is_pyros_elbo(run, x):
 
 
 def test_the_elbo_alone_repairs_a_damaged_prior_and_keeps_the_detection(run, scenes, tmp_path):
-    run.model.levels[1].net[-1].bias.data += 0.1 * torch.randn_like(run.model.levels[1].net[-1].bias)
+    run.model.levels[1].net[-1].bias.data += 0.25 * torch.randn_like(run.model.levels[1].net[-1].bias)
     (tmp_path / "damaged").mkdir()
     RunFolder(tmp_path / "damaged").write_config(run.config)
     torch.save(run.guide.state_dict(), tmp_path / "damaged" / "weights.pt")
@@ -113,6 +113,7 @@ def test_a_run_is_never_overwritten_or_resumed_with_other_settings(tmp_path):
     assert [line["step"] for line in log(tmp_path)] == [1, 2, 3]
 
 
+@pytest.mark.filterwarnings("ignore:Encountered NaN")
 def test_a_non_finite_step_is_skipped_and_many_stop_the_run(tmp_path, monkeypatch):
     forward, bad_steps = RICHObjective.forward, {2}
 

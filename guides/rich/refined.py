@@ -1,5 +1,7 @@
 """A guide for one particular batch of images: RICH's guide, with its evidence set free."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves, tree_map
@@ -20,7 +22,7 @@ class RefinedGuide(Program):
         self.sample_tree = guide.sample_tree  # a method, so that the guide's weights are not counted as ours
         with torch.no_grad():
             self.start = guide.read(x, pixel_mask=pixel_mask)
-        estimates = filter(_is_estimate, tree_leaves(self.start, _is_estimate))
+        estimates = filter(_is_estimate, tree_leaves(self.start, is_leaf=_is_estimate))
         self.offsets = nn.ParameterList(torch.zeros_like(tensor) for estimate in estimates for tensor in estimate)
 
     def forward(
@@ -30,14 +32,14 @@ class RefinedGuide(Program):
             raise InputError("a refined guide serves only the images that it was refined on")
         offsets = iter(self.offsets)
 
-        def moved(estimate: Estimate) -> Estimate:
+        def moved(seen: Any) -> Any:
+            if not _is_estimate(seen):
+                return seen
             # In standard deviations, so that one learning rate suits every latent.
-            deviation = (-0.5 * estimate.log_precision).exp().clamp(max=1)
-            return Estimate(estimate.loc + deviation * next(offsets), estimate.log_precision + 0.5 * next(offsets))
+            deviation = (-0.5 * seen.log_precision).exp().clamp(max=1)
+            return Estimate(seen.loc + deviation * next(offsets), seen.log_precision + 0.5 * next(offsets))
 
-        return self.sample_tree(
-            tree_map(lambda each: moved(each) if _is_estimate(each) else each, self.start, _is_estimate)
-        )
+        return self.sample_tree(tree_map(moved, self.start, is_leaf=_is_estimate))
 
 
 def _is_estimate(value: object) -> bool:

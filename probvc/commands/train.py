@@ -14,6 +14,7 @@ from probvc.config import DEFAULT_PRESETS, MODELS, PRESETS, TrainingConfig, mode
 from probvc.errors import InputError
 
 _QUICK_IMAGES, _QUICK_LIKELIHOODS = 320, 64
+_FINE_TUNING_LR = 2e-4
 
 
 def main(args: list[str]) -> None:
@@ -63,7 +64,7 @@ def _defaults(name: str, flags: list[str]) -> TrainingConfig:
         stored = RunFolder.find(given.out if given.resume else given.init).read_config()
         if model_name(stored) != name:
             raise InputError(f"{given.out if given.resume else given.init} is a {model_name(stored)} run, not {name}")
-        return stored
+        return stored if given.resume else dataclasses.replace(stored, lr=_FINE_TUNING_LR)
     presets = PRESETS[name]
     preset = given.preset or DEFAULT_PRESETS.get((name, (given.data or "").partition(":")[0]), next(iter(presets)))
     if preset not in presets:

@@ -3,7 +3,7 @@
 from probvc.inference.draws import to_arviz
 from probvc.inference.editing import Edit
 from probvc.inference.generation import generate, generate_objects
-from probvc.inference.importance import Importance, importance, nll
+from probvc.inference.likelihood import Importance, importance, nll
 from probvc.inference.parsing import likeliest, parse, reconstruct
 from probvc.inference.refinement import refine
 

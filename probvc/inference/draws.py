@@ -7,7 +7,7 @@ import torch
 from pyro.poutine.trace_struct import Trace
 from torch import Tensor
 
-from probvc.inference.importance import Callee, check_samples, exact_samples, particle_dim, weighed_draws
+from probvc.inference.likelihood import Callee, check_samples, exact_samples, particle_dim, weighed_draws
 from probvc.inference.parsing import latents
 
 _PLATES = {"images": "scene", "objects": "object", "parts": "part"}

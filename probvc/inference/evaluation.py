@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from probvc.data.source import Source
-from probvc.inference.importance import Importance, exact_samples, importance, nll_floor
+from probvc.inference.likelihood import Importance, exact_samples, importance, nll_floor
 from probvc.inference.parsing import Pixels
 from probvc.metrics import Detection, match_centres, purity
 from probvc.models import RICHModel

@@ -7,7 +7,7 @@ import torch
 from pyro import poutine
 from torch import Tensor
 
-from probvc.inference.importance import exact_samples
+from probvc.inference.likelihood import exact_samples
 from probvc.inference.parsing import latents, rendering
 from probvc.models import RICHModel
 from probvc.models.rich import Scene

@@ -1,4 +1,4 @@
-"""Pictures. Grids are Pillow images and charts are Matplotlib figures; a notebook shows either as it is."""
+"""Pictures. Grids are Pillow images and charts are Matplotlib figures that pyplot does not track."""
 
 from probvc.plots.curves import plot_curves
 from probvc.plots.diagnostics import plot_importance

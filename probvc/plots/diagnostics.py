@@ -2,7 +2,7 @@
 
 from matplotlib.figure import Figure
 
-from probvc.inference.importance import Importance
+from probvc.inference.likelihood import Importance
 
 
 def plot_importance(weights: Importance) -> Figure:

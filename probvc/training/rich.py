@@ -32,6 +32,7 @@ class RICHObjective(Objective):
     """loss = -ELBO + boundary_weight · boundary + sleep_weight · sleep.
 
     The ELBO is taken with relaxed samples and noisy boxes, so it is logged as a `surrogate`: it bounds nothing.
+    Without the sleep term there is no KL warm-up either, which leaves the paper's objective.
     """
 
     model: RICHModel
@@ -69,7 +70,8 @@ class RICHObjective(Objective):
         """The relaxed -ELBO of real images, and the scenes that were drawn for it."""
         scenes = []
         # At full weight from the start, their KL would silence these latents before anything could read them.
-        warm_up = weight_sites({"scene_what", "object_pose", "object_what"}, 0.03**annealing)
+        kl_weight = 0.03**annealing if self.config.sleep_weight else 1.0
+        warm_up = weight_sites({"scene_what", "object_pose", "object_what"}, kl_weight)
         model = warm_up(lambda x: scenes.append(self.model.forward(x)))
         with self.model.using("relaxed", ratio_noise):
             return negative_elbo(model, warm_up(self.guide.forward), x), scenes[0]
