@@ -18,7 +18,8 @@ lint: .venv/installed
 
 # Run the tutorials in full, and store their pictures in them.
 tutorials: .venv/installed
-	TQDM_DISABLE=1 PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m pytest --nbmake --overwrite --nbmake-timeout 1800 tutorials
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m pytest --nbmake --overwrite --nbmake-timeout 1800 tutorials
+	$(BIN)/python tutorials/tidy.py
 
 .venv/installed: setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv

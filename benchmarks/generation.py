@@ -18,7 +18,7 @@ def main(run: str, /, count: int = 2000, seed: int = 0) -> None:
     loaded, scenes = probvc.load(run), probvc.data.load("shapes2d", "validation")
     torch.manual_seed(seed)
     tally = DetectionTally()  # names each template after the true shape that it most often stands for
-    tally.add(loaded.guide, scenes.images(range(200)), scenes, range(200), samples=1)
+    tally.add(loaded.guide, scenes, range(200), samples=1)
     names = {template: shape for (template, shape), _ in reversed(tally.shapes.most_common())}
     designs = [[(part.shape, part.centre) for part in parts] for parts in TYPES]
 

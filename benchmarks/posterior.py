@@ -33,7 +33,7 @@ def main(run: str, /, count: int = 256, seed: int = 0) -> None:
         for guide, (tally, weights) in zip(
             (loaded.guide, refine(model, loaded.guide, x)), results.values(), strict=True
         ):
-            tally.add(guide, x, scenes, batch, samples=50)
+            tally.add(guide, scenes, batch, samples=50)
             weights.append(importance(model, guide, x, 50).log_weights)
 
     print("KL per image:", ", ".join(f"{name} {total / count:.1f}" for name, total in kl.items()))

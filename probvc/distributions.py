@@ -182,6 +182,10 @@ class Either(dist.TorchDistribution):
 
     mode = mean
 
+    @property
+    def variance(self) -> Tensor:
+        return torch.where(self.present[..., None], self.posterior.variance, self.prior.variance)
+
     def rsample(self, sample_shape: Any = _SCALAR) -> Tensor:
         return torch.where(
             self.present[..., None], self.posterior.rsample(sample_shape), self.prior.sample(sample_shape)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pyro.infer import TraceMeanField_ELBO
 from torch.distributions import kl_divergence
 
-from probvc.distributions import Address, Estimate, GaussianMixture, ImageNormal, Presence, ladder, weight
+from probvc.distributions import Address, Either, Estimate, GaussianMixture, ImageNormal, Presence, ladder, weight
 
 logit = st.floats(-100, 100)
 
@@ -62,6 +62,16 @@ def test_mixture_matches_torch():
     torch.testing.assert_close(ours.log_prob(draws[:9]), theirs.log_prob(draws[:9]))
     torch.testing.assert_close((ours.mean, ours.variance), (theirs.mean, theirs.variance))
     torch.testing.assert_close((draws.mean(0), draws.var(0)), (theirs.mean, theirs.variance), atol=0.05, rtol=0.05)
+
+
+def test_either_is_the_posterior_where_present_and_the_prior_elsewhere():
+    posterior, prior = (dist.Normal(torch.tensor([loc]), scale).to_event(1) for loc, scale in [(3.0, 0.1), (0.0, 1.0)])
+    either = Either(torch.tensor([True, False]), posterior, prior)
+    expected = dist.Normal(torch.tensor([[3.0], [0.0]]), torch.tensor([[0.1], [1.0]])).to_event(1)
+    draws = either.rsample([5000])
+    torch.testing.assert_close(either.log_prob(draws), expected.log_prob(draws))
+    torch.testing.assert_close((either.mean, either.variance), (expected.mean, expected.variance))
+    torch.testing.assert_close((draws.mean(0), draws.std(0)), (expected.mean, expected.stddev), atol=0.05, rtol=0)
 
 
 @pytest.mark.parametrize("masked", [False, True])

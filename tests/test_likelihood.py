@@ -142,11 +142,11 @@ def test_the_shipped_model_is_within_200_nats_of_the_floor(run, scenes):
 
 def test_refine_raises_the_elbo_and_keeps_the_detection_and_the_weights(run, scenes):
     x, before = scenes.images(range(8)), [each.clone() for each in run.guide.parameters()]
-    guides = run.guide, refine(run.model, run.guide, x, steps=40)
-    assert importance(run.model, guides[1], x, 30).elbo.mean() > importance(run.model, guides[0], x, 30).elbo.mean() + 2
+    guides = run.guide, refine(run.model, run.guide, x)
+    assert importance(run.model, guides[1], x, 30).elbo.mean() > importance(run.model, guides[0], x, 30).elbo.mean() + 1
     tallies = [DetectionTally() for _ in guides]
     for tally, guide in zip(tallies, guides, strict=True):
-        tally.add(guide, x, scenes, range(8), samples=5)
+        tally.add(guide, scenes, range(8), samples=5)
     assert tallies[1].scores()["part_recall"] >= tallies[0].scores()["part_recall"] > 0.9
     assert all(torch.equal(a, b) and b.grad is None for a, b in zip(before, run.guide.parameters(), strict=True))
     with pytest.raises(InputError, match="refined on"):

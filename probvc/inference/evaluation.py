@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from probvc.data.source import Source
+from probvc.data.source import Objects, Source
 from probvc.inference.likelihood import Importance, exact_samples, importance, nll_floor
 from probvc.inference.parsing import Pixels
 from probvc.metrics import Detection, match_centres, purity
@@ -22,41 +22,42 @@ _RADIUS = 10 / 64  # the paper's 10 pixels at 128 x 128, in the model's coordina
 class DetectionTally:
     """Running counts of how a RICH guide's sampled trees match the labelled ones."""
 
-    def __init__(self) -> None:
+    def __init__(self, device: torch.device | None = None) -> None:
+        self.device = device
         self.levels = {"object": Detection(), "part": Detection()}
         self.shapes: Counter[tuple[int, Any]] = Counter()
         """Matched parts, by (template, true shape)."""
 
     @torch.no_grad()
-    def add(
-        self, guide: Callable[..., Any], x: torch.Tensor, source: Source, indices: Sequence[int], samples: int
-    ) -> None:
-        """Count `samples` posterior draws for each of the labelled images `x`, which are `source`'s `indices`."""
+    def add(self, guide: Callable[..., Any], source: Source, indices: Sequence[int], samples: int) -> None:
+        """Count `samples` posterior draws for each of `source`'s images at `indices` that has labels."""
+        labels = {index: objects for index in indices if (objects := source.objects(index)) is not None}
+        if not labels:
+            return
         with pyro.plate("particles", samples, dim=-4):
-            tree = guide(x)
-        scenes = [source.objects(index) or [] for index in indices]
-        pixels = [Pixels(*source.shape(index)) for index in indices]
+            tree = guide(source.images(labels).to(self.device))
+        pixels = [Pixels(*source.shape(index)) for index in labels]
         radius = np.array([_RADIUS * each.unit for each in pixels])
+        truths = {
+            "object": list(labels.values()),
+            "part": [[part for item in objects for part in item["parts"]] for objects in labels.values()],
+        }
         alive = torch.ones(())
         for name, nodes in tree.items():
             alive = alive * nodes.pres.cpu()
             position = nodes.frame[..., :2].cpu().where(alive[..., None] > 0, torch.nan).flatten(2, 3)
             found = torch.stack([each.point(position[:, i]) for i, each in enumerate(pixels)], 1).numpy()
-            truth = (
-                scenes if name == "object" else [[part for item in scene for part in item["parts"]] for scene in scenes]
-            )
-            true = _padded_centres(truth)
+            true = _padded_centres(truths[name])
             matches = match_centres(found, true, radius)
             self.levels[name] += Detection.of(found, true, matches)
-            if nodes.addr is not None:
-                matched = matches >= 0
-                templates = nodes.addr.argmax(-1).flatten(2).cpu().numpy()[matched]
-                triples = Counter(
-                    zip(templates.tolist(), matched.nonzero()[1].tolist(), matches[matched].tolist(), strict=True)
-                )
-                for (template, image, part), count in triples.items():
-                    if "shape" in truth[image][part]:
-                        self.shapes[template, str(truth[image][part]["shape"])] += count
+        self._count_shapes(tree["part"].addr.argmax(-1).flatten(2).cpu().numpy(), matches, truths["part"])
+
+    def _count_shapes(self, templates: NDArray[np.intp], matches: NDArray[np.intp], parts: list[Objects]) -> None:
+        matched = matches >= 0
+        triples = np.stack([templates[matched], matched.nonzero()[1], matches[matched]], 1)
+        for (template, image, part), count in Counter(map(tuple, triples.tolist())).items():
+            if "shape" in parts[image][part]:
+                self.shapes[template, str(parts[image][part]["shape"])] += count
 
     def scores(self) -> dict[str, float]:
         scores = {
@@ -79,11 +80,10 @@ def evaluate(
     device = next(model.parameters()).device
     scores: dict[str, float] = {"images": count}
     if isinstance(model, RICHModel):
-        tally = DetectionTally()
+        tally = DetectionTally(device)
         with exact_samples(model):
             for batch in batches(count, "detection"):
-                if labelled := [index for index in batch if source.objects(index) is not None]:
-                    tally.add(guide, source.images(labelled).to(device), source, labelled, samples)
+                tally.add(guide, source, batch, samples)
         scores |= tally.scores()
     if weighed := min(count, likelihood_limit):
         chunks = [
@@ -109,7 +109,7 @@ def batches(count: int, label: str, size: int = 32) -> Iterator[range]:
             bar.update(len(batch))
 
 
-def _padded_centres(scenes: list[list[dict[str, Any]]]) -> NDArray[np.float64]:
+def _padded_centres(scenes: list[Objects]) -> NDArray[np.float64]:
     centres = np.full((len(scenes), max(map(len, scenes)), 2), np.nan)
     for i, nodes in enumerate(scenes):
         for j, node in enumerate(nodes):

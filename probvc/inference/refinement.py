@@ -10,7 +10,7 @@ from probvc.models import RICHModel
 
 
 def refine(
-    model: RICHModel, guide: RICHGuide, x: Tensor, steps: int = 60, *, pixel_mask: Tensor | None = None
+    model: RICHModel, guide: RICHGuide, x: Tensor, steps: int = 40, *, pixel_mask: Tensor | None = None
 ) -> RefinedGuide:
     """Fit the continuous latents' posteriors to the images `x`, each on its own. No weight changes.
 
@@ -21,10 +21,11 @@ def refine(
     refined = RefinedGuide(guide, x, pixel_mask)
     offsets = list(refined.parameters())
     optimizer = torch.optim.Adam(offsets, betas=(0.8, 0.95), fused=True)
-    elbo = TraceMeanField_ELBO()
+    # The guide is already close, so with one particle the gradient's noise would undo much of the gain.
+    elbo = TraceMeanField_ELBO(4, vectorize_particles=True, max_plate_nesting=len(model.config.levels) + 2)
     with torch.enable_grad(), model.using("hard"):
         for step in range(steps):
-            optimizer.param_groups[0]["lr"] = 0.25 * (1 - step / steps)
+            optimizer.param_groups[0]["lr"] = 0.2 * (1 - step / steps)
             optimizer.zero_grad()
             elbo.differentiable_loss(model.forward, refined.forward, x, pixel_mask=pixel_mask).backward(inputs=offsets)
             optimizer.step()
