@@ -108,7 +108,7 @@ class TrainingConfig(Checked):
     """Start from the weights of this run. On the command line its settings become the defaults, with --lr 2e-4."""
     log_every: int = bounded(20, 1)
     """Steps between lines of metrics.jsonl."""
-    save_every: int = bounded(500, 1)
+    save_every: int = bounded(250, 1)
     """Steps between checkpoints and figures."""
 
 

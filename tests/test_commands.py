@@ -197,6 +197,7 @@ def test_the_manuals_examples_run(cli):
     (commands,) = re.findall(r"```sh\n(.*?)```", (docs / "command-line.md").read_text(), re.DOTALL)
     for command in commands.splitlines():
         assert cli(*command.split()[1:])[0] == 0, command
-    (code,) = re.findall(r"```python\n(.*?)```", (docs / "inference.md").read_text(), re.DOTALL)
-    exec(code, scope := {})
-    assert scope["nats"].shape == (4,)
+    for page in (docs / "inference.md", docs.parent / "README.md"):
+        (code,) = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+        exec(code, scope := {})
+        assert scope["x"].shape == (4, 3, 128, 128)
