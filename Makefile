@@ -6,6 +6,8 @@ BIN := .venv/bin
 train: .venv/installed
 	$(BIN)/python -m probvc.train rich $(ARGS)
 
+# The tests' tensors are small, and on a busy machine more threads make them many times slower.
+test: export OMP_NUM_THREADS = 1
 test: lint
 	$(BIN)/python -m pytest
 	PROBVC_QUICK=1 PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m pytest --nbmake tutorials

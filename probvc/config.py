@@ -105,7 +105,7 @@ class TrainingConfig(Checked):
     lr: float = bounded(2e-3, 0, 1)
     """Adam's peak learning rate."""
     init: str | None = None
-    """Start from the weights of this run. On the command line its settings become the defaults, with --lr 2e-4."""
+    """Start from the weights of this run. On the command line its settings become the defaults, with --lr 7e-4."""
     log_every: int = bounded(20, 1)
     """Steps between lines of metrics.jsonl."""
     save_every: int = bounded(250, 1)

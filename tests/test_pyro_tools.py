@@ -101,9 +101,11 @@ def test_the_elbo_module_gives_every_parameter_a_finite_gradient(run, scenes):
 @pytest.mark.parametrize("kind", [Trace_ELBO, TraceMeanField_ELBO])
 @pytest.mark.parametrize("particles", [3, 4, 40])
 def test_vectorised_particles_agree_with_our_elbo(run, x, kind, particles):
-    weighed = importance(run.model, run.guide, x, 40).log_weights.sum(1)
+    elbo = importance(run.model, run.guide, x, 40).elbo.sum().item()
     loss = kind(num_particles=particles, vectorize_particles=True).loss(run.model, run.guide, x)
-    assert -loss == pytest.approx(weighed.mean().item(), abs=4 * weighed.std().item() * (1 / particles + 1 / 40) ** 0.5)
+    # Each estimator has its own noise: in a sampled weight, that of the likelihood and of the guide largely cancel.
+    noise = torch.tensor([kind().loss(run.model, run.guide, x) for _ in range(10)]).std().item()
+    assert -loss == pytest.approx(elbo, abs=4 * noise * (1 / particles + 1 / 40) ** 0.5)
 
 
 def test_renyi_elbo_is_our_nll_on_the_same_draws(run, x):

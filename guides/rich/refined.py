@@ -8,6 +8,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from probvc.distributions import Estimate
 from probvc.errors import InputError
+from probvc.guides.rich.evidence import NodeEvidence
 from probvc.guides.rich.guide import RICHGuide
 from probvc.models.program import Program
 from probvc.nn.render import Nodes
@@ -39,7 +40,15 @@ class RefinedGuide(Program):
             deviation = (-0.5 * seen.log_precision).exp().clamp(max=1)
             return Estimate(seen.loc + deviation * next(offsets), seen.log_precision + 0.5 * next(offsets))
 
-        return self.sample_tree(tree_map(moved, self.start, is_leaf=_is_estimate))
+        evidence = tree_map(moved, self.start, is_leaf=_is_estimate)
+        inner = [_centred(seen, start) for seen, start in zip(evidence.levels[:-1], self.start.levels, strict=False)]
+        return self.sample_tree(evidence._replace(levels=[*inner, evidence.levels[-1]]))
+
+
+def _centred(seen: NodeEvidence, start: NodeEvidence) -> NodeEvidence:
+    """Keep an inner node on the mean of its children. No pixel holds it there, so SVI could drag it off them."""
+    pairs = zip(start.placement, seen.placement, strict=True)
+    return seen._replace(placement=Estimate(*(torch.cat([old[..., :2], new[..., 2:]], -1) for old, new in pairs)))
 
 
 def _is_estimate(value: object) -> bool:

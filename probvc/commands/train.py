@@ -14,7 +14,7 @@ from probvc.config import DEFAULT_PRESETS, MODELS, PRESETS, TrainingConfig, mode
 from probvc.errors import InputError
 
 _QUICK_IMAGES, _QUICK_LIKELIHOODS = 320, 64
-_FINE_TUNING_LR = 2e-4
+_FINE_TUNING_LR = 7e-4
 
 
 def main(args: list[str]) -> None:

@@ -103,7 +103,9 @@ class RICHObjective(Objective):
         mixtures = [parameter for name, parameter in self.model.named_parameters() if ".components." in name]
         taken = {*memory, *proposers, *mixtures}
         rest = [parameter for parameter in self.parameters() if parameter not in taken]
-        return [(proposers, 1.0), (memory, 3.0), (mixtures, 10.0), (rest, 1.5)]
+        # For trained proposers the ELBO's gradient is mostly noise, which Adam would follow at full speed.
+        adrift = self.config.init is not None and not self.config.sleep_weight
+        return [(proposers, 0.003 if adrift else 1.0), (memory, 3.0), (mixtures, 10.0), (rest, 1.5)]
 
     def check(self, x: Tensor) -> None:
         if x.amax(1).median() > 0.15:
