@@ -2,5 +2,6 @@
 
 from probvc.guides.rich import RICHGuide
 from probvc.guides.vae import VAEGuide
+from probvc.guides.vct import VCTGuide
 
-__all__ = ["RICHGuide", "VAEGuide"]
+__all__ = ["RICHGuide", "VAEGuide", "VCTGuide"]

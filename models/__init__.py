@@ -2,5 +2,6 @@
 
 from probvc.models.rich import RICHModel
 from probvc.models.vae import VAEModel
+from probvc.models.vct import VCTModel
 
-__all__ = ["RICHModel", "VAEModel"]
+__all__ = ["RICHModel", "VAEModel", "VCTModel"]

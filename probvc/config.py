@@ -6,11 +6,11 @@ Nothing here imports torch, so that `--help` is quick.
 import dataclasses
 import math
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from probvc.errors import InputError
 
-__all__ = ["LevelConfig", "RICHConfig", "RICHTraining", "VAEConfig", "VAETraining"]
+__all__ = ["LevelConfig", "RICHConfig", "RICHTraining", "VAEConfig", "VAETraining", "VCTConfig", "VCTTraining"]
 
 Config = TypeVar("Config")
 
@@ -90,12 +90,87 @@ class VAEConfig(ImageConfig):
 
 
 @dataclass(frozen=True)
-class TrainingConfig(Checked):
+class VCTConfig(ImageConfig):
+    """VCT's model and guide."""
+
+    image_size: int = bounded(64, 16, 1024)
+    """Images are padded to a square and resized to this side."""
+    sigma: float = bounded(0.05, 1e-3)
+    """The standard deviation of the Gaussian likelihood over pixels."""
+    tokenizer: Literal["ae", "vq", "joint", "patch"] = "ae"
+    """The image tokenizer: a pretrained autoencoder or VQ-VAE, an autoencoder trained jointly, or plain patches."""
+    grid: int = bounded(4, 1, 64)
+    """An image is grid x grid image tokens."""
+    concepts: int = bounded(10, 2, 256)
+    """Concept tokens. With an autoencoder, half of them read colours and half read outlines."""
+    token_width: int = bounded(2, 1)
+    """Numbers in each concept token."""
+    noise: float = bounded(0.1, 0)
+    """Noise on the concept tokens, in training only."""
+    hidden: int = bounded(64, 4)
+    """The width of both transformers."""
+    encoder_layers: int = bounded(2, 1)
+    """Cross-attention layers in the Concept Tokenizer."""
+    decoder_layers: int = bounded(3, 1)
+    """Cross-attention layers in the Concept Detokenizer."""
+    heads: int = bounded(0, 0)
+    """Heads of the self-attention between those layers; 0 leaves it out."""
+    gated: bool = False
+    """Use the paper's wide GEGLU feed-forward layers."""
+    fourier_bands: int = bounded(0, 0)
+    """Frequencies of the Fourier positions joined to the image tokens; 0 adds learned positions instead."""
+    codes: int = bounded(128, 2)
+    """Entries in the VQ-VAE's codebook."""
+    commitment: float = bounded(0.5, 0)
+    """Weight of the VQ-VAE's commitment loss."""
+    concept_positions: bool = True
+    """Tell the detokenizer which concept token is which (Table 2, "w/ pos embedding")."""
+    concept_attention: bool = False
+    """Let the concepts attend to each other in the tokenizer (Table 2, "w/ self-attention")."""
+    detokenizer: Literal["concept", "transformer", "cnn"] = "concept"
+    """Cross-attention, or Table 2's alternatives to it."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        strides = {"ae": 8, "joint": 8, "vq": 4, "patch": 1}
+        if self.tokenizer not in strides or self.detokenizer not in ("concept", "transformer", "cnn"):
+            raise InputError(f"the tokenizer {self.tokenizer!r} or the detokenizer {self.detokenizer!r} is unknown")
+        if self.image_size % (unit := strides[self.tokenizer] * self.grid):
+            raise InputError(
+                f"image-size must be a multiple of {unit} with this tokenizer and grid, not {self.image_size}"
+            )
+        if self.tokenizer in ("ae", "joint") and self.concepts % 2:
+            raise InputError(f"concepts must be even, to be shared between colours and outlines, not {self.concepts}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading(Checked):
+    """How to read a file of arrays, where it is ambiguous."""
+
+    key: str | None = None
+    """The name of the array of images, in a file that holds several."""
+    layout: str | None = None
+    """The axes of that array: NHWC, NCHW or NHW, or for one image HWC, CHW or HW."""
+    range: tuple[float, float] | None = None
+    """The values in that array that mean black and white."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.range is not None and not -math.inf < self.range[0] < self.range[1] < math.inf:
+            raise InputError(f"range must be two finite numbers, the lower first, not {self.range}")
+
+    def reading(self) -> dict[str, Any]:
+        """These settings, as keyword arguments of `probvc.data.load`."""
+        return {"key": self.key, "layout": self.layout, "range": self.range}
+
+
+@dataclass(frozen=True)
+class TrainingConfig(Reading):
     """What the training loop needs, whatever the model."""
 
     model: ImageConfig = ImageConfig()
     data: str = "shapes2d"
-    """shapes2d, digits, digits:FOLDER (of MNIST IDX files), or a folder of images."""
+    """A built-in set such as shapes2d or digits, a folder of images, or a file of arrays."""
     steps: int = bounded(1500, 1)
     """Optimiser steps; every schedule stretches to this."""
     seed: int = bounded(0, 0, 2**31)
@@ -138,13 +213,98 @@ class VAETraining(TrainingConfig):
     """Optimiser steps; the default takes about as long as RICH's."""
 
 
+@dataclass(frozen=True)
+class VCTTraining(TrainingConfig):
+    """Learn concepts that can be swapped, from unlabelled images."""
+
+    model: VCTConfig = VCTConfig()
+    data: str = "room"
+    """A built-in set such as room, a folder of images, or a file of arrays."""
+    steps: int = bounded(7000, 1)
+    """Optimiser steps, with the image tokenizer's; every schedule stretches to this."""
+    batch_size: int = bounded(32, 1)
+    """Images per step."""
+    lr: float = bounded(3e-3, 0, 1)
+    """The peak learning rate."""
+    log_every: int = bounded(100, 1)
+    """Steps between lines of metrics.jsonl."""
+    save_every: int = bounded(1000, 1)
+    """Steps between checkpoints and figures."""
+    pretraining: float = bounded(0.22, 0, 1)
+    """The share of the steps that train the image tokenizer, which is then frozen."""
+    pretraining_batch_size: int = bounded(16, 1)
+    """Images in each of those steps."""
+    pretraining_rate: float = bounded(1.3, 0)
+    """Their learning rate, as a multiple of --lr."""
+    muon: bool = True
+    """Step weight matrices by Muon, not AdamW."""
+    weight_decay: float = bounded(0.05, 0)
+    """Decoupled weight decay."""
+    rate_weight: float = bounded(0.01, 0)
+    """Weight of the noisy concepts' KL from their prior, which silences tokens that are not needed."""
+    information_weight: float = bounded(0.01, 0)
+    """Weight, late in training, of the information that each token holds."""
+    prune: bool = True
+    """Fade out a token whose value follows from the other tokens."""
+    disentangling_weight: float = bounded(0.25, 0)
+    """Weight of the Concept Disentangling Loss; 0 is Table 2's "wo L_dis"."""
+    disentangling_start: float = bounded(0.15, 0, 1)
+    """The share of the concepts' training that passes before that loss begins."""
+    swaps: int = bounded(8, 1)
+    """Images of each batch that enter that loss."""
+    sharpness: float = bounded(3.0, 0)
+    """The length of that loss's logits."""
+    through_pixels: bool = False
+    """Take swapped images to pixels and back, rather than stay with the predicted image tokens."""
+    stop_gradient: bool = True
+    """Let that loss train the Concept Tokenizer alone; turning this off is Table 2's "wo detach"."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.disentangling_weight and self.batch_size < 2:
+            raise InputError("batch-size must be at least 2, since the disentangling loss swaps between two images")
+
+
+PAPER_VCT = VCTTraining(
+    model=VCTConfig(
+        tokenizer="vq",
+        width=256,
+        grid=16,
+        concepts=20,
+        token_width=256,
+        noise=0.0,
+        hidden=256,
+        encoder_layers=6,
+        decoder_layers=4,
+        heads=6,
+        gated=True,
+        fourier_bands=6,
+        concept_positions=False,
+    ),
+    steps=3_000_000,
+    lr=1e-4,
+    pretraining=0.02,
+    pretraining_batch_size=128,
+    pretraining_rate=2.0,
+    muon=False,
+    weight_decay=0.0,
+    rate_weight=0.0,
+    information_weight=0.0,
+    prune=False,
+    disentangling_weight=1.0,
+    disentangling_start=0.0,
+    swaps=32,
+    sharpness=1.0,
+    through_pixels=True,
+)
 DEFORMABLE = RICHTraining(
     model=RICHConfig(parts=LevelConfig(size=0.32), templates=24, shape_dim=2, max_angle=45), boundary_weight=1.0
 )
 
-MODELS: dict[str, type[TrainingConfig]] = {"rich": RICHTraining, "vae": VAETraining}
+MODELS: dict[str, type[TrainingConfig]] = {"rich": RICHTraining, "vct": VCTTraining, "vae": VAETraining}
 PRESETS: dict[str, dict[str, TrainingConfig]] = {  # each model's first is its default ...
     "rich": {"rigid": RICHTraining(), "deformable": DEFORMABLE},
+    "vct": {"compact": VCTTraining(), "paper": PAPER_VCT},
     "vae": {"default": VAETraining()},
 }
 DEFAULT_PRESETS = {("rich", "digits"): "deformable"}  # ... but for these built-in sets
@@ -170,8 +330,8 @@ def differences(stored: Any, given: Any, prefix: str = "--") -> list[str]:
 
 def from_dict(default: Config, values: dict[str, Any]) -> Config:
     """`default` with the nested `values` put in, so that settings which an old run lacks keep their defaults."""
-    changes = {
-        name: from_dict(getattr(default, name), value) if isinstance(value, dict) else value
-        for name, value in values.items()
+    changes = {name: tuple(value) if isinstance(value, list) else value for name, value in values.items()}
+    changes |= {
+        name: from_dict(getattr(default, name), each) for name, each in values.items() if isinstance(each, dict)
     }
     return dataclasses.replace(default, **changes)  # type: ignore[type-var]

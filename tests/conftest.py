@@ -21,6 +21,13 @@ def fresh_pyro():
         yield
 
 
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    """Every test has a cache of its own, and none touches the user's."""
+    monkeypatch.setenv("PROBVC_CACHE", str(folder := tmp_path_factory.mktemp("cache")))
+    return folder
+
+
 @pytest.fixture
 def run():
     """The shipped shapes2d run, loaded afresh because tests train and convert it."""

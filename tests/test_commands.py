@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import probvc
 from probvc.training.run import SHIPPED
 
 TINY = ["--steps", 2, "--batch-size", 1, "--model.image-size", 16, "--model.width", 4]
@@ -197,7 +198,67 @@ def test_the_manuals_examples_run(cli):
     (commands,) = re.findall(r"```sh\n(.*?)```", (docs / "command-line.md").read_text(), re.DOTALL)
     for command in commands.splitlines():
         assert cli(*command.split()[1:])[0] == 0, command
-    for page in (docs / "inference.md", docs.parent / "README.md"):
+    for page, side in ((docs / "inference.md", 128), (docs.parent / "README.md", 128), (docs / "vct.md", 64)):
         (code,) = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
         exec(code, scope := {})
-        assert scope["x"].shape == (4, 3, 128, 128)
+        assert scope["x"].shape == (4, 3, side, side)
+
+
+@pytest.fixture
+def rooms(cli, tmp_path):
+    cli("data", "export", "room", "--split", "test", "--limit", 3, "--out", tmp_path / "rooms")
+    return sorted((tmp_path / "rooms").glob("*.png"))
+
+
+def test_encode_writes_every_images_tokens_in_order(cli, rooms, tmp_path):
+    for _ in range(2):  # an earlier result may be replaced
+        assert cli("encode", "vct-room", rooms[0].parent, "--out", tmp_path / "tokens.npz")[0] == 0
+    guide, written = probvc.load("vct-room").guide, np.load(tmp_path / "tokens.npz")
+    assert written["names"].tolist() == [path.name for path in rooms]
+    np.testing.assert_allclose(
+        written["tokens"], guide(probvc.data.load(rooms[0].parent).images(range(3))).detach(), atol=1e-4
+    )
+    assert [np.flatnonzero(written["groups"] == at).tolist() for at in range(len(guide.groups()))] == guide.groups()
+    assert not written["tokens"][:, written["groups"] < 0].any()
+    status, _, message = cli("encode", "vct-room", rooms[0], "--out", rooms[1])
+    assert status == 2 and "choose another --out" in message and Image.open(rooms[1]).size == (64, 64)
+
+
+def test_edit_swaps_and_interpolates_concepts(cli, rooms, tmp_path):
+    def edited(*flags):
+        assert cli("edit", "vct-room", rooms[0], "--donor", rooms[1], "--out", tmp_path / "out.png", *flags)[0] == 0
+        return np.asarray(Image.open(tmp_path / "out.png"), float)
+
+    image, donor = (np.asarray(Image.open(path), float) for path in rooms[:2])
+    first, _, last = np.split(edited("--interpolate", 3), 3, axis=1)
+    assert abs(first - image).mean() < 8 and abs(last - donor).mean() < 8 < abs(image - donor).mean()
+    guide, x = probvc.load("vct-room").guide, probvc.data.load(rooms[0].parent).images([0, 1])
+    expected = 255 * probvc.inference.swap(guide, x[:1], x[1:], [0, 2])[0].permute(1, 2, 0)
+    np.testing.assert_allclose(edited("--swap", 0, 2), expected, atol=1)
+    assert len(edited()) > 64 * (2 + len(guide.groups()))
+
+
+def test_each_verb_refuses_the_wrong_kind_of_run(cli, rooms, tmp_path):
+    for args, cause in [
+        (["encode", "rich-shapes2d", rooms[0]], "needs a vct run, but rich-shapes2d is a rich run"),
+        (["parse", "vct-room", rooms[0]], "needs a rich run, but vct-room is a vct run"),
+        (["edit", "vct-room", rooms[0], "--delete"], "needs a rich run"),
+        (["edit", "rich-shapes2d", rooms[0], "--donor", rooms[1]], "needs a vct run"),
+        (["edit", "vct-room", rooms[0], "--swap", 0], "need --donor"),
+        (["edit", "vct-room", rooms[0], "--donor", rooms[1], "--swap", 50], "no concept 50"),
+        (["train", "vct", "--batch-size", 1], "two images"),
+        (["train", "vct", "--model.image-size", 50], "multiple of 32"),
+    ]:
+        status, _, message = cli(*args, "--out", tmp_path / "out.png")
+        assert status == 2 and cause in message and not (tmp_path / "out.png").exists(), message
+
+
+def test_vct_is_scored_by_what_its_labels_allow_and_never_by_a_likelihood(cli, rooms, tmp_path):
+    room = probvc.data.load("room")
+    rows = np.random.default_rng(0).choice(np.flatnonzero((room.factors[:, :3] % 5 == 0).all(1)), 240)
+    np.savez(tmp_path / "hues.npz", images=[room.pixels(row) for row in rows], factors=room.factors[rows, :3])
+    scores = json.loads(cli("evaluate", "vct-room", "--data", tmp_path / "hues.npz", "--json")[1])
+    names = "factorvae", "betavae", "dci", "dci_completeness", "dci_informativeness", "swap_accuracy"
+    assert min(scores[name] for name in names) > 0.8 and scores["mig"] > 0.5 and "nll" not in scores
+    bare = json.loads(cli("evaluate", "vct-room", "--data", rooms[0], "--json")[1])
+    assert set(bare) == {"images", "concepts", "rmse"}

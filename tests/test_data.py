@@ -71,7 +71,7 @@ def test_idx_files_are_read_once_and_refused_when_truncated(tmp_path):
     )
     assert mnist.read_mnist(tmp_path)[0].shape == (100, 28, 28)
     (tmp_path / "a-images-idx3-ubyte.gz").write_bytes(gzip.compress(images[:-1]))
-    with pytest.raises(InputError, match=r"a-images-idx3-ubyte.gz declares"):
+    with pytest.raises(InputError, match=r"a-images-idx3-ubyte.gz.*truncated"):
         data.load(f"digits:{tmp_path}")
 
 

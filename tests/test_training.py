@@ -86,10 +86,10 @@ def test_a_stopped_and_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch,
     train(config, tmp_path / "whole")
     batch = loop._batch
 
-    def interrupt(config, count, step):
+    def interrupt(seed, count, step, size):
         if step == 2:
             os.kill(os.getpid(), stop)
-        return batch(config, count, step)
+        return batch(seed, count, step, size)
 
     monkeypatch.setattr(loop, "_batch", interrupt)
     with pytest.raises(KeyboardInterrupt):

@@ -76,7 +76,11 @@ class SceneReader(nn.Module):
             fit = fitter(leaves.frame[likely], leaves.color[likely], solid=leaves.path_logit[likely] > 0)
             by_slot = x.new_zeros(len(slot), likely.shape[1]).index_add_(1, slot, fit.in_front)
             fit = map_tensors(among_all, fit._replace(in_front=by_slot))
-        return self.leaf(leaves, fit), fit.in_front
+        # An image of one colour has no outline, and so no part, though parts would paint it better than black does.
+        brightest, darkest = x.amax((2, 3)), x.amin((2, 3))
+        blank = ((brightest - darkest).amax(1) < 0.02) & (darkest.amax(1) > 0)
+        nodes = self.leaf(leaves, fit)
+        return nodes._replace(pres_logit=nodes.pres_logit.masked_fill(blank[:, None], -30)), fit.in_front
 
     def _enclose(self, children: NodeEvidence, proposed: Candidates) -> Tensor:
         """A parent's frame: on the mean of its children, and turned so that equal layouts come out alike."""

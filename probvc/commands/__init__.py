@@ -10,11 +10,12 @@ from probvc import __version__
 from probvc.errors import InputError
 
 VERBS = {
-    "train": "train a model: rich or vae",
+    "train": "train a model: rich, vct or vae",
     "evaluate": "score a run on held-out or labelled images",
     "parse": "find the objects and parts in images",
+    "encode": "turn images into concept tokens",
     "sample": "draw new scenes or objects from a run's prior",
-    "edit": "move, delete, recolour or transplant an object or a part",
+    "edit": "change an object or a part (RICH), or swap concepts (VCT)",
     "data": "describe a source of images (info), or write it out as PNGs (export)",
 }
 USAGE = "usage: probvc VERB ...    (probvc VERB --help for more)\n\n" + "\n".join(

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
+import tyro
+
+from probvc.config import Reading
 from probvc.errors import InputError
 
 if TYPE_CHECKING:
@@ -15,10 +18,12 @@ if TYPE_CHECKING:
     from probvc.training.run import Run
 
 Split = Literal["train", "validation", "test"]
+ReadingFlags = Annotated[Reading, tyro.conf.arg(name="")]
+UNAMBIGUOUS = Reading()
 
 
-def open_run(run: str, device: str, seed: int = 0, rich_for: str | None = None) -> tuple[Run, torch.device]:
-    """Load a run and seed what follows. `rich_for` names a verb that only a RICH run can serve."""
+def open_run(run: str, device: str, seed: int = 0, **needs: str) -> tuple[Run, torch.device]:
+    """Load a run and seed what follows. `rich="parse"` says that `parse` needs a RICH run."""
     import pyro
     import torch
 
@@ -28,10 +33,13 @@ def open_run(run: str, device: str, seed: int = 0, rich_for: str | None = None) 
 
     tune_process()
     pyro.enable_validation(False)
+    if not 0 <= seed <= 2**31:
+        raise InputError(f"--seed must be between 0 and {2**31}, not {seed}")
     chosen = choose_device(device)
     loaded = load(run, chosen)
-    if rich_for and model_name(loaded.config) != "rich":
-        raise InputError(f"{rich_for} needs a rich run, but {run} is a {model_name(loaded.config)} run")
+    for name, use in needs.items():
+        if model_name(loaded.config) != name:
+            raise InputError(f"{use} needs a {name} run, but {run} is a {model_name(loaded.config)} run")
     torch.manual_seed(seed)
     return loaded, chosen
 
@@ -45,6 +53,8 @@ def at_least(minimum: int, **flags: int | None) -> None:
 def picture_paths(names: list[str], out: Path, manifest: str) -> list[Path]:
     """Where each image's PNG goes. Only a folder with `manifest`, and so an earlier result, may be written over."""
     paths = [out / (name if name.lower().endswith(".png") else f"{name}.png") for name in names]
+    if len(set(paths)) < len(paths):  # a.jpg and a.jpg.png
+        paths = [out / f"{name}.png" for name in names]
     if not (out / manifest).exists() and (taken := next((path for path in paths if path.exists()), None)):
         raise InputError(f"{taken} exists and would be overwritten; choose another --out")
     return paths
@@ -59,6 +69,8 @@ def save_picture(picture: Image.Image, path: Path) -> None:
 
 
 def print_table(values: Mapping[str, Any]) -> None:
+    width = max(20, *(len(name) + 2 for name in values))
     for name, value in values.items():
         digits = 1 if isinstance(value, float) and abs(value) >= 10 else 4
-        print(f"{name:20}{value:.{digits}f}" if isinstance(value, float) else f"{name:20}{value}")
+        line = f"{name:{width}}{value:.{digits}f}" if isinstance(value, float) else f"{name:{width}}{value}"
+        print("".join(each if each.isprintable() else "?" for each in line))  # a factor's name is the user's text

@@ -4,7 +4,7 @@ import json as json_format
 
 import tyro
 
-from probvc.commands.common import Split, at_least, open_run, print_table
+from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, Split, at_least, open_run, print_table
 
 
 def evaluate(
@@ -18,19 +18,22 @@ def evaluate(
     json: bool = False,
     seed: int = 0,
     device: str = "auto",
+    quick: bool = False,
+    reading: ReadingFlags = UNAMBIGUOUS,
 ) -> None:
     """Score a run by every metric that the data's labels allow.
 
     Args:
         run: A run folder, or shipped weights such as rich-shapes2d.
         data: The images to score; by default, the run's own data.
-        split: By default the test split, or every image of a folder that --data names.
-        limit: Score only the first so many images.
+        split: By default the test split, or every image of other files that --data names.
+        limit: Score only so many images: the first, or for VCT a random sample.
         likelihood_limit: The ELBO and NLL are slow, so they use only the first so many images.
         samples: Posterior samples for each image.
         json: Print one JSON object.
         seed: Seeds the samples.
         device: cpu, cuda, or auto for CUDA where there is one.
+        quick: For VCT, estimate DCI with a small random forest and skip swap accuracy, to take seconds, not minutes.
     """
     at_least(1, limit=limit, samples=samples)
     at_least(0, likelihood_limit=likelihood_limit)
@@ -38,11 +41,13 @@ def evaluate(
     from probvc.inference import evaluation
 
     loaded, _ = open_run(run, device, seed)
+    own = data is None or sources.absolute(data) == loaded.config.data
     if split is None and (data is None or sources.is_built_in(data)):
         split = "test"
-    source = sources.load(data or loaded.config.data, split, loaded.config.model.image_size)
+    options = (loaded.config if own and reading == UNAMBIGUOUS else reading).reading()
+    source = sources.load(data or loaded.config.data, split, loaded.config.model.image_size, **options)
     scores = evaluation.evaluate(
-        loaded.model, loaded.guide, source, limit=limit, likelihood_limit=likelihood_limit, samples=samples
+        loaded.model, loaded.guide, source, limit=limit, likelihood_limit=likelihood_limit, samples=samples, quick=quick
     )
     print(json_format.dumps(scores)) if json else print_table(scores)
 

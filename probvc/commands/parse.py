@@ -6,7 +6,7 @@ from typing import Any
 
 import tyro
 
-from probvc.commands.common import Split, at_least, open_run, picture_paths, save_picture
+from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, Split, at_least, open_run, picture_paths, save_picture
 from probvc.errors import InputError
 
 SCENES = "scenes.jsonl"
@@ -21,12 +21,13 @@ def parse(
     limit: int | None = None,
     refine: bool = False,
     device: str = "auto",
+    reading: ReadingFlags = UNAMBIGUOUS,
 ) -> None:
     """Write each image's likeliest tree of objects and parts to scenes.jsonl, and draw it over the image.
 
     Args:
         run: A RICH run folder, or shipped weights such as rich-shapes2d.
-        source: An image, a folder of images, or a built-in set.
+        source: An image, a folder of images, a file of arrays, or a built-in set.
         out: The folder to write.
         split: Parse only this split.
         limit: Parse only the first so many images.
@@ -37,12 +38,12 @@ def parse(
     from PIL import Image
 
     from probvc import data, inference
-    from probvc.inference.evaluation import batches
+    from probvc.inference.batching import batches
     from probvc.inference.parsing import Pixels, records, trace_likeliest
     from probvc.plots.rich import overlay
 
-    loaded, chosen = open_run(run, device, rich_for="parse")
-    images = data.load(source, split, loaded.config.model.image_size)
+    loaded, chosen = open_run(run, device, rich="parse")
+    images = data.load(source, split, loaded.config.model.image_size, **reading.reading())
     if images.lies_in(out):
         raise InputError(f"{out} holds the images themselves; choose another --out")
     names = [images.name(index) for index in range(len(images))[:limit]]

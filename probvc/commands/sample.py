@@ -24,7 +24,7 @@ def sample(run: str, /, out: Path, count: int = 32, objects: bool = False, seed:
     from probvc.inference import generate, generate_objects
     from probvc.plots import image_grid
 
-    loaded, _ = open_run(run, device, seed, rich_for="sample --objects" if objects else None)
+    loaded, _ = open_run(run, device, seed, **({"rich": "sample --objects"} if objects else {}))
     lengths = (min(_COLUMNS, count - done) for done in range(0, count, _COLUMNS))
     rows = (generate_objects(loaded.model, n).image if objects else generate(loaded.model, n) for n in lengths)
     save_picture(image_grid(rows), out)

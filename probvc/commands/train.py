@@ -13,7 +13,8 @@ from probvc.commands.common import print_table
 from probvc.config import DEFAULT_PRESETS, MODELS, PRESETS, TrainingConfig, model_name
 from probvc.errors import InputError
 
-_QUICK_IMAGES, _QUICK_LIKELIHOODS = 320, 64
+_QUICK_IMAGES, _QUICK_LIKELIHOODS = {"rich": 320, "vct": 3000}, 64
+_NEXT = {"rich": "parse {run} {data} --limit 20 --out parsed"}
 _FINE_TUNING_LR = 7e-4
 
 
@@ -30,21 +31,22 @@ def main(args: list[str]) -> None:
         config: Any = defaults,
         out: Path = Path("runs", name),
         preset: str | None = None,
-        resume: bool = False,
+        resume: tyro.conf.FlagCreatePairsOff[bool] = False,
         device: str = "auto",
     ) -> None:
         """Train a model on unlabelled images.
 
         Args:
             out: The run folder.
-            preset: A set of defaults. RICH has rigid, and deformable, which --data digits chooses.
+            preset: A set of defaults. RICH has rigid, and deformable, which --data digits chooses. VCT has
+                compact, and paper, which needs a GPU.
             resume: Continue the run in --out from its last checkpoint, with its own settings.
             device: cpu, cuda, or auto for CUDA where there is one.
         """
         _train(config, out, resume, device)
 
     command.__annotations__["config"] = Annotated[MODELS[name], tyro.conf.arg(name="")]
-    tyro.cli(command, args=flags, prog=f"probvc train {name}", config=(tyro.conf.FlagCreatePairsOff,))
+    tyro.cli(command, args=flags, prog=f"probvc train {name}")
 
 
 def _defaults(name: str, flags: list[str]) -> TrainingConfig:
@@ -85,17 +87,37 @@ def _train(config: TrainingConfig, out: Path, resume: bool, device: str) -> None
     config = dataclasses.replace(config, data=data.absolute(config.data))
     try:
         run = train(config, out, resume=resume, device=choose_device(device))
-    except KeyboardInterrupt:
-        if (out / "config.json").exists():
-            print(f"\nStopped. To continue: python -m probvc.train {name} --resume --out {folder}", file=sys.stderr)
+    except (KeyboardInterrupt, OSError) as error:
+        advice = f"To continue: python -m probvc.train {name} --resume --out {folder}" * (out / "config.json").exists()
+        if isinstance(error, OSError):
+            raise InputError(f"cannot write {error.filename or out}: {error.strerror or error}. {advice}") from error
+        print(f"\nStopped. {advice}", file=sys.stderr)
         raise
 
     torch.manual_seed(config.seed)
-    held_out = data.load(config.data, "validation", config.model.image_size)
-    print("Quick scores on validation images:")
-    print_table(evaluate(run.model, run.guide, held_out, limit=_QUICK_IMAGES, likelihood_limit=_QUICK_LIKELIHOODS))
-    print(f"\nFigures: {out / 'figures'}")
-    if name == "rich":
-        print(f"Next:    python -m probvc parse {folder} {shlex.quote(config.data)} --limit 20 --out parsed")
-    else:
-        print(f"Next:    python -m probvc evaluate {folder}")
+    print(f"Figures: {out / 'figures'}")
+    print(
+        "Next:    python -m probvc "
+        + _NEXT.get(name, "evaluate {run}").format(run=folder, data=shlex.join([config.data, *_flags(config)]))
+    )
+    try:
+        held_out = data.load(config.data, "validation", config.model.image_size, **config.reading())
+        scores = evaluate(
+            run.model,
+            run.guide,
+            held_out,
+            limit=_QUICK_IMAGES.get(name, _QUICK_LIKELIHOODS),
+            likelihood_limit=_QUICK_LIKELIHOODS,
+            quick=True,
+        )
+    except InputError as error:  # the run itself is whole
+        print(f"probvc: no scores: {error}", file=sys.stderr)
+        return
+    print("\nQuick scores on validation images:")
+    print_table(scores)
+
+
+def _flags(config: TrainingConfig) -> list[str]:
+    """The flags with which the run's data is read."""
+    given = {name: value if isinstance(value, tuple) else (value,) for name, value in config.reading().items() if value}
+    return [str(word) for name, values in given.items() for word in (f"--{name}", *values)]

@@ -3,24 +3,37 @@
 import os
 from pathlib import Path
 
+from probvc.config import Reading
 from probvc.data.digits import Digits
-from probvc.data.folder import ImageFolder
+from probvc.data.files import open_path
+from probvc.data.room import Room
 from probvc.data.shapes2d import Shapes2D
 from probvc.data.source import SPLITS, Source
 from probvc.errors import InputError
 
 __all__ = ["Source", "load"]
 
-BUILT_IN = {"shapes2d": Shapes2D, "digits": Digits}
+BUILT_IN = {"shapes2d": Shapes2D, "digits": Digits, "room": Room}
 
 
-def load(source: str | os.PathLike[str], split: str | None = None, size: int | None = None) -> Source:
+def load(
+    source: str | os.PathLike[str],
+    split: str | None = None,
+    size: int | None = None,
+    *,
+    key: str | None = None,
+    layout: str | None = None,
+    range: tuple[float, float] | None = None,
+) -> Source:
     """Open a source of images.
 
     Args:
-        source: `shapes2d`, `digits`, `digits:PATH` (with the MNIST IDX files at PATH), a folder or an image file.
+        source: A built-in set (`shapes2d`, `digits`, `room`), an image, a folder, or a file of arrays.
         split: `train`, `validation` or `test`; None for all of the images.
         size: The side of the square that images are padded and resized to; None keeps their own size.
+        key: The name of the array of images, in a file that holds several.
+        layout: Its axes, such as `NCHW`, where its shape leaves them in doubt.
+        range: Its values for black and white, where its contents leave them in doubt.
 
     Example:
         >>> load("shapes2d", split="test").images(range(8)).shape
@@ -39,7 +52,7 @@ def load(source: str | os.PathLike[str], split: str | None = None, size: int | N
         raise InputError(
             f"{os.fspath(source)!r} is neither a file, a folder nor a built-in set ({', '.join(BUILT_IN)})"
         )
-    return ImageFolder(path, split, size)
+    return open_path(path, split, size, Reading(key=key, layout=layout, range=range))
 
 
 def is_built_in(source: str) -> bool:

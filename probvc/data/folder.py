@@ -1,56 +1,67 @@
 """A folder of image files, or one such file."""
 
-import json
 import logging
 import zlib
+from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
-from tqdm import tqdm
+from numpy.typing import NDArray
 
-from probvc.data.source import Objects, Pixels, Source, letterbox
+from probvc.data import cache, labels
+from probvc.data.containers import open_arrays
+from probvc.data.factors import Factors
+from probvc.data.pictures import read_image
+from probvc.data.source import FEW, Objects, Pixels, Source, letterbox, progress, share_of
 from probvc.errors import InputError
 
-LABELS = "labels.jsonl"
-_SUFFIXES = {".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm"}
-_KEPT_BYTES = 2**29  # resized images are kept in memory up to this size, and decoded again beyond it
-_FEW = 40  # a folder of fewer images has none to spare, so every split is the whole folder
+MASKS = "masks.npz"
+_LISTED = 20  # unreadable files that are named one by one
 
 log = logging.getLogger(__name__)
 
 
 class ImageFolder(Source):
-    """Every image under a folder, in the order of their names, with labels if it holds `labels.jsonl`."""
+    """The images `names` under `root`, with any labels that lie in `root`."""
 
-    def __init__(self, path: Path, split: str | None, size: int | None) -> None:
+    def __init__(self, root: Path, names: list[str], split: str | None, size: int | None) -> None:
         super().__init__(size)
-        self.root = path if path.is_dir() else path.parent
-        names = _image_names(path) if path.is_dir() else [path.name]
-        if not names:
-            raise InputError(f"{path} holds no images (looked for {', '.join(sorted(_SUFFIXES))})")
-        if split is not None and len(names) >= _FEW:
-            names = _split(names, split)
+        self.root, self._all = root, names
+        names = names if split is None else self._split(split)
 
         # Decoding everything now means that a damaged file cannot stop a run half-way.
-        self._shapes: dict[str, tuple[int, int]] = {}
-        self._kept: dict[str, Pixels] = {}
-        problems = []
-        for name in tqdm(names, "reading", unit="image", delay=2, leave=False, mininterval=1):
-            try:
-                pixels = read_image(self.root / name)
-            except InputError as error:
-                problems.append(str(error))
-                continue
-            self._shapes[name] = pixels.shape[0], pixels.shape[1]
-            if size is not None and len(self._kept) * 3 * size**2 < _KEPT_BYTES:
-                self._kept[name] = letterbox(pixels, size)
-        if not self._shapes:
-            raise InputError(problems[0])
-        for problem in problems:
+        def conversion(writer: cache.Writer) -> dict[str, Any]:
+            kept, problems = [], []
+            with progress("reading", len(names)) as bar:
+                for name in names:
+                    bar.update()
+                    try:
+                        pixels = read_image(root / name)
+                    except InputError as error:
+                        problems.append(str(error))
+                        continue
+                    kept.append(name)
+                    writer.append("shapes", np.array([pixels.shape[:2]]))
+                    if size is not None:
+                        writer.append("images", letterbox(pixels, size)[None])
+            if len(problems) > len(kept):
+                raise InputError(
+                    problems[0] + (f"; {len(problems)} of {len(names)} files are unreadable") * (len(names) > 1)
+                )
+            return {"names": kept, "problems": problems}
+
+        # Without a size only the shapes are kept, but the decoding that is saved is the same.
+        weight = len(names) * 3 * (size or 128) ** 2
+        converted = cache.convert(root, (root / name for name in names), [split, size], weight, conversion)
+        self._names: list[str] = converted.facts["names"]
+        self._shapes, self._checksum = converted.arrays["shapes"], converted.facts["checksum"]
+        self._resized = None if size is None else cache.Rows(converted.arrays["images"])
+        for problem in (problems := converted.facts["problems"])[:_LISTED]:
             log.warning("skipped: %s", problem)
-        self._names = list(self._shapes)
+        if len(problems) > _LISTED:
+            log.warning("skipped: %d more unreadable files", len(problems) - _LISTED)
 
     def __len__(self) -> int:
         return len(self._names)
@@ -59,7 +70,8 @@ class ImageFolder(Source):
         return self._names[index]
 
     def shape(self, index: int) -> tuple[int, int]:
-        return self._shapes[self._names[index]]
+        height, width = self._shapes[index].tolist()
+        return height, width
 
     def pixels(self, index: int) -> Pixels:
         return read_image(self.root / self._names[index])
@@ -68,60 +80,47 @@ class ImageFolder(Source):
         return folder.exists() and folder.samefile(self.root)
 
     def resized(self, index: int) -> Pixels:
-        kept = self._kept.get(self._names[index])
-        return super().resized(index) if kept is None else kept
+        return self.pixels(index) if self._resized is None else self._resized[index]
+
+    def checksum(self) -> int:
+        return super().checksum() if self._resized is None else int(self._checksum)
+
+    # Labels are read when they are first wanted, so that a mistake in them cannot stop training.
 
     def objects(self, index: int) -> Objects | None:
-        return self._labels.get(self._names[index])
+        return self._scenes.get(self._names[index])
+
+    @property
+    def factors(self) -> NDArray[np.int64] | None:  # type: ignore[override]
+        return None if self._factors is None else self._factors[0]
+
+    @property
+    def factor_names(self) -> tuple[str, ...]:  # type: ignore[override]
+        return () if self._factors is None else tuple(self._factors[1])
 
     @cached_property
-    def _labels(self) -> dict[str, Objects]:
-        path = self.root / LABELS
-        return _read_labels(path) if path.is_file() else {}
+    def masks(self) -> cache.Rows | None:  # type: ignore[override]
+        if not (path := self.root / MASKS).is_file():
+            return None
+        with ExitStack() as closing:
+            arrays = open_arrays(path, "npz", closing)
+            shapes = [arrays[key].shape if key in arrays else () for key in ("names", "masks")]
+            if list(map(len, shapes)) != [1, 3] or shapes[0][0] != shapes[1][0]:
+                raise InputError(f"{path} must hold names [images] and masks [images, height, width]")
+            rows = {name: row for row, name in enumerate(arrays["names"].whole().tolist())}
+            if missing := [name for name in self._names if name not in rows]:
+                raise InputError(f"{path} has no mask for {len(missing)} of the images, such as {missing[0]}")
+            return cache.Rows(arrays["masks"].whole(), np.array([rows[name] for name in self._names]))
 
+    @cached_property
+    def _scenes(self) -> dict[str, Objects]:
+        return labels.read_scenes(self.root, self._all)
 
-def read_image(path: Path) -> Pixels:
-    """An image as it is meant to be seen: upright, 8-bit RGB, with transparency laid over black."""
-    try:
-        with Image.open(path) as file:
-            image = ImageOps.exif_transpose(file)
-            if image.mode.startswith("I"):  # 16-bit grey, which Pillow would clip to white
-                image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
-            if image.has_transparency_data:
-                image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
-            return np.asarray(image.convert("RGB"))
-    except Image.UnidentifiedImageError as error:
-        raise InputError(f"{path} is not an image in a known format") from error
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"cannot read the image {path}: {error}") from error
+    @cached_property
+    def _factors(self) -> Factors | None:
+        return labels.read_factors(self.root, self._all, self._names)
 
-
-def _image_names(folder: Path) -> list[str]:
-    files = (path.relative_to(folder) for path in folder.rglob("*") if path.suffix.lower() in _SUFFIXES)
-    visible = (file for file in files if not any(part.startswith(".") for part in file.parts))
-    return sorted(file.as_posix() for file in visible if (folder / file).is_file())
-
-
-def _split(names: list[str], split: str) -> list[str]:
-    """Hold out a twentieth each for validation and test, by a hash of the name."""
-    shuffled = sorted(names, key=lambda name: zlib.crc32(name.encode(errors="surrogateescape")))
-    held = len(names) // 20
-    return sorted(
-        {"test": shuffled[:held], "validation": shuffled[held : 2 * held], "train": shuffled[2 * held :]}[split]
-    )
-
-
-def _read_labels(path: Path) -> dict[str, Objects]:
-    labels = {}
-    for number, line in enumerate(path.read_bytes().splitlines(), start=1):
-        if not line.strip():
-            continue
-        try:
-            scene = json.loads(line)
-            for node in (node for item in scene["objects"] for node in (item, *item["parts"])):
-                node["x"], node["y"] = float(node["x"]), float(node["y"])
-            labels[scene["image"]] = scene["objects"]
-        except (ValueError, KeyError, TypeError) as error:
-            cause = f"{error} is missing" if isinstance(error, KeyError) else error
-            raise InputError(f"{path}, line {number}, is not a scene in the form of scenes.jsonl: {cause}") from error
-    return labels
+    def _split(self, split: str) -> list[str]:
+        """Hold out a twentieth each for validation and test, by a hash of the name."""
+        shuffled = sorted(self._all, key=lambda name: zlib.crc32(name.encode(errors="surrogateescape")))
+        return self._all if len(shuffled) < FEW else sorted(shuffled[share_of(len(shuffled), split)])

@@ -1,16 +1,14 @@
 """Real MNIST digits (LeCun, Cortes and Burges), from the `mnist` extra or from IDX files."""
 
 import functools
-import gzip
-import math
-import struct
-import zlib
+from contextlib import ExitStack
 from importlib import resources
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from probvc.data.containers import kind_of, open_arrays
 from probvc.errors import InputError
 
 Bytes = NDArray[np.uint8]
@@ -51,16 +49,8 @@ def _from_extra() -> tuple[Bytes, Bytes]:
 
 
 def _read_idx(path: Path, rank: int) -> Bytes:
-    try:
-        content = path.read_bytes()
-        if content[:2] == b"\x1f\x8b":
-            content = gzip.decompress(content)
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
-    start = 4 + 4 * rank
-    if content[:4] != bytes([0, 0, 8, rank]) or len(content) < start:
-        raise InputError(f"{path} is not an IDX file of {'images' if rank == 3 else 'labels'}")
-    shape = struct.unpack(f">{rank}I", content[4:start])
-    if len(content) - start != math.prod(shape):
-        raise InputError(f"{path} declares an array of shape {shape} but holds {len(content) - start} bytes")
-    return np.frombuffer(content, np.uint8, offset=start).reshape(shape)
+    with ExitStack() as closing:
+        stored = open_arrays(path, "idx", closing)["images"] if kind_of(path) == "idx" else None
+        if stored is None or len(stored.shape) != rank or stored.dtype != np.uint8:
+            raise InputError(f"{path} is not an IDX file of {'images' if rank == 3 else 'labels'}")
+        return stored.whole()

@@ -2,21 +2,29 @@
 
 from __future__ import annotations
 
+import math
+import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+from tqdm import tqdm
 
 from probvc.errors import InputError
 
 if TYPE_CHECKING:
     import torch
 
+    from probvc.data.cache import Rows
+
 SPLITS = ("train", "validation", "test")
+FEW = 40
+"""A source of fewer images has none to spare, so every split is the whole of it."""
+_LARGEST_SQUARE = 4096
 
 Pixels = NDArray[np.uint8]
 """One image as [height, width, 3]."""
@@ -28,11 +36,16 @@ Objects = list[dict[str, Any]]
 class Source(ABC):
     """An indexed set of images, with whatever labels it has.
 
-    Training reads `images` alone. `factors` and `masks` are None where the source has none.
+    Training learns from `images` alone. `factors` and `masks` are None where the source has none.
     """
 
     factors: NDArray[np.int64] | None = None
-    masks: NDArray[np.uint8] | None = None
+    """[images, factors]: the class of each factor of variation."""
+    factor_names: tuple[str, ...] = ()
+    masks: Rows | None = None
+    """[images, height, width], at the images' own size: 0 for the background, and 1, 2, ... for the objects."""
+    object_factors: Mapping[str, NDArray[Any]] = {}
+    """What a multi-object set says of each of its entities, background first: [images, entities, ...] by name."""
 
     def __init__(self, size: int | None) -> None:
         self.size = size
@@ -52,13 +65,17 @@ class Source(ABC):
     def pixels(self, index: int) -> Pixels:
         """The image at its own size."""
 
-    @abstractmethod
     def objects(self, index: int) -> Objects | None:
         """The true objects and parts in the image's own pixels, or None without labels."""
+        return None
 
     def lies_in(self, folder: Path) -> bool:
         """Whether the images' names are relative to `folder`, so that writing them there would replace them."""
         return False
+
+    def checksum(self) -> int:
+        """A number that changes when the images do. For a generated set, a few of them are enough."""
+        return zlib.crc32(b"".join(self.resized(index).tobytes() for index in range(min(8, len(self)))))
 
     def resized(self, index: int) -> Pixels:
         """The image at `size`."""
@@ -76,21 +93,48 @@ class Source(ABC):
         return torch.from_numpy(np.stack([array.transpose(2, 0, 1) for array in arrays])).contiguous().float().div_(255)
 
 
+def progress(label: str, total: int | None) -> Any:
+    """A progress bar over images that appears only if the work is slow."""
+    return tqdm(total=total, desc=label, unit="image", delay=2, leave=False, mininterval=1)
+
+
+def split_rows(count: int, split: str | None) -> NDArray[np.int64]:
+    """The rows of a table that make up `split`: a twentieth each for validation and test, and the rest to train.
+
+    Rows are dealt by a hash of their number and stay in that order, so the first few of a split are a fair sample
+    of a sorted file.
+    """
+    if split is None or count < FEW:
+        return np.arange(count)
+    keys = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)  # SplitMix64
+    for shift, multiplier in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
+        keys = (keys ^ keys >> np.uint64(shift)) * np.uint64(multiplier)
+    return np.argsort(keys ^ keys >> np.uint64(31))[share_of(count, split)]
+
+
+def share_of(count: int, split: str) -> slice:
+    """Which of `count` shuffled images belong to `split`."""
+    held = count // 20
+    return {"test": slice(held), "validation": slice(held, 2 * held), "train": slice(2 * held, None)}[split]
+
+
 def letterbox(pixels: Pixels, size: int) -> Pixels:
     """Centre an image on a black square and resize that to `size`, so that nothing is stretched."""
     height, width = pixels.shape[:2]
     if (height, width) == (size, size):
         return pixels
-    side = max(height, width)
-    square = Image.new("RGB", (side, side))
-    square.paste(Image.fromarray(pixels), letterbox_margins(height, width))
+    # A long, thin image is first reduced, or its square would dwarf it.
+    image = Image.fromarray(pixels).reduce(math.ceil(max(height, width) / _LARGEST_SQUARE))
+    square = Image.new("RGB", (max(image.size),) * 2)
+    square.paste(image, letterbox_margins(image.height, image.width))
     return np.asarray(square.resize((size, size), Image.Resampling.BILINEAR))
 
 
 def unletterbox(square: Image.Image, height: int, width: int) -> Image.Image:
     """Undo `letterbox`, for an image that was `height` x `width`."""
     (left, top), side = letterbox_margins(height, width), max(height, width)
-    return square.resize((side, side), Image.Resampling.BILINEAR).crop((left, top, left + width, top + height))
+    x0, y0, x1, y1 = (edge * square.width / side for edge in (left, top, left + width, top + height))
+    return square.resize((width, height), Image.Resampling.BILINEAR, (x0, y0, x1, y1))
 
 
 def letterbox_margins(height: int, width: int) -> tuple[int, int]:

@@ -1,5 +1,6 @@
-"""What to do with a trained model and guide: likelihoods, parses, samples, edits, refinement and ArviZ."""
+"""What to do with a trained model and guide: likelihoods, parses, samples, edits, swaps, refinement and ArviZ."""
 
+from probvc.inference.concepts import swap
 from probvc.inference.draws import to_arviz
 from probvc.inference.editing import Edit
 from probvc.inference.generation import generate, generate_objects
@@ -18,5 +19,6 @@ __all__ = [
     "parse",
     "reconstruct",
     "refine",
+    "swap",
     "to_arviz",
 ]

@@ -1,16 +1,18 @@
 """Score a run on a source of images: every metric that the source's labels allow."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pyro
 import torch
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from probvc.data.source import Objects, Source
+from probvc.guides import VCTGuide
+from probvc.inference.batching import batches
+from probvc.inference.concept_scores import concept_scores
 from probvc.inference.likelihood import Importance, exact_samples, importance, nll_floor
 from probvc.inference.parsing import Pixels
 from probvc.metrics import Detection, match_centres, purity
@@ -73,9 +75,21 @@ class DetectionTally:
 
 
 def evaluate(
-    model: Any, guide: Any, source: Source, *, limit: int | None, likelihood_limit: int, samples: int = 50
+    model: Any,
+    guide: Any,
+    source: Source,
+    *,
+    limit: int | None,
+    likelihood_limit: int,
+    samples: int = 50,
+    quick: bool = False,
 ) -> dict[str, float]:
-    """Detection on the first `limit` images, and the likelihood, which costs far more, on the first few of those."""
+    """Detection on the first `limit` images, and the likelihood, which costs far more, on the first few of those.
+
+    VCT has no evidence bound, so it gets the scores of its concepts instead; `quick` is for those.
+    """
+    if isinstance(guide, VCTGuide):
+        return concept_scores(guide, source, limit, quick)
     count = len(source) if limit is None else min(limit, len(source))
     device = next(model.parameters()).device
     scores: dict[str, float] = {"images": count}
@@ -99,14 +113,6 @@ def evaluate(
             "nll_excess": nll - nll_floor(model.config.sigma, model.config.image_size),
         }
     return scores
-
-
-def batches(count: int, label: str, size: int = 32) -> Iterator[range]:
-    """The indices up to `count`, a batch at a time, behind a progress bar."""
-    with tqdm(total=count, desc=label, unit="image", delay=2, leave=False, mininterval=1) as bar:
-        for start in range(0, count, size):
-            yield (batch := range(start, min(start + size, count)))
-            bar.update(len(batch))
 
 
 def _padded_centres(scenes: list[Objects]) -> NDArray[np.float64]:

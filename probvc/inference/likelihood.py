@@ -19,7 +19,7 @@ from pyro.poutine.util import prune_subsample_sites
 from torch import Tensor
 
 from probvc.errors import InputError
-from probvc.models import RICHModel
+from probvc.models import RICHModel, VCTModel
 from probvc.models.program import Program, count_images, visible_pixels
 
 Callee = Callable[..., Any]
@@ -79,6 +79,8 @@ def importance(
     The guide may be any Pyro program with the model's arguments, plates and sites.
     """
     check_samples(samples)
+    if isinstance(model, VCTModel) and getattr(guide, "amortised", False):
+        raise InputError("VCT's guide is a point mass, which gives no bound on the likelihood")
     if isinstance(model, Program):
         size = model.config.image_size
         pixel_mask = visible_pixels(pixel_mask, count_images(x, None, size), size)
@@ -114,7 +116,8 @@ def exact_samples(model: Callee) -> AbstractContextManager[None]:
 def particle_dim(model: Callee, x: Tensor) -> int:
     """The first plate dimension that the model leaves free."""
     with torch.random.fork_rng(devices=[]):
-        site = poutine.trace(model).get_trace(x).nodes["image"]
+        sites = poutine.trace(model).get_trace(x).nodes
+    site = sites["image"] if "image" in sites else sites["codes"]
     return min(plate.dim or 0 for plate in site["cond_indep_stack"]) - 1
 
 

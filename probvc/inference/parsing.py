@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from pyro import poutine
+from pyro.distributions import Delta
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.trace_struct import Trace
 from pyro.poutine.util import site_is_subsample
@@ -26,7 +27,8 @@ class _Modes(Messenger):
 
     def _pyro_sample(self, msg: Any) -> None:
         if msg["value"] is None and not site_is_subsample(msg):
-            msg["value"] = msg["fn"].mode.nan_to_num()  # a Bernoulli at exactly one half has NaN
+            mode = msg["fn"].mean if isinstance(msg["fn"], Delta) else msg["fn"].mode
+            msg["value"] = mode.nan_to_num()  # a Bernoulli at exactly one half has NaN
 
 
 @dataclass(frozen=True)
@@ -71,8 +73,8 @@ def reconstruct(
 
 def rendering(model: Callable[..., Any], count: int) -> Tensor:
     """Run any model without data, and return its images [count, 3, H, W] without their pixel noise."""
-    site: Any = poutine.trace(model).get_trace(batch_size=count).nodes["image"]
-    mean: Tensor = site["fn"].mean
+    sites: Any = poutine.trace(model).get_trace(batch_size=count).nodes
+    mean: Tensor = sites["image"]["fn"].mean if "image" in sites else sites["_RETURN"]["value"]  # VCT observes codes
     return mean.flatten(0, -4).clamp(0, 1)
 
 

@@ -1,5 +1,18 @@
 """Scores, as plain functions of arrays."""
 
 from probvc.metrics.detection import Detection, match_centres, purity
+from probvc.metrics.disentanglement import DCI, betavae, dci, factorvae, mig, principal_components
+from probvc.metrics.swaps import swap_accuracy
 
-__all__ = ["Detection", "match_centres", "purity"]
+__all__ = [
+    "DCI",
+    "Detection",
+    "betavae",
+    "dci",
+    "factorvae",
+    "match_centres",
+    "mig",
+    "principal_components",
+    "purity",
+    "swap_accuracy",
+]

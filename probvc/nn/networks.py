@@ -49,7 +49,7 @@ class ConvEncoder(nn.Module):
     def forward(self, images: Float[Tensor, "n 3 _ _"]) -> Float[Tensor, "n width 8 8"]:
         images = shrink(images, self.resolution)
         features = self.stem[0](
-            2 * torch.cat([images, _edges(images)], 1).contiguous(memory_format=torch.channels_last)
+            2 * torch.cat([images, edges(images, 0.02)], 1).contiguous(memory_format=torch.channels_last)
         )
         for layer in self.stem[1:]:
             features = layer(relu(features, inplace=True))
@@ -59,11 +59,11 @@ class ConvEncoder(nn.Module):
         return relu(self.norm(features), inplace=True)
 
 
-def _edges(images: Float[Tensor, "n 3 h w"]) -> Float[Tensor, "n 1 h w"]:
-    """Where the colour changes. Left to learn this, a network long mistakes flush parts for one."""
+def edges(images: Float[Tensor, "n 3 h w"], half: float) -> Float[Tensor, "n 1 h w"]:
+    """Where the colour changes, from 0 to 1, and 1/2 for a squared change of `half`. Networks are slow to learn it."""
     across, down = (images.diff(dim=dim).square().sum(1, keepdim=True) for dim in (-1, -2))
     change = pad(across, (0, 1)) + pad(down, (0, 0, 0, 1))
-    return change / (change + 0.02)
+    return change / (change + half)
 
 
 def plane_waves(side: int, frequencies: int) -> Float[Tensor, "side*side waves"]:

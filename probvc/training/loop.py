@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import logging
 import os
 import signal
 import threading
@@ -18,12 +19,14 @@ from tqdm import tqdm
 from probvc import data
 from probvc.config import TrainingConfig, differences, model_name
 from probvc.errors import InputError
+from probvc.nn.optimizer import Optimizer
 from probvc.plots.curves import plot_curves
 from probvc.training.objective import Objective
 from probvc.training.run import OBJECTIVES, Run, RunFolder, load
 
-_WARM_UP_STEPS = 50
 _PATIENCE = 20  # non-finite steps in a row before a run stops
+
+log = logging.getLogger(__name__)
 
 
 def train(
@@ -40,8 +43,18 @@ def train(
     """
     folder = RunFolder(out)
     _check_folder(folder, config, resume)
-    images = data.load(config.data, "train", config.model.image_size)
+    images = data.load(config.data, "train", config.model.image_size, **config.reading())
+    identity = {"count": len(images), "checksum": images.checksum()}
+    if resume and (stored := folder.read_images()) not in (None, identity):
+        change = "the pixels have changed" if stored["count"] == len(images) else f"it now has {len(images)}"
+        raise InputError(
+            f"cannot resume {out} with other data: {config.data} had {stored['count']} training images, and {change}. "
+            f"To go on with these, start a new run with --init {out}"
+        )
     examples = images.images(range(min(8, len(images)))).to(device)
+
+    def fetch(number: int, size: int) -> Tensor:
+        return images.images(_batch(config.seed, len(images), number, size)).to(device)
 
     with torch.random.fork_rng(devices=[]), pyro.validation_enabled(False):
         torch.manual_seed(config.seed)
@@ -49,10 +62,10 @@ def train(
         objective.check(examples)
         if config.init is not None and not resume:
             _start_from(RunFolder.find(config.init), objective, config)
-        groups = [{"params": params, "rate": rate} for params, rate in objective.parameter_groups()]
-        optimizer = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)
+        optimizer = Optimizer([group._asdict() for group in objective.parameter_groups()])
 
         with folder.locked(), _deferred_interrupts() as interrupted:
+            _check_folder(folder, config, resume)  # another trainer may have come and gone meanwhile
             if resume:
                 counts = folder.read_checkpoint(objective, optimizer)
                 if config.steps < counts["step"]:
@@ -61,14 +74,14 @@ def train(
                 counts = {"step": 0, "skipped": 0}
                 folder.truncate_metrics(0)
                 folder.write_checkpoint(objective, optimizer, counts)
-            folder.write_config(config)
+            folder.write_config(config, identity)
 
             failures = 0
             steps = range(counts["step"], config.steps)
             with tqdm(steps, model_name(config), config.steps, initial=steps.start, unit="step", mininterval=1) as bar:
                 for step in bar:
                     torch.manual_seed(int(np.random.SeedSequence([config.seed, step]).generate_state(1)[0]))
-                    x = images.images(_batch(config, len(images), step)).to(device)
+                    x = objective.batch(fetch, step, config.batch_size)
                     terms = _step(objective, optimizer, config, x, step)
                     failures = 0 if terms else failures + 1
                     if failures == _PATIENCE:
@@ -81,15 +94,25 @@ def train(
                     if terms and (last or step == 0 or counts["step"] % config.log_every == 0):
                         line = {name: round(term.item(), 4) for name, term in terms.items()}
                         folder.log({**counts, **line})
-                        bar.set_postfix(loss=f"{line['loss']:.0f}", refresh=False)
+                        bar.set_postfix(loss=f"{line['loss']:.5g}", refresh=False)
                     if interrupted.is_set():
                         folder.write_checkpoint(objective, optimizer, counts)
                         raise KeyboardInterrupt
                     if last or counts["step"] % config.save_every == 0:
                         folder.write_checkpoint(objective, optimizer, counts)
-                        objective.draw(examples, folder.figures)
-                        plot_curves(folder.read_metrics()).savefig(folder.figures / "curves.png")
+                        if not last:
+                            _draw(objective, images, examples, folder)
+            _draw(objective, images, examples, folder)
     return load(folder.path, device)
+
+
+def _draw(objective: Objective, images: data.Source, examples: Tensor, folder: RunFolder) -> None:
+    objective.draw(examples, folder.figures)
+    plot_curves(folder.read_metrics()).savefig(folder.figures / "curves.png")
+    try:
+        objective.draw_labelled(images, folder.figures)
+    except InputError as error:  # training needs no labels, so a mistake in them does not stop it
+        log.warning("no figure of the labels: %s", error)
 
 
 def _step(
@@ -103,19 +126,17 @@ def _step(
     norms = [torch.nn.utils.clip_grad_norm_(group["params"], 1.0).to(x.device) for group in optimizer.param_groups]
     if not torch.stack([terms["loss"].detach(), *norms]).isfinite().all():
         return {}
-    # A short warm-up, then a linear decay over the last 40%.
-    schedule = min(1.0, (step + 1) / _WARM_UP_STEPS, 2.5 * (1 - progress))
     for group in optimizer.param_groups:
-        group["lr"] = config.lr * group["rate"] * schedule
+        group["lr"] = config.lr * group["rate"] * objective.schedule(step, config.steps)
     optimizer.step()
     objective.after_step(step, progress)
     return terms
 
 
-def _batch(config: TrainingConfig, count: int, step: int) -> list[int]:
-    """The images of one step. Epochs run into each other, so a batch is full even with very few images."""
-    positions = range(step * config.batch_size, (step + 1) * config.batch_size)
-    return [int(_epoch(config.seed, position // count, count)[position % count]) for position in positions]
+def _batch(seed: int, count: int, number: int, size: int) -> list[int]:
+    """The images of one batch. Epochs run into each other, so a batch is full even with very few images."""
+    positions = range(number * size, (number + 1) * size)
+    return [int(_epoch(seed, position // count, count)[position % count]) for position in positions]
 
 
 @functools.lru_cache(maxsize=2)

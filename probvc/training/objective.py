@@ -3,11 +3,25 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pyro.infer import TraceMeanField_ELBO
 from pyro.poutine.messenger import Messenger
 from torch import Tensor, nn
+
+from probvc.data import Source
+
+_WARM_UP_STEPS = 50
+
+
+class Group(NamedTuple):
+    """Parameters that are clipped together and step alike."""
+
+    params: list[nn.Parameter]
+    rate: float = 1.0
+    """Their multiple of the learning rate."""
+    weight_decay: float = 0.0
+    muon: bool = False
 
 
 class Objective(nn.Module, ABC):
@@ -20,9 +34,16 @@ class Objective(nn.Module, ABC):
     def forward(self, x: Tensor, progress: float) -> dict[str, Tensor]:
         """The `loss` per image, and any other figures to log, when `progress` (0 to 1) of the run is done."""
 
-    def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:
-        """The parameters, in groups that are clipped apart, each with its multiple of the learning rate."""
-        return [(list(self.parameters()), 1.0)]
+    def batch(self, fetch: Callable[[int, int], Tensor], step: int, size: int) -> Tensor:
+        """What `forward` is given at `step`. `fetch(n, size)` is the nth batch of that size in the run's order."""
+        return fetch(step, size)
+
+    def parameter_groups(self) -> list[Group]:
+        return [Group(list(self.parameters()))]
+
+    def schedule(self, step: int, steps: int) -> float:
+        """The share of the peak learning rate to use at `step`."""
+        return trapezoid(step, steps)
 
     def check(self, x: Tensor) -> None:
         """Warn, before training, if the images `x` are not of a kind that the model can learn."""
@@ -33,6 +54,19 @@ class Objective(nn.Module, ABC):
     @abstractmethod
     def draw(self, x: Tensor, folder: Path) -> None:
         """Save pictures of what the model now makes of the images `x`."""
+
+    def draw_labelled(self, images: Source, folder: Path) -> None:
+        """Save any pictures that set the model beside the labels of `images`. It must change nothing."""
+
+
+def ramp(progress: float, start: float, end: float) -> float:
+    """0 until `start`, then rising evenly to 1 at `end`."""
+    return min(max((progress - start) / (end - start), 0.0), 1.0)
+
+
+def trapezoid(step: int, steps: int) -> float:
+    """A short warm-up, then a linear decay over the last 40%."""
+    return min(1.0, (step + 1) / _WARM_UP_STEPS, 2.5 * (1 - step / steps))
 
 
 def negative_elbo(model: Callable[..., Any], guide: Callable[..., Any], x: Tensor) -> Tensor:

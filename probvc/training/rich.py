@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import pad
 
 from probvc.config import RICHTraining
@@ -19,7 +19,7 @@ from probvc.nn.render import Nodes
 from probvc.nn.templates import mean_color
 from probvc.plots import image_grid, parse_grid, template_grid
 from probvc.training.dreams import dream
-from probvc.training.objective import Objective, negative_elbo, weight_sites
+from probvc.training.objective import Group, Objective, negative_elbo, ramp, weight_sites
 from probvc.training.replay import Replay
 
 _SLEEP_ALONE_UNTIL = 0.08  # the share of a run before the guide is worth showing real images
@@ -52,10 +52,10 @@ class RICHObjective(Objective):
         progress = self._stage(progress)
         loss = x.new_zeros(())
         if config.sleep_weight:
-            terms["sleep"] = self.sleep_loss(config.dreams, maturity=_ramp(progress, 0.15, 0.3))
+            terms["sleep"] = self.sleep_loss(config.dreams, maturity=ramp(progress, 0.15, 0.3))
             loss = loss + config.sleep_weight * terms["sleep"]
         if progress >= _SLEEP_ALONE_UNTIL or not config.sleep_weight:
-            annealing = 1 - _ramp(progress, 0, _ANNEALED_BY)
+            annealing = 1 - ramp(progress, 0, _ANNEALED_BY)
             terms["surrogate"], scene = self.wake_loss(x, annealing, config.ratio_noise * (1 - progress))
             loss = loss + terms["surrogate"]
             if config.boundary_weight:
@@ -97,7 +97,7 @@ class RICHObjective(Objective):
         )
         return loss / count
 
-    def parameter_groups(self) -> list[tuple[list[nn.Parameter], float]]:
+    def parameter_groups(self) -> list[Group]:
         memory = list(self.model.memory.parameters())
         proposers = list(self.guide.reader.search.parameters())
         mixtures = [parameter for name, parameter in self.model.named_parameters() if ".components." in name]
@@ -105,7 +105,7 @@ class RICHObjective(Objective):
         rest = [parameter for parameter in self.parameters() if parameter not in taken]
         # For trained proposers the ELBO's gradient is mostly noise, which Adam would follow at full speed.
         adrift = self.config.init is not None and not self.config.sleep_weight
-        return [(proposers, 0.003 if adrift else 1.0), (memory, 3.0), (mixtures, 10.0), (rest, 1.5)]
+        return [Group(proposers, 0.003 if adrift else 1.0), Group(memory, 3.0), Group(mixtures, 10.0), Group(rest, 1.5)]
 
     def check(self, x: Tensor) -> None:
         if x.amax(1).median() > 0.15:
@@ -124,8 +124,8 @@ class RICHObjective(Objective):
         if progress < 0.35 and step % 10 == 0:
             memory.reseed()
         self._tend_mixture(objects.what[objects.pres > 0.5], reseed=progress < 0.7)
-        memory.pliancy.fill_(_ramp(progress, 0.5, 0.6))
-        memory.rivalry.fill_(8 * _ramp(progress, 0.35, 0.5))
+        memory.pliancy.fill_(ramp(progress, 0.5, 0.6))
+        memory.rivalry.fill_(8 * ramp(progress, 0.35, 0.5))
 
     def _tend_mixture(self, what: Tensor, reseed: bool) -> None:
         """Follow each component's share of the objects `what`, and put idle components back to work."""
@@ -155,7 +155,3 @@ def boundary_loss(x: Tensor, tree: dict[str, Nodes], side: int = 16) -> Tensor:
     pixels, color = pixels[..., rim], mean_color(parts.what)[alive].detach()
     brightness = (pixels * color[..., None]).sum(1) / (color.square().sum(-1, keepdim=True) + 0.01)
     return (brightness * same_hue(pixels, color)).sum() / len(x)
-
-
-def _ramp(progress: float, start: float, end: float) -> float:
-    return min(max((progress - start) / (end - start), 0.0), 1.0)

@@ -1,6 +1,6 @@
 """The run folder: what training writes, and `load`, which reads it back.
 
-config.json     the format version, the model's name, every setting, and library versions
+config.json     the format version, the model's name, every setting, a checksum of the images, and library versions
 weights.pt      the model's and guide's weights
 state.pt        all that resuming needs, weights included, so that one atomic write is a whole checkpoint
 metrics.jsonl   a line per logged step
@@ -8,13 +8,14 @@ figures/
 """
 
 import dataclasses
+import io
 import json
 import os
-import pickle
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from operator import methodcaller
 from pathlib import Path
 from typing import IO, Any
 
@@ -27,10 +28,11 @@ from probvc.errors import InputError
 from probvc.training.objective import Objective
 from probvc.training.rich import RICHObjective
 from probvc.training.vae import VAEObjective
+from probvc.training.vct import VCTObjective
 
 FORMAT_VERSION = 1
 SHIPPED = Path(__file__).parents[1] / "weights"
-OBJECTIVES: dict[str, Callable[[Any], Objective]] = {"rich": RICHObjective, "vae": VAEObjective}
+OBJECTIVES: dict[str, Callable[[Any], Objective]] = {"rich": RICHObjective, "vae": VAEObjective, "vct": VCTObjective}
 
 
 @dataclass(frozen=True)
@@ -91,14 +93,15 @@ class RunFolder:
                     raise InputError(f"another process is training in {self.path}") from None
             yield
 
-    def write_config(self, config: TrainingConfig) -> None:
+    def write_config(self, config: TrainingConfig, images: dict[str, int] | None = None) -> None:
         content = {
             "format_version": FORMAT_VERSION,
             "model": model_name(config),
             "config": dataclasses.asdict(config),
+            "images": images,
             "versions": {"probvc": __version__, "torch": str(torch.__version__), "pyro": pyro.__version__},
         }
-        _replace(self._config, lambda file: file.write(json.dumps(content, indent=2).encode() + b"\n"))
+        replace_file(self._config, lambda file: file.write(json.dumps(content, indent=2).encode() + b"\n"))
 
     def read_config(self) -> TrainingConfig:
         try:
@@ -106,14 +109,19 @@ class RunFolder:
             if content["format_version"] > FORMAT_VERSION:
                 raise ValueError(f"its format {content['format_version']} is newer than this probvc's; upgrade probvc")
             return from_dict(MODELS[content["model"]](), content["config"])
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, IndexError, RecursionError) as error:
             cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
             raise InputError(f"cannot read {self._config}: {cause}") from error
 
+    def read_images(self) -> Any:
+        """The count and checksum of the training images, if the run recorded them."""
+        return json.loads(self._config.read_bytes()).get("images")
+
     def write_checkpoint(self, objective: Objective, optimizer: torch.optim.Optimizer, counts: dict[str, int]) -> None:
         state = {"objective": objective.state_dict(), "optimizer": optimizer.state_dict(), "counts": counts}
-        _replace(self._weights, lambda file: torch.save(objective.guide.state_dict(), file))
-        _replace(self._state, lambda file: torch.save(state, file))
+        for path, content in (self._weights, objective.guide.state_dict()), (self._state, state):
+            torch.save(content, packed := io.BytesIO())  # on a full disk, torch's own writer hides the cause
+            replace_file(path, methodcaller("write", packed.getbuffer()))
 
     def read_checkpoint(self, objective: Objective, optimizer: torch.optim.Optimizer) -> dict[str, int]:
         """Restore the last checkpoint, and cut the log back to it."""
@@ -127,16 +135,22 @@ class RunFolder:
     def read_weights(self, guide: torch.nn.Module) -> None:
         with _reading(self._weights) as weights:
             guide.load_state_dict(weights)
+        if not all(weight.isfinite().all() for weight in guide.parameters()):
+            raise InputError(f"{self._weights} holds NaN or infinity")
 
     def log(self, line: dict[str, Any]) -> None:
         with self._metrics.open("a") as file:
             file.write(json.dumps(line) + "\n")
 
     def read_metrics(self) -> list[dict[str, Any]]:
-        return [json.loads(line) for line in self._whole_lines()]
+        try:
+            return [{**(line := json.loads(text)), "step": int(line["step"])} for text in self._whole_lines()]
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{self._metrics} is damaged; delete it to go on without the earlier curves") from error
 
     def truncate_metrics(self, step: int) -> None:
-        os.truncate(self._metrics, sum(len(line) for line in self._whole_lines() if json.loads(line)["step"] <= step))
+        kept = sum(line["step"] <= step for line in self.read_metrics()) if step else 0
+        os.truncate(self._metrics, sum(map(len, self._whole_lines()[:kept])))
 
     def _whole_lines(self) -> list[bytes]:
         """A killed process may have left half a line at the end."""
@@ -149,15 +163,16 @@ def _reading(path: Path) -> Iterator[Any]:
         raise InputError(f"{path} is missing")
     try:
         content = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, KeyError, IndexError, ValueError) as error:
+    except Exception as error:  # torch's reader raises errors of every kind on a damaged file
         raise InputError(f"{path} is damaged, or holds more than tensors") from error
     try:
         yield content
-    except (RuntimeError, KeyError, TypeError, ValueError) as error:
+    except (RuntimeError, KeyError, TypeError, ValueError, AttributeError, IndexError) as error:
         raise InputError(f"{path} does not fit the settings in config.json beside it") from error
 
 
-def _replace(path: Path, write: Callable[[IO[bytes]], object]) -> None:
+def replace_file(path: Path, write: Callable[[IO[bytes]], object]) -> None:
+    """Write a file so that it is always either whole and old, or whole and new."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:
@@ -165,5 +180,7 @@ def _replace(path: Path, write: Callable[[IO[bytes]], object]) -> None:
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
     finally:
         partial.unlink(missing_ok=True)

@@ -1,0 +1,65 @@
+"""`probvc encode RUN SOURCE --out FILE.npz`."""
+
+from pathlib import Path
+
+import tyro
+
+from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, Split, at_least, open_run
+from probvc.errors import InputError
+
+
+def encode(
+    run: str,
+    source: str,
+    /,
+    out: Path,
+    split: Split | None = None,
+    limit: int | None = None,
+    device: str = "auto",
+    reading: ReadingFlags = UNAMBIGUOUS,
+) -> None:
+    """Write each image's concept tokens: `tokens` [images, concepts, width], `names` and `groups`.
+
+    `groups` gives each token the number of its concept, as `edit --swap` counts them, or -1 if it is unused.
+
+    Args:
+        run: A VCT run folder, or shipped weights such as vct-room.
+        source: An image, a folder of images, a file of arrays, or a built-in set.
+        out: The .npz file to write.
+        split: Encode only this split.
+        limit: Encode only the first so many images.
+        device: cpu, cuda, or auto for CUDA where there is one.
+    """
+    at_least(1, limit=limit)
+    import numpy as np
+
+    from probvc import data
+    from probvc.inference.batching import over_images
+    from probvc.training.run import replace_file
+
+    loaded, chosen = open_run(run, device, vct="encode")
+    if out.exists() and not _holds_tokens(out):
+        raise InputError(f"{out} exists and is not an earlier result of encode; choose another --out")
+    images = data.load(source, split, loaded.config.model.image_size, **reading.reading())
+    indices = range(len(images))[:limit]
+    tokens = over_images(loaded.guide.encode, images, indices, chosen, "encoding").numpy()
+    groups = np.full(tokens.shape[1], -1)
+    for concept, members in enumerate(loaded.guide.groups()):
+        groups[members] = concept
+    names = np.array([images.name(index) for index in indices])
+    out.parent.mkdir(parents=True, exist_ok=True)
+    replace_file(out, lambda file: np.savez(file, tokens=tokens, names=names, groups=groups))
+    print(f"Wrote the tokens of {len(names)} image{'s' * (len(names) != 1)} to {out}")
+
+
+def _holds_tokens(path: Path) -> bool:
+    from zipfile import ZipFile, is_zipfile
+
+    if not is_zipfile(path):
+        return path.is_file() and not path.stat().st_size
+    with ZipFile(path) as archive:
+        return set(archive.namelist()) == {"tokens.npy", "names.npy", "groups.npy"}
+
+
+def main(args: list[str]) -> None:
+    tyro.cli(encode, args=args, prog="probvc encode", config=(tyro.conf.FlagCreatePairsOff,))

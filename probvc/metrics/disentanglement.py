@@ -1,0 +1,162 @@
+"""How well codes line up with known factors, as disentanglement_lib defines it (Locatello et al., 2019).
+
+`codes` are [images, codes] numbers and `factors` are [images, factors] class labels, for the same images.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.stats import entropy
+
+from probvc.errors import InputError
+
+__all__ = ["DCI", "betavae", "dci", "factorvae", "mig", "principal_components"]
+
+Floats = NDArray[np.float64]
+Classes = NDArray[np.intp]
+
+FEWEST_IMAGES = 50
+_GROUP = 64  # images, or pairs, that share a factor
+_BINS = 20
+_TRAIN_POINTS, _TEST_POINTS = 10_000, 5_000
+
+
+class DCI(NamedTuple):
+    """The scores of Eastwood and Williams (2018), each from 0 to 1."""
+
+    disentanglement: float
+    """Whether each code serves one factor."""
+    completeness: float
+    """Whether each factor is served by one code."""
+    informativeness: float
+    """The held-out accuracy with which the codes name each factor, averaged."""
+
+
+def principal_components(tokens: ArrayLike) -> Floats:
+    """Tokens [images, tokens, width] as codes [images, tokens]: each one's first principal component, unwhitened."""
+    centred = np.asarray(tokens, np.float64).transpose(1, 0, 2)
+    centred = centred - centred[:, :1]  # so that a constant token becomes exactly zero
+    centred -= centred.mean(1, keepdims=True)
+    _, axes = np.linalg.eigh(centred.transpose(0, 2, 1) @ centred)
+    return (centred @ axes[..., -1:])[..., 0].T
+
+
+def dci(codes: ArrayLike, factors: ArrayLike, *, quick: bool = False, seed: int = 0) -> DCI:
+    """DCI, from boosted trees fitted to two thirds of the images and tested on the rest.
+
+    `quick` fits a small random forest instead, which is fifty times faster and is not the published metric.
+    """
+    from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
+
+    codes, factors = _checked(codes, factors)
+    order = np.random.default_rng(seed).permutation(len(codes))
+    train, test = np.split(order, [2 * len(order) // 3])
+    varying = np.ptp(codes, axis=0) > 0
+    importances, accuracies = np.zeros((codes.shape[1], factors.shape[1])), []
+    for column, factor in enumerate(factors.T):
+        if not varying.any() or np.ptp(factor[train]) == 0:
+            accuracies.append(np.mean(factor[test] == np.bincount(factor[train]).argmax()))
+            continue
+        trees = (
+            RandomForestClassifier(8, max_features=None, min_samples_leaf=4, ccp_alpha=0.002, random_state=seed)
+            if quick
+            else GradientBoostingClassifier(random_state=seed)
+        ).fit(codes[train][:, varying], factor[train])
+        importances[varying, column] = np.nan_to_num(np.abs(trees.feature_importances_))
+        accuracies.append(trees.score(codes[test][:, varying], factor[test]))
+    return DCI(concentration(importances), concentration(importances.T), float(np.mean(accuracies)))
+
+
+def concentration(importances: Floats) -> float:
+    """One minus the entropy of each row, in base len(row), averaged with the rows' totals as weights."""
+    totals = importances.sum(1)
+    if not totals.any():
+        return 0.0
+    if importances.shape[1] == 1:
+        return 1.0
+    spread = entropy(importances[totals > 0], base=importances.shape[1], axis=1)
+    return float(np.average(1 - spread, weights=totals[totals > 0]).clip(0, 1))
+
+
+def mig(codes: ArrayLike, factors: ArrayLike) -> float:
+    """The mutual information gap (Chen et al., 2018): how much more of a factor its best code holds than the next."""
+    ranked = np.sort(explained_entropy(codes, factors), axis=0)
+    return float(np.mean(ranked[-1] - (ranked[-2] if len(ranked) > 1 else 0)))
+
+
+def explained_entropy(codes: ArrayLike, factors: ArrayLike) -> Floats:
+    """The share of each factor's entropy that each code holds when cut into 20 equal bins: [codes, factors]."""
+    from sklearn.metrics import mutual_info_score
+
+    codes, factors = _checked(codes, factors)
+    binned = [np.digitize(code, np.histogram_bin_edges(code, _BINS)[:-1]) for code in codes.T]
+    information = np.array([[mutual_info_score(code, factor) for factor in factors.T] for code in binned])
+    return information / [entropy(np.bincount(factor)) for factor in factors.T]
+
+
+def factorvae(codes: ArrayLike, factors: ArrayLike, *, seed: int = 0) -> float:
+    """Kim and Mnih's (2018) score: how well the code that varies least among like images names what they share.
+
+    Codes whose deviation is under 0.05 are left out, and the score is 0 if that is all of them.
+    """
+    codes, factors = _checked(codes, factors)
+    deviations = codes.std(0, ddof=1)
+    if not (active := deviations >= 0.05).any():
+        return 0.0
+    shared, groups = _groups(factors, _GROUP, seed)
+    scaled = codes[:, active] / deviations[active]
+    steadiest = np.array([scaled[group].var(0).argmin() for group in groups])
+    votes = np.zeros((scaled.shape[1], factors.shape[1]))
+    np.add.at(votes, (steadiest[:_TRAIN_POINTS], shared[:_TRAIN_POINTS]), 1)
+    return float(np.mean(votes.argmax(1)[steadiest[_TRAIN_POINTS:]] == shared[_TRAIN_POINTS:]))
+
+
+def betavae(codes: ArrayLike, factors: ArrayLike, *, seed: int = 0) -> float:
+    """Higgins et al.'s (2017) score: how well the mean difference within pairs of like images names what they share."""
+    from sklearn.linear_model import LogisticRegression
+
+    codes, factors = _checked(codes, factors)
+    if factors.shape[1] == 1:
+        return 1.0
+    shared, firsts = _groups(factors, _GROUP, seed, alike=False)
+    seconds = _like(factors, shared, firsts, np.random.default_rng([seed, 1]))
+    gaps = np.array([np.abs(codes[one] - codes[other]).mean(0) for one, other in zip(firsts, seconds, strict=True)])
+    classifier = LogisticRegression(max_iter=1000).fit(gaps[:_TRAIN_POINTS], shared[:_TRAIN_POINTS])
+    return float(classifier.score(gaps[_TRAIN_POINTS:], shared[_TRAIN_POINTS:]))
+
+
+def _groups(factors: Classes, size: int, seed: int, alike: bool = True) -> tuple[Classes, Classes]:
+    """A random factor for each point, and `size` random images, which agree in that factor if they are `alike`."""
+    rng = np.random.default_rng(seed)
+    shared = rng.integers(factors.shape[1], size=_TRAIN_POINTS + _TEST_POINTS)
+    images = rng.integers(len(factors), size=(len(shared), size))
+    return shared, _like(factors, shared, images[:, :1].repeat(size, 1), rng) if alike else images
+
+
+def _like(factors: Classes, shared: Classes, images: Classes, rng: np.random.Generator) -> Classes:
+    """For each of `images` [points, size], a random image with the same value of that point's `shared` factor."""
+    found = np.empty_like(images)
+    for column, factor in enumerate(factors.T):
+        counts, values = np.bincount(factor), factor[images[shared == column]]
+        starts = counts.cumsum() - counts
+        found[shared == column] = factor.argsort(kind="stable")[starts[values] + rng.integers(counts[values])]
+    return found
+
+
+def _checked(codes: ArrayLike, factors: ArrayLike) -> tuple[Floats, Classes]:
+    """The codes as floats, and the factors that vary as classes counted from 0."""
+    codes, factors = np.asarray(codes, np.float64), np.asarray(factors)
+    if codes.ndim != 2 or factors.ndim != 2 or len(codes) != len(factors) or not codes.shape[1]:
+        raise InputError(
+            f"codes and factors must have shapes [images, codes] and [images, factors], "
+            f"not {list(codes.shape)} and {list(factors.shape)}"
+        )
+    if len(codes) < FEWEST_IMAGES:
+        raise InputError(f"disentanglement scores need at least {FEWEST_IMAGES} images, not {len(codes)}")
+    if not np.isfinite(codes).all() or (factors.dtype.kind == "f" and not np.isfinite(factors).all()):
+        raise InputError("codes and factors must be finite, but hold NaN or infinity")
+    classes = [np.unique(factor, return_inverse=True)[1] for factor in factors.T]
+    if not (varying := [factor for factor in classes if factor.any()]):
+        raise InputError("no factor varies among these images")
+    return codes, np.stack(varying, 1)

@@ -1,0 +1,22 @@
+"""Swap accuracy: whether swapping one concept between two images moves one factor, and only that."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+__all__ = ["swap_accuracy"]
+
+
+def swap_accuracy(seen: ArrayLike, targets: ArrayLike, donors: ArrayLike) -> NDArray[np.float64]:
+    """For each concept and factor, the share of swaps after which that factor is the donor's and the rest have stayed.
+
+    Pairs that agree in a factor say nothing about it, and are left out of its column.
+
+    Args:
+        seen: [concepts, pairs, factors], the factors read from each target after it took a concept from its donor.
+        targets: [pairs, factors], the true factors of the images that were changed.
+        donors: [pairs, factors], the true factors of the images that gave the concept.
+    """
+    seen, targets, donors = np.asarray(seen), np.asarray(targets), np.asarray(donors)
+    differ, disturbed = targets != donors, seen != targets
+    right = differ & (seen == donors) & (disturbed.sum(-1, keepdims=True) == 1)
+    return right.sum(1) / differ.sum(0).clip(min=1)

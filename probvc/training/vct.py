@@ -1,0 +1,177 @@
+"""VCT's objective: first the image tokenizer's own, then reconstruction and the Concept Disentangling Loss."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pyro
+import pyro.distributions as dist
+import torch
+from pyro import poutine
+from torch import Tensor
+
+from probvc.config import VCTTraining
+from probvc.data import Source
+from probvc.guides import VCTGuide
+from probvc.models import VCTModel
+from probvc.nn.image_tokenizers import VQAutoencoder
+from probvc.nn.optimizer import matrices
+from probvc.plots.vct import draw_concepts, draw_factor_matrix
+from probvc.training.disentangling import disentangling_loss, token_information
+from probvc.training.objective import Group, Objective, negative_elbo, ramp, trapezoid, weight_sites
+from probvc.training.redundancy import find_groups, redundant_token
+
+_REMEMBERED, _KERNELS = 1024, 160  # images whose concepts are kept, and how many of those estimate the density
+_ROUND, _ROUNDS = 64, 4  # behind a frozen image tokenizer, each run of 64 batches is encoded once and used four times
+_REVIEW_EVERY = 250  # steps between looks for groups and redundant tokens, and over which such a token fades
+_SETTLING_STEPS = 500  # the rate penalty takes at least this long to come in
+
+
+class VCTObjective(Objective):
+    """loss = -log p(x | C + ε) / (numbers observed) + λ L_dis + β KL(q(C + ε | x) ‖ p) + γ I(x; C + ε).
+
+    The first two terms are the paper's. The noise ε and the last two terms limit what each token can carry.
+    """
+
+    recent: Tensor
+
+    def __init__(self, config: VCTTraining) -> None:
+        super().__init__()
+        self.config = config
+        self.model = VCTModel(config.model)
+        self.guide = VCTGuide(self.model)
+        self.joint = config.model.tokenizer == "joint"
+        self.pretraining_steps = (
+            round(config.pretraining * config.steps) if config.model.tokenizer in ("ae", "vq") else 0
+        )
+        self.register_buffer("recent", torch.zeros(_REMEMBERED, *self.model.power.shape))
+        self._encoded: dict[int, Tensor] = {}
+        self._pending: tuple[Tensor, Tensor | None] | None = None
+
+    def batch(self, fetch: Callable[[int, int], Tensor], step: int, size: int) -> Tensor:
+        """Images while the image tokenizer learns, and after that their tokens."""
+        if step < self.pretraining_steps:
+            return fetch(step, self.config.pretraining_batch_size)
+        if self.joint:
+            return fetch(step, size)
+        number = step // (_ROUND * _ROUNDS) * _ROUND + step % _ROUND
+        if number not in self._encoded:
+            self._encoded.pop(number - _ROUND, None)
+            with torch.no_grad():
+                self._encoded[number] = self.model.image_tokenizer.encode(fetch(number, size))
+        return self._encoded[number]
+
+    def forward(self, batch: Tensor, progress: float) -> dict[str, Tensor]:
+        config, model = self.config, self.model
+        done = self._share_done(round(progress * config.steps))
+        if done < 0:
+            return {"loss": model.image_tokenizer.pretraining_loss(batch)}
+
+        # Penalties that act from the first step would leave the tokens empty, so each is brought in later.
+        settled = max(0.2, self._share_done(self.pretraining_steps + _SETTLING_STEPS))
+        tokens = model.image_tokenizer.encode(batch) if self.joint else batch
+        concepts = self.guide.tokenizer(tokens)
+        loss, noisy, error = self._reconstruction(
+            concepts, batch, config.rate_weight * ramp(done, 0.2 * settled, settled)
+        )
+        terms = {} if error is None else {"token_error": error}
+        if config.disentangling_weight and done >= config.disentangling_start:
+            terms["disentangling"] = self._disentangling(concepts)
+            loss = loss + config.disentangling_weight * terms["disentangling"]
+        if config.information_weight and config.model.noise and (share := ramp(done, 0.6, 0.7)):
+            terms["information"] = token_information(concepts, noisy, self.recent[:_KERNELS], config.model.noise)
+            loss = loss + config.information_weight * share * terms["information"]
+        self._pending = concepts.detach(), error
+        return {"loss": loss, **terms, "tokens_in_use": model.in_use().sum()}
+
+    def _reconstruction(
+        self, concepts: Tensor, batch: Tensor, rate_weight: float
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Pyro's loss per observed number, the noisy concepts, and the squared error of any Gaussian image tokens."""
+        model, noise = self.model, self.config.model.noise
+
+        def noisy_guide(batch: Tensor) -> None:
+            with model.images_plate(len(batch)), model.concepts_plate():
+                pyro.sample("concepts", (dist.Normal(concepts, noise) if noise else dist.Delta(concepts)).to_event(1))
+
+        vq = isinstance(model.image_tokenizer, VQAutoencoder)
+        observed = (self.config.model.image_size // VQAutoencoder.STRIDE) ** 2 if vq else batch[0].numel()
+        program: Any = poutine.trace(model.forward if self.joint else model.of_tokens)
+        with weight_sites(["concepts"], rate_weight * observed if noise else 0):
+            loss = negative_elbo(program, noisy_guide, batch) / observed
+        sites = program.trace.nodes
+        error = None if vq or self.joint else (sites["_RETURN"]["value"].detach() - batch).square().mean()
+        return loss, sites["concepts"]["value"], error
+
+    def _disentangling(self, concepts: Tensor) -> Tensor:
+        config, noise = self.config, self.config.model.noise
+        concepts = concepts.detach() if config.stop_gradient else concepts
+        count = min(config.swaps, len(concepts))
+        # Swapping a token that has gone quiet would teach nothing.
+        loudness = (self.model.power.sum(-1) / noise**2).clamp(1e-6, 2) if noise else torch.ones_like(concepts[0, :, 0])
+        partners = (torch.arange(count) + torch.randint(1, len(concepts), (count,))) % len(concepts)
+        return disentangling_loss(
+            concepts[:count],
+            concepts[partners],
+            torch.multinomial(loudness, count, replacement=True),
+            redraw=self._redraw,
+            tokenizer=self.guide.tokenizer,
+            sharpness=config.sharpness,
+            least_move=max(noise, 1e-3),
+        )
+
+    def _redraw(self, concepts: Tensor) -> Tensor:
+        images = self.model.image_tokenizer
+        with torch.set_grad_enabled(not self.config.stop_gradient):
+            tokens = images.tokens(self.model.detokenizer(concepts), draw=True)
+            return (
+                images.encode(images.decode(tokens).clamp(0, 1)) if self.config.through_pixels or self.joint else tokens
+            )
+
+    @torch.no_grad()
+    def after_step(self, step: int, progress: float) -> None:
+        if self._pending is None:
+            return
+        (concepts, error), self._pending = self._pending, None
+        usable = self.guide.tokenizer.usable
+        self.model.power.lerp_(usable * (concepts.square().mean(0).sum(-1) / usable.sum(-1))[:, None], 0.05)
+        if error is not None:  # the likelihood keeps its best variance, so the weights suit any data
+            self.model.token_variance.lerp_(error + 1e-4, 0.02)
+        self.recent.copy_(torch.cat([concepts, self.recent])[:_REMEMBERED])
+        volume = self.guide.tokenizer.volume
+        volume.sub_((volume < 1) / _REVIEW_EVERY).clamp_(min=0)
+        if (step + 1) % _REVIEW_EVERY == 0 or step + 1 == self.config.steps:
+            self._review(step)
+
+    def _review(self, step: int) -> None:
+        """Regroup the tokens, and, while there is time to make up for it, start to fade one that a group can spare."""
+        volume = self.guide.tokenizer.volume
+        seen = self.recent[: (step + 1 - self.pretraining_steps) * self.config.batch_size]
+        noisy = seen + self.config.model.noise * torch.randn_like(seen)
+        self.guide.group_of.copy_(find_groups(noisy))
+        if self.config.prune and 0.12 < self._share_done(step) < 0.6:
+            for group in self.guide.groups():
+                if (token := redundant_token(seen, noisy, [each for each in group if volume[each] == 1])) is not None:
+                    volume[token] = 1 - 1 / _REVIEW_EVERY
+
+    def _share_done(self, step: int) -> float:
+        """How far the concepts' training has come at `step`; negative before it begins."""
+        return (step - self.pretraining_steps) / max(1, self.config.steps - self.pretraining_steps)
+
+    def parameter_groups(self) -> list[Group]:
+        orthogonal = matrices(self) if self.config.muon else []
+        rest = [parameter for parameter in self.parameters() if parameter not in set(orthogonal)]
+        groups = Group(rest, 1.0, self.config.weight_decay), Group(orthogonal, 1.7, self.config.weight_decay, muon=True)
+        return [group for group in groups if group.params]
+
+    def schedule(self, step: int, steps: int) -> float:
+        """Each of the two stages has a warm-up and a decay of its own."""
+        if step < self.pretraining_steps:
+            return self.config.pretraining_rate * trapezoid(step, self.pretraining_steps)
+        return trapezoid(step - self.pretraining_steps, steps - self.pretraining_steps)
+
+    def draw(self, x: Tensor, folder: Path) -> None:
+        draw_concepts(self.model, self.guide, x, folder)
+
+    def draw_labelled(self, images: Source, folder: Path) -> None:
+        draw_factor_matrix(self.guide, images, folder)
