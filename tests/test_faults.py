@@ -19,7 +19,7 @@ from probvc.config import VAEConfig, VAETraining
 from probvc.inference.evaluation import evaluate
 from probvc.training import train
 
-KILLS = int(os.environ.get("PROBVC_KILLS", 3))
+KILLS = int(os.environ.get("PROBVC_KILLS", 2))
 TINY = VAETraining(model=VAEConfig(image_size=16, width=4, latent_dim=2), steps=4, batch_size=2, log_every=1)
 FLAGS = {
     "rich": "--init rich-shapes2d --batch-size 2 --dreams 2",

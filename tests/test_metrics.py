@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from probvc.metrics import Detection, match_centres, purity
+from probvc.metrics import Detection, fg_ari, match_centres, purity
 from probvc.metrics.generation import same_type
 
 points = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 30)), max_size=6)
@@ -44,3 +44,12 @@ def test_an_object_is_of_a_type_whatever_its_order_place_and_angle():
     assert not same_type([("a", 0), ("b", 13), ("a", 10j)], design)  # one distance is 30% long
     assert not same_type([("b", 0), ("a", 10), ("a", 10j)], design)  # the right shapes, in the wrong places
     assert not same_type(design[:2], design)
+
+
+def test_fg_ari_with_one_object_no_foreground_and_many_pixels():
+    halves = np.arange(100_000).reshape(1, 200, 500) // 50_000 + 1
+    one, none, stripes = np.ones_like(halves), 0 * halves, np.arange(100_000).reshape(halves.shape) % 2
+    assert [fg_ari(*pair) for pair in [(one, one), (halves, one), (halves, none), (3 - halves, halves)]] == [1, 0, 1, 1]
+    assert fg_ari(stripes, halves) == pytest.approx(-1 / 99_998)
+    assert fg_ari(np.concatenate([halves, stripes]), np.concatenate([one, none])) == 0
+    assert fg_ari(np.where(halves == 1, stripes, 7), halves - 1) == 1  # the background may be cut up at will

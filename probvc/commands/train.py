@@ -94,22 +94,14 @@ def _train(config: TrainingConfig, out: Path, resume: bool, device: str) -> None
         print(f"\nStopped. {advice}", file=sys.stderr)
         raise
 
-    torch.manual_seed(config.seed)
+    source = shlex.join([config.data, *_flags(config)])
     print(f"Figures: {out / 'figures'}")
-    print(
-        "Next:    python -m probvc "
-        + _NEXT.get(name, "evaluate {run}").format(run=folder, data=shlex.join([config.data, *_flags(config)]))
-    )
+    print("Next:    python -m probvc", _NEXT.get(name, "evaluate {run}").format(run=folder, data=source))
+    torch.manual_seed(config.seed)
+    limit = _QUICK_IMAGES.get(name, _QUICK_LIKELIHOODS)
     try:
         held_out = data.load(config.data, "validation", config.model.image_size, **config.reading())
-        scores = evaluate(
-            run.model,
-            run.guide,
-            held_out,
-            limit=_QUICK_IMAGES.get(name, _QUICK_LIKELIHOODS),
-            likelihood_limit=_QUICK_LIKELIHOODS,
-            quick=True,
-        )
+        scores = evaluate(run.model, run.guide, held_out, limit=limit, likelihood_limit=_QUICK_LIKELIHOODS, quick=True)
     except InputError as error:  # the run itself is whole
         print(f"probvc: no scores: {error}", file=sys.stderr)
         return

@@ -44,14 +44,15 @@ class DetectionTally:
             "object": list(labels.values()),
             "part": [[part for item in objects for part in item["parts"]] for objects in labels.values()],
         }
-        alive = torch.ones(())
+        alive, with_parts = torch.ones(()), any(truths["part"]) or not any(truths["object"])
         for name, nodes in tree.items():
             alive = alive * nodes.pres.cpu()
             position = nodes.frame[..., :2].cpu().where(alive[..., None] > 0, torch.nan).flatten(2, 3)
             found = torch.stack([each.point(position[:, i]) for i, each in enumerate(pixels)], 1).numpy()
             true = _padded_centres(truths[name])
             matches = match_centres(found, true, radius)
-            self.levels[name] += Detection.of(found, true, matches)
+            if name == "object" or with_parts:  # labels may mark the objects alone
+                self.levels[name] += Detection.of(found, true, matches)
         self._count_shapes(tree["part"].addr.argmax(-1).flatten(2).cpu().numpy(), matches, truths["part"])
 
     def _count_shapes(self, templates: NDArray[np.intp], matches: NDArray[np.intp], parts: list[Objects]) -> None:

@@ -2,6 +2,7 @@
 
 from probvc.metrics.detection import Detection, match_centres, purity
 from probvc.metrics.disentanglement import DCI, betavae, dci, factorvae, mig, principal_components
+from probvc.metrics.segmentation import fg_ari
 from probvc.metrics.swaps import swap_accuracy
 
 __all__ = [
@@ -10,6 +11,7 @@ __all__ = [
     "betavae",
     "dci",
     "factorvae",
+    "fg_ari",
     "match_centres",
     "mig",
     "principal_components",

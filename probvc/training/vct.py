@@ -41,9 +41,8 @@ class VCTObjective(Objective):
         self.model = VCTModel(config.model)
         self.guide = VCTGuide(self.model)
         self.joint = config.model.tokenizer == "joint"
-        self.pretraining_steps = (
-            round(config.pretraining * config.steps) if config.model.tokenizer in ("ae", "vq") else 0
-        )
+        pretrained = config.model.tokenizer in ("ae", "vq")
+        self.pretraining_steps = round(config.pretraining * config.steps) if pretrained else 0
         self.register_buffer("recent", torch.zeros(_REMEMBERED, *self.model.power.shape))
         self._encoded: dict[int, Tensor] = {}
         self._pending: tuple[Tensor, Tensor | None] | None = None
@@ -71,9 +70,8 @@ class VCTObjective(Objective):
         settled = max(0.2, self._share_done(self.pretraining_steps + _SETTLING_STEPS))
         tokens = model.image_tokenizer.encode(batch) if self.joint else batch
         concepts = self.guide.tokenizer(tokens)
-        loss, noisy, error = self._reconstruction(
-            concepts, batch, config.rate_weight * ramp(done, 0.2 * settled, settled)
-        )
+        rate_weight = config.rate_weight * ramp(done, 0.2 * settled, settled)
+        loss, noisy, error = self._reconstruction(concepts, batch, rate_weight)
         terms = {} if error is None else {"token_error": error}
         if config.disentangling_weight and done >= config.disentangling_start:
             terms["disentangling"] = self._disentangling(concepts)
@@ -124,9 +122,9 @@ class VCTObjective(Objective):
         images = self.model.image_tokenizer
         with torch.set_grad_enabled(not self.config.stop_gradient):
             tokens = images.tokens(self.model.detokenizer(concepts), draw=True)
-            return (
-                images.encode(images.decode(tokens).clamp(0, 1)) if self.config.through_pixels or self.joint else tokens
-            )
+            if self.config.through_pixels or self.joint:  # a joint autoencoder's two halves share no token space
+                return images.encode(images.decode(tokens).clamp(0, 1))
+            return tokens
 
     @torch.no_grad()
     def after_step(self, step: int, progress: float) -> None:
