@@ -65,7 +65,7 @@ class Patches(ImageTokenizer):
 class Autoencoder(ImageTokenizer):
     """Each 8 x 8 block is its mean colour, and learned and blurred features of its outlines, blind to colour.
 
-    In an ordinary autoencoder every feature is a colour times a shape, and concepts end up mixing the two.
+    In an ordinary autoencoder every feature is a colour times a shape, and concepts tend to mix the two.
     """
 
     STRIDE = 8
