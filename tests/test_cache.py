@@ -41,6 +41,14 @@ def test_a_folder_notices_a_changed_or_added_image(tmp_path):
         assert data.load(tmp_path, size=8).resized(-1).max() == shade
 
 
+def test_a_folder_notices_a_renamed_subfolder(tmp_path):
+    (tmp_path / "old").mkdir()
+    Image.new("L", (4, 4)).save(tmp_path / "old" / "a.png")
+    assert data.load(tmp_path, size=8).name(0) == "old/a.png"
+    (tmp_path / "old").rename(tmp_path / "new")
+    assert data.load(tmp_path, size=8).name(0) == "new/a.png"
+
+
 def test_a_killed_conversion_or_a_damaged_entry_is_made_again(source, cache):
     killed = "import os, sys; from probvc.data import cache, load; cache.SMALL_BYTES = 0\n"
     killed += "cache.Writer.flush = lambda self: os._exit(9); load(sys.argv[1])"

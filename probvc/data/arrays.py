@@ -105,9 +105,8 @@ def _part(arrays: dict[str, Stored], options: Reading, path: Path) -> _Part:
     if options.key is None:
         return part
     # The labels of a file with several arrays of images may belong to another of them.
-    return _Part(
-        arrays[key], {name: each for name, each in beside.items() if each.shape[:1] == (part.length("N"),)}, layout
-    )
+    fitting = {name: each for name, each in beside.items() if each.shape[:1] == (part.length("N"),)}
+    return _Part(arrays[key], fitting, layout)
 
 
 def _convert(source: Path, files: list[Path], parts: dict[str, _Part], options: Reading) -> cache.Converted:

@@ -1,7 +1,7 @@
 """Convert a source once, and keep the result: in memory if it is small, or else memory-mapped in the user's cache.
 
 An entry is a folder of raw arrays and a `facts.json`. It is written under another name and renamed when whole, and
-its name holds a hash of its source files' sizes and times, so it is never partial or stale.
+its name holds a hash of its source files' paths, sizes and times, so it is never partial or stale.
 """
 
 import hashlib
@@ -169,7 +169,8 @@ def _open(entry: Path) -> Converted | None:
 
 def _stamp(files: list[Path]) -> str:
     """It includes the change time, which a copy that restores the modification time cannot fake."""
-    return _digest([(file.name, (stat := file.stat()).st_size, stat.st_mtime_ns, stat.st_ctime_ns) for file in files])
+    stats = {os.path.abspath(file): file.stat() for file in files}
+    return _digest([(path, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for path, stat in stats.items()])
 
 
 def _digest(value: Any) -> str:

@@ -28,9 +28,8 @@ def concept_scores(guide: VCTGuide, source: Source, limit: int | None, quick: bo
     With `quick`, DCI uses a small random forest and is reported as `quick_dci`, and there is no swap accuracy.
     """
     device, seed = guide.group_of.device, int(torch.randint(2**31, ()))
-    indices = torch.randperm(len(source)).numpy()[
-        : min(limit or _IMAGES, _IMAGES)
-    ]  # a file is often sorted by its factors
+    # A file is often sorted by its factors, so its first images are no fair sample.
+    indices = torch.randperm(len(source)).numpy()[: min(limit or _IMAGES, _IMAGES)]
 
     def squared_error(x: Tensor) -> Tensor:
         return (guide.model.decode(guide.encode(x)) - x).square().mean((1, 2, 3))
@@ -75,9 +74,8 @@ def swap_scores(guide: VCTGuide, source: Source, indices: NDArray[np.intp], toke
     donors, given = own.roll(1, 0), np.roll(truth, 1, 0)
 
     def seen(concepts: Tensor) -> NDArray[np.intp]:
-        return torch.cat(
-            [probe.read(guide.model.decode(concepts[part])).cpu() for part in batches(pairs, "swapping")]
-        ).numpy()
+        parts = (guide.model.decode(concepts[part]) for part in batches(pairs, "swapping"))
+        return torch.cat([probe.read(images).cpu() for images in parts]).numpy()
 
     swapped = np.stack([seen(mix(own, donors, group)) for group in guide.groups() or [[]]])
     choosing, scoring = (
