@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import tyro
 from PIL import Image
-from tqdm import tqdm
 
 from probvc import data
 from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, Split, at_least, picture_paths, print_table, save_picture
 from probvc.data.folder import MASKS
 from probvc.data.labels import FACTORS, SCENES, write_factors
+from probvc.data.source import progress
 from probvc.errors import InputError
 
 
@@ -61,7 +61,7 @@ def export(
     factors, masks, lines = images.factors, images.masks, []
     paths = picture_paths([images.name(index) for index in indices], out, SCENES)
     names = [path.relative_to(out).as_posix() for path in paths]
-    for index, path in enumerate(tqdm(paths, "exporting", unit="image", delay=2, leave=False, mininterval=1)):
+    for index, path in enumerate(progress("exporting", len(paths), paths)):
         save_picture(Image.fromarray(images.pixels(index)), path)
         if (objects := images.objects(index)) is not None:
             height, width = images.shape(index)

@@ -46,11 +46,14 @@ class Stored:
     def bytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    def refuse_pickles(self) -> None:
+        if self.dtype.hasobject:
+            raise InputError(f"{self.label} holds pickled Python objects, which probvc never loads")
+
     def blocks(self) -> Iterator[NDArray[Any]]:
         """The array in blocks of moderate size. Where it can, it inflates each HDF5 chunk just once."""
         limits.check(self.label, self.bytes, limits.ARRAY_BYTES)
-        if self.dtype.hasobject:
-            raise InputError(f"{self.label} holds pickled Python objects, which probvc never loads")
+        self.refuse_pickles()
         row = max(1, self.bytes // max(1, self.shape[0]))
         limits.check(f"each row of {self.label}", row, limits.WHOLE_BYTES)
         rows = max(1, _BLOCK_BYTES // row)

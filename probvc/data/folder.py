@@ -34,18 +34,16 @@ class ImageFolder(Source):
         # Decoding everything now means that a damaged file cannot stop a run half-way.
         def conversion(writer: cache.Writer) -> dict[str, Any]:
             kept, problems = [], []
-            with progress("reading", len(names)) as bar:
-                for name in names:
-                    bar.update()
-                    try:
-                        pixels = read_image(root / name)
-                    except InputError as error:
-                        problems.append(str(error))
-                        continue
-                    kept.append(name)
-                    writer.append("shapes", np.array([pixels.shape[:2]]))
-                    if size is not None:
-                        writer.append("images", letterbox(pixels, size)[None])
+            for name in progress("reading", len(names), names):
+                try:
+                    pixels = read_image(root / name)
+                except InputError as error:
+                    problems.append(str(error))
+                    continue
+                kept.append(name)
+                writer.append("shapes", np.array([pixels.shape[:2]]))
+                if size is not None:
+                    writer.append("images", letterbox(pixels, size)[None])
             if len(problems) > len(kept):
                 raise InputError(
                     problems[0] + (f"; {len(problems)} of {len(names)} files are unreadable") * (len(names) > 1)

@@ -24,8 +24,7 @@ def choose_layout(array: Stored, given: str | None) -> str:
         for each in LAYOUTS
         if len(each) == len(shape) and dict(zip(each, shape, strict=True)).get("C", 1) in _CHANNELS
     ]
-    if array.dtype.hasobject:
-        raise InputError(f"{array.label} holds pickled Python objects, which probvc never loads")
+    array.refuse_pickles()
     if array.dtype.kind not in "buif" or not fitting or not math.prod(shape):
         raise InputError(f"{array.label} is not an array of images: it has shape {shape} and type {array.dtype}")
     if given is not None and given.upper() not in fitting:

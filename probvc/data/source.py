@@ -93,9 +93,9 @@ class Source(ABC):
         return torch.from_numpy(np.stack([array.transpose(2, 0, 1) for array in arrays])).contiguous().float().div_(255)
 
 
-def progress(label: str, total: int | None) -> Any:
-    """A progress bar over images that appears only if the work is slow."""
-    return tqdm(total=total, desc=label, unit="image", delay=2, leave=False, mininterval=1)
+def progress(label: str, total: int | None, images: Iterable[Any] | None = None) -> Any:
+    """A progress bar over images that appears only if the work is slow. Iterate over it, or else update it."""
+    return tqdm(images, total=total, desc=label, unit="image", delay=2, leave=False, mininterval=1)
 
 
 def split_rows(count: int, split: str | None) -> NDArray[np.int64]:

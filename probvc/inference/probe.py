@@ -10,7 +10,7 @@ from torch.nn.functional import avg_pool2d, cross_entropy
 from probvc.data import Source
 from probvc.inference.batching import batches
 from probvc.nn.networks import edges, shrink
-from probvc.nn.optimizer import Optimizer, matrices
+from probvc.nn.optimizer import Optimizer, split_for_muon
 
 _SIDE, _BATCH = 64, 32
 
@@ -43,8 +43,7 @@ def train_probe(
 ) -> Probe:
     """Fit a probe to the images at `indices`. `classes` is [images, factors], for all of `source`."""
     probe = Probe((classes.max(0) + 1).tolist()).to(device)
-    orthogonal = matrices(probe)
-    rest = [parameter for parameter in probe.parameters() if parameter not in set(orthogonal)]
+    orthogonal, rest = split_for_muon(probe)
     optimizer = Optimizer([{"params": rest}, {"params": orthogonal, "muon": True}])
     for step, _ in enumerate(batches(steps * _BATCH, "training the probe", _BATCH)):
         batch = indices[torch.randint(len(indices), (_BATCH,)).numpy()]

@@ -11,9 +11,9 @@ from torch.nn.functional import layer_norm
 from probvc.config import VCTConfig
 from probvc.nn.attention import Block, FeedForward
 from probvc.nn.frames import lattice
+from probvc.nn.image_tokenizers import Tokens
 from probvc.nn.networks import BroadcastDecoder
 
-Tokens = Float[Tensor, "n tokens features"]
 Concepts = Float[Tensor, "n concepts width"]
 
 

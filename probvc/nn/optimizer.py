@@ -56,10 +56,12 @@ def orthogonalise(matrices: Float[Tensor, "n short long"]) -> Float[Tensor, "n s
     return x
 
 
-def matrices(module: nn.Module) -> list[nn.Parameter]:
-    """The weights that suit Muon: those of linear and convolutional layers, unless they are very narrow."""
+def split_for_muon(module: nn.Module) -> tuple[list[nn.Parameter], list[nn.Parameter]]:
+    """The weights of linear and convolutional layers that are not very narrow, and then every other parameter."""
     weights: list[Any] = [layer.weight for layer in module.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
-    return [weight for weight in weights if min(len(weight), weight[0].numel()) > 8]
+    matrices = [weight for weight in weights if min(len(weight), weight[0].numel()) > 8]
+    taken = set(matrices)
+    return matrices, [parameter for parameter in module.parameters() if parameter not in taken]
 
 
 def _wide(matrix: Tensor) -> Tensor:

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Int
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize, one_hot
 
-Concepts = Float[Tensor, "n concepts width"]
+from probvc.nn.concepts import Concepts
 
 
 def disentangling_loss(

@@ -5,7 +5,7 @@ from jaxtyping import Float, Int
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-Concepts = Float[Tensor, "n concepts width"]
+from probvc.nn.concepts import Concepts
 
 _TOGETHER = 1.25  # how many times more neighbours than by chance two tokens of one concept share
 _UNEXPLAINED = 0.25  # the share of its variance that a redundant token may keep to itself

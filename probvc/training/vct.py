@@ -15,7 +15,7 @@ from probvc.data import Source
 from probvc.guides import VCTGuide
 from probvc.models import VCTModel
 from probvc.nn.image_tokenizers import VQAutoencoder
-from probvc.nn.optimizer import matrices
+from probvc.nn.optimizer import split_for_muon
 from probvc.plots.vct import draw_concepts, draw_factor_matrix
 from probvc.training.disentangling import disentangling_loss, token_information
 from probvc.training.objective import Group, Objective, negative_elbo, ramp, trapezoid, weight_sites
@@ -157,8 +157,7 @@ class VCTObjective(Objective):
         return (step - self.pretraining_steps) / max(1, self.config.steps - self.pretraining_steps)
 
     def parameter_groups(self) -> list[Group]:
-        orthogonal = matrices(self) if self.config.muon else []
-        rest = [parameter for parameter in self.parameters() if parameter not in set(orthogonal)]
+        orthogonal, rest = split_for_muon(self) if self.config.muon else ([], list(self.parameters()))
         groups = Group(rest, 1.0, self.config.weight_decay), Group(orthogonal, 1.7, self.config.weight_decay, muon=True)
         return [group for group in groups if group.params]
 
