@@ -9,7 +9,7 @@ import pyro
 import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate, pad
+from torch.nn.functional import pad
 
 from probvc.config import LevelConfig, RICHConfig
 from probvc.distributions import Address, GaussianMixture, ImageNormal, Presence, weight
@@ -23,6 +23,7 @@ from probvc.nn.render import Nodes, box_masks, render
 from probvc.nn.templates import TemplateMemory
 
 Mode = Literal["hard", "relaxed", "discrete"]
+_COVER_SIDE = 32
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class RICHModel(Program):
             `"discrete"`: plain Bernoulli and categorical sites with nothing masked, for MCMC, autoguides and
             score-function estimators.
         temperature: Of the relaxed samples, and of the hard ones' gradients.
-        ratio_noise: The deviation of the noise added inside each box. Training alone sets it.
+        ratio_noise: The deviation of the noise inside each box. Training alone sets it.
     """
 
     def __init__(self, config: RICHConfig | None = None) -> None:
@@ -80,11 +81,11 @@ class RICHModel(Program):
 
         with self.images_plate(count):
             nodes = self.sample_tree()
-            mean = image = render(list(nodes.values()), self.memory, size)
-            if self.ratio_noise:
-                mean = image + self.ratio_noise * self._box_cover(nodes) * torch.randn_like(image)
+            image = render(list(nodes.values()), self.memory, size)
             visible = plated(visible_pixels(pixel_mask, count, size))
-            pyro.sample("image", ImageNormal(plated(mean), self.config.sigma, visible), obs=plated(x))
+            pyro.sample("image", ImageNormal(plated(image), self.config.sigma, visible), obs=plated(x))
+            if self.ratio_noise:
+                pyro.factor("box_noise", -self._box_noise_cost(nodes))
         return Scene(nodes, image)
 
     def sample_tree(self) -> dict[str, Nodes]:
@@ -146,12 +147,15 @@ class RICHModel(Program):
         finally:
             self.mode, self.ratio_noise = before
 
-    def _box_cover(self, tree: dict[str, Nodes]) -> Tensor:
-        """Where the top level's boxes lie, coarsely. Noise there costs likelihood, so smaller boxes pay less."""
-        size, nodes = self.config.image_size, next(iter(tree.values()))
-        boxes = box_masks(nodes, size // 4) * nodes.pres.detach()[..., None, None]
-        cover = boxes.flatten(-2 - len(tree), -3).sum(-3, keepdim=True)
-        return interpolate(cover.flatten(0, -4), size).view(*cover.shape[:-2], size, size)
+    def _box_noise_cost(self, tree: dict[str, Nodes]) -> Tensor:
+        """The nats that noise inside the top level's boxes costs an image on average, so smaller boxes pay less.
+
+        The paper draws the noise. Its expectation has the same gradient without the variance, and needs no pixels.
+        """
+        nodes, size = next(iter(tree.values())), self.config.image_size
+        boxes = box_masks(nodes, _COVER_SIDE) * nodes.pres.detach()[..., None, None]
+        cover = boxes.sum(-2 - len(tree), keepdim=True).square().mean((-1, -2))
+        return 0.5 * (self.ratio_noise / self.config.sigma) ** 2 * 3 * size**2 * cover
 
 
 class ChildPrior(NamedTuple):

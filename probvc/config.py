@@ -194,7 +194,7 @@ class RICHTraining(TrainingConfig):
     model: RICHConfig = RICHConfig()
     sleep_weight: float = bounded(1000.0, 0)
     """Weight of the sleep term; 0 leaves the paper's objective alone."""
-    dreams: int = bounded(24, 1)
+    dreams: int = bounded(16, 1)
     """Dreamt scenes per step."""
     temperature: float = bounded(0.5, 0.01)
     """Temperature of the relaxed presence and address samples."""

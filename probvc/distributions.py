@@ -13,7 +13,7 @@ import torch
 from pyro.poutine.messenger import Messenger
 from torch import Tensor
 from torch.distributions import constraints, register_kl
-from torch.nn.functional import logsigmoid, one_hot
+from torch.nn.functional import logsigmoid, mse_loss, one_hot
 
 __all__ = ["Address", "Estimate", "Presence", "ladder", "weight"]
 
@@ -149,12 +149,12 @@ class ImageNormal(dist.TorchDistribution):
         return self.loc + self.sigma * self.loc.new_empty(self._extended_shape(sample_shape)).normal_()
 
     def log_prob(self, value: Tensor) -> Tensor:
-        error = value - self.loc
         count: Tensor | int = math.prod(self.event_shape)
         if self.visible is not None:
-            error = error.where(self.visible, 0)
-            count = self.visible.expand(error.shape).flatten(-3).sum(-1).to(error.dtype)
-        squared_error = (error * error).flatten(-3).sum(-1)
+            value = value.where(self.visible, self.loc.detach())  # whatever is hidden, even NaN, then costs nothing
+            count = self.visible.expand(value.shape).flatten(-3).sum(-1).to(value.dtype)
+        loc, value = torch.broadcast_tensors(self.loc, value)
+        squared_error = mse_loss(loc, value, reduction="none").flatten(-3).sum(-1)
         return -0.5 * squared_error / self.sigma**2 - count * (math.log(self.sigma) + _LOG_SQRT_2PI)
 
 

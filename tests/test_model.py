@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
+from functools import partial
 
 import pyro
 import pytest
@@ -13,8 +14,9 @@ from torch.distributions import kl_divergence
 from probvc import InputError
 from probvc.config import LevelConfig, RICHConfig
 from probvc.guides import RICHGuide
+from probvc.guides.rich import reader
 from probvc.inference import likeliest, parse, reconstruct
-from probvc.inference.parsing import latents
+from probvc.inference.parsing import latents, trace_likeliest
 from probvc.models import RICHModel
 from probvc.nn.fitting import TemplateFitter
 from probvc.nn.frames import wrap
@@ -97,6 +99,17 @@ def test_the_fit_recovers_a_rendered_part_and_its_curvature(run):
     assert fit.template_scores.argmax() == template
     assert fit.color[0].tolist() == pytest.approx([0.8, 0.5, 0.2], abs=0.03)
     assert 0.25 < fit.frame_precision[0, 0] / curvature < 1.5
+
+
+def test_a_coarse_search_finds_what_a_fine_one_does(run, scenes, monkeypatch):
+    x = scenes.images(range(16))
+    fast = trace_likeliest(run.guide, x).nodes["_RETURN"]["value"]["part"]
+    monkeypatch.setattr(reader, "TemplateFitter", partial(TemplateFitter, coarse_first=False))
+    tree = trace_likeliest(run.guide, x).nodes["_RETURN"]["value"]
+    alive = tree["object"].pres * tree["part"].pres > 0
+    apart = 64 * (fast.frame - tree["part"].frame)[alive][:, :2].norm(dim=-1)
+    assert 0 < apart.median() < 0.05 and apart.quantile(0.95) < 0.3
+    assert (fast.addr == tree["part"].addr).all(-1)[alive].float().mean() > 0.95
 
 
 def test_parses_agree_with_the_labels_and_redraw_the_image(run, scenes):

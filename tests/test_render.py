@@ -1,5 +1,6 @@
 import math
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -99,6 +100,26 @@ def test_children_are_grounded_in_overlapping_cells():
     assert cells.frame(torch.full((4, 5), 50.0))[:, 0].tolist() == [0.25, 1.25, 0.25, 1.25]
     position = torch.tensor([[[0.6, 0.6], [0.0, 0.0], [0.9, -0.4], [-0.7, -0.2]]])
     assert cells.assign(position, torch.tensor([[1.0, 0, 1, 1]])).tolist() == [[3, 2, 1, 0]]
+
+
+@given(seeds)
+def test_trying_every_matching_agrees_with_the_hungarian_method(seed):
+    torch.manual_seed(seed)
+    cells, position, weight = Cells(2, 1.0, 0.5, dim=-1), torch.randn(6, 4, 2), torch.rand(6, 4)
+    with patch("probvc.nn.cells._FEW", 0):
+        expected = cells.assign(position, weight)
+    assert torch.equal(cells.assign(position, weight), expected)
+
+
+def test_one_decoding_gives_the_same_gradient_as_several():
+    memory, addr, what = TemplateMemory(3, shape_dim=0), torch.rand(4, 3), torch.randn(4, 3)
+
+    def gradient():
+        return torch.autograd.grad(memory(addr, what)[0].sin().sum() + memory.templates().mean(), memory.embeddings)
+
+    with memory.decoded_once():
+        shared = gradient()
+    torch.testing.assert_close(shared, gradient(), rtol=1e-4, atol=1e-2)
 
 
 def test_every_template_is_centred_and_of_the_standard_spread():

@@ -12,13 +12,14 @@ from probvc import InputError
 from probvc.config import PRESETS, RICHConfig, RICHTraining, VAEConfig, VAETraining
 from probvc.inference import likeliest
 from probvc.inference.evaluation import evaluate
-from probvc.nn.render import Nodes
+from probvc.nn.render import Nodes, box_masks
 from probvc.plots.grids import to_picture
-from probvc.training import loop, train
+from probvc.training import train
 from probvc.training.dreams import dream
 from probvc.training.replay import Replay
 from probvc.training.rich import RICHObjective, boundary_loss
 from probvc.training.run import RunFolder
+from probvc.training.stepper import Stepper
 
 SMALL = RICHTraining(model=RICHConfig(image_size=32, width=8), steps=6, batch_size=2, dreams=2, log_every=1)
 
@@ -84,14 +85,14 @@ def test_the_elbo_alone_repairs_a_damaged_prior_and_keeps_the_detection(run, sce
 def test_a_stopped_and_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch, stop):
     config = replace(SMALL, model=RICHConfig(), init="rich-shapes2d")  # trained, so that the replay fills
     train(config, tmp_path / "whole")
-    batch = loop._batch
+    step = Stepper.step
 
-    def interrupt(seed, count, step, size):
-        if step == 2:
+    def interrupt(self, number):
+        if number == 2:
             os.kill(os.getpid(), stop)
-        return batch(seed, count, step, size)
+        return step(self, number)
 
-    monkeypatch.setattr(loop, "_batch", interrupt)
+    monkeypatch.setattr(Stepper, "step", interrupt)
     with pytest.raises(KeyboardInterrupt):
         train(config, tmp_path / "broken")
     with (tmp_path / "broken" / "metrics.jsonl").open("a") as file:
@@ -180,15 +181,14 @@ def test_the_boundary_loss_counts_only_the_parts_own_colour():
     assert loss(-0.3, red) == loss(-1.0, green) == 0
 
 
-def test_ratio_noise_falls_inside_the_boxes_and_only_in_training(run, x):
-    model = poutine.condition(run.model, likeliest(run.guide, x))
-
-    def noise():
-        trace = poutine.trace(model).get_trace(x)
-        return trace.nodes["image"]["fn"].mean[:, 0, 0] - trace.nodes["_RETURN"]["value"].image
-
-    assert not noise().any()
-    with run.model.using("relaxed", ratio_noise=0.1):
-        noisy = noise()
-    assert noisy[x.amax(1, keepdim=True).expand_as(x) > 0.5].std().item() == pytest.approx(0.1, abs=0.02)
-    assert (noisy == 0).float().mean() > 0.5
+def test_the_cost_of_box_noise_is_what_drawing_that_noise_costs_on_average(run, x):
+    model = poutine.trace(poutine.condition(run.model, likeliest(run.guide, x)))
+    assert "box_noise" not in model.get_trace(x).nodes
+    with run.model.using("relaxed", ratio_noise=0.3):
+        sites = model.get_trace(x).nodes
+    objects, exact = sites["_RETURN"]["value"].nodes["object"], sites["image"]["fn"].mean
+    cover = (box_masks(objects, 128) * objects.pres[..., None, None]).sum(1, keepdim=True)[:, :, :, None]
+    noisy = exact + 0.3 * cover * torch.randn(8, *exact.shape)
+    drawn = -0.5 * (noisy - exact).square().sum((-1, -2, -3)).mean(0) / 0.3**2
+    # The model measures its boxes on a coarse grid.
+    torch.testing.assert_close(sites["box_noise"]["fn"].log_factor, drawn, rtol=0.12, atol=0)

@@ -23,9 +23,10 @@ from probvc.models import VCTModel
 from probvc.nn.attention import Attention
 from probvc.nn.codebook import Quantiser
 from probvc.nn.optimizer import Optimizer, orthogonalise
-from probvc.training import loop, train
+from probvc.training import train
 from probvc.training.disentangling import disentangling_loss, token_information
 from probvc.training.redundancy import find_groups, redundant_token
+from probvc.training.stepper import Stepper
 from probvc.training.vct import VCTObjective
 
 # Batch (5), concepts (6), token width (3), hidden width (20), channels (12) and codes (7) all differ.
@@ -253,14 +254,14 @@ def test_pyros_svi_trains_model_and_guide():
 @pytest.mark.parametrize(("name", "stop"), [("ae", 1), ("ae", 70), ("vq", 1)])
 def test_a_run_resumes_exactly_in_either_stage_and_keeps_its_image_tokenizer_frozen(tmp_path, monkeypatch, name, stop):
     config = replace(VARIANTS[name], steps=stop + 8, pretraining=4 / (stop + 8))
-    whole, step = train(config, tmp_path / "whole"), loop._step
+    whole, step = train(config, tmp_path / "whole"), Stepper.step
 
     def interrupt(*args):
         if args[-1] == stop:
             os.kill(os.getpid(), signal.SIGINT)
         return step(*args)
 
-    monkeypatch.setattr(loop, "_step", interrupt)
+    monkeypatch.setattr(Stepper, "step", interrupt)
     with pytest.raises(KeyboardInterrupt):
         train(config, tmp_path / "broken")
     earlier = probvc.load(tmp_path / "broken").model.image_tokenizer.state_dict()

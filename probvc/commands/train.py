@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import os
 import shlex
 import sys
 from pathlib import Path
@@ -79,20 +80,26 @@ def _train(config: TrainingConfig, out: Path, resume: bool, device: str) -> None
 
     from probvc import data
     from probvc.inference.evaluation import evaluate
-    from probvc.training import train
+    from probvc.training import ranks, train
     from probvc.training.machine import choose_device, tune_process
 
     tune_process()
     name, folder = model_name(config), shlex.quote(str(out))
     config = dataclasses.replace(config, data=data.absolute(config.data))
+    first = os.environ.get("RANK", "0") == "0"  # under torchrun, one process speaks for all
     try:
         run = train(config, out, resume=resume, device=choose_device(device))
+    except ranks.EchoedError:
+        return
     except (KeyboardInterrupt, OSError) as error:
         advice = f"To continue: python -m probvc.train {name} --resume --out {folder}" * (out / "config.json").exists()
         if isinstance(error, OSError):
             raise InputError(f"cannot write {error.filename or out}: {error.strerror or error}. {advice}") from error
-        print(f"\nStopped. {advice}", file=sys.stderr)
+        if first:
+            print(f"\nStopped. {advice}", file=sys.stderr)
         raise
+    if not first:
+        return
 
     source = shlex.join([config.data, *_flags(config)])
     print(f"Figures: {out / 'figures'}")

@@ -4,6 +4,7 @@ Points are complex numbers, x + iy in pixels, so that rotating and scaling is on
 """
 
 import colorsys
+import functools
 import math
 from abc import abstractmethod
 from typing import NamedTuple
@@ -49,6 +50,7 @@ class GeneratedScenes(Source):
 
     def __init__(self, split: str | None, size: int | None) -> None:
         super().__init__(size)
+        self._scene = functools.lru_cache(64)(self._compose)  # scoring asks for a batch's labels, then its pixels
         self.splits = SPLITS if split is None else (split,)
 
     @abstractmethod
@@ -91,7 +93,7 @@ class GeneratedScenes(Source):
             index -= COUNTS[split]
         raise IndexError("no such scene")
 
-    def _scene(self, index: int) -> list[tuple[Sprite, tuple[int, int]]]:
+    def _compose(self, index: int) -> list[tuple[Sprite, tuple[int, int]]]:
         split, number = self._locate(index)
         rng = np.random.default_rng([SPLITS.index(split), number])
         # A crowded scene is placed again with the same objects, so counts and types stay equally likely.

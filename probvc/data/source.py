@@ -81,7 +81,7 @@ class Source(ABC):
         """The image at `size`."""
         return self.pixels(index) if self.size is None else letterbox(self.pixels(index), self.size)
 
-    def images(self, indices: Iterable[int]) -> torch.Tensor:
+    def images(self, indices: Iterable[int], device: str | torch.device = "cpu") -> torch.Tensor:
         """The images at `indices`, as float32 [n, 3, height, width] in [0, 1]."""
         import torch
 
@@ -89,8 +89,9 @@ class Source(ABC):
         if len({array.shape for array in arrays}) > 1:
             raise InputError("these images differ in size; pass size= to probvc.data.load to bring them to one")
         if not arrays:
-            return torch.empty(0, 3, *((self.size, self.size) if self.size else self.shape(0)))
-        return torch.from_numpy(np.stack([array.transpose(2, 0, 1) for array in arrays])).contiguous().float().div_(255)
+            return torch.empty(0, 3, *((self.size, self.size) if self.size else self.shape(0)), device=device)
+        planes = torch.from_numpy(np.stack([array.transpose(2, 0, 1) for array in arrays]))
+        return planes.to(device).contiguous().float().div_(255)  # bytes cross to a GPU, at a quarter of the size
 
 
 def progress(label: str, total: int | None, images: Iterable[Any] | None = None) -> Any:

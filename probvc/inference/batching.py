@@ -22,4 +22,4 @@ def over_images(
 ) -> Tensor:
     """`function` of the images at `indices`, gathered on the CPU."""
     parts = (indices[batch.start : batch.stop] for batch in batches(len(indices), label))
-    return torch.cat([function(source.images(part).to(device)).cpu() for part in parts])
+    return torch.cat([function(source.images(part, device)).cpu() for part in parts])

@@ -24,7 +24,7 @@ _RADIUS = 10 / 64  # the paper's 10 pixels at 128 x 128, in the model's coordina
 class DetectionTally:
     """Running counts of how a RICH guide's sampled trees match the labelled ones."""
 
-    def __init__(self, device: torch.device | None = None) -> None:
+    def __init__(self, device: str | torch.device = "cpu") -> None:
         self.device = device
         self.levels = {"object": Detection(), "part": Detection()}
         self.shapes: Counter[tuple[int, Any]] = Counter()
@@ -37,7 +37,7 @@ class DetectionTally:
         if not labels:
             return
         with pyro.plate("particles", samples, dim=-4):
-            tree = guide(source.images(labels).to(self.device))
+            tree = guide(source.images(labels, self.device))
         pixels = [Pixels(*source.shape(index)) for index in labels]
         radius = np.array([_RADIUS * each.unit for each in pixels])
         truths = {
@@ -102,8 +102,7 @@ def evaluate(
         scores |= tally.scores()
     if weighed := min(count, likelihood_limit):
         chunks = [
-            importance(model, guide, source.images(batch).to(device), samples)
-            for batch in batches(weighed, "likelihood")
+            importance(model, guide, source.images(batch, device), samples) for batch in batches(weighed, "likelihood")
         ]
         weights = Importance(torch.cat([chunk.log_weights for chunk in chunks], 1))
         nll = weights.nll.mean().item()

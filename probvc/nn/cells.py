@@ -1,5 +1,6 @@
 """Node grounding: each child of a node belongs to one cell of a grid over that node."""
 
+import itertools
 import math
 
 import torch
@@ -9,6 +10,8 @@ from torch import Tensor, nn
 
 from probvc.nn.frames import Frame, lattice
 
+_FEW = 4  # up to this many cells, trying every matching is quicker than a trip to SciPy, and stays on the device
+
 Pose = Float[Tensor, "*batch 5"]
 """Unconstrained (x, y, log scale, angle, depth) of a child, relative to its cell."""
 
@@ -17,6 +20,7 @@ class Cells(nn.Module):
     """The grid x grid overlapping cells of one level, laid along the plate dimension `dim`."""
 
     centres: Tensor
+    orders: Tensor
 
     def __init__(self, grid: int, overlap: float, scale: float, dim: int) -> None:
         super().__init__()
@@ -24,6 +28,8 @@ class Cells(nn.Module):
         self.log_scale = math.log(scale)
         centres = lattice(grid, torch.empty(0)).reshape(-1, *[1] * (-dim - 1), 2)
         self.register_buffer("centres", centres, persistent=False)
+        orders = torch.tensor(list(itertools.permutations(range(min(grid**2, _FEW)))))
+        self.register_buffer("orders", orders, persistent=False)
 
     def __len__(self) -> int:
         return len(self.centres)
@@ -50,5 +56,8 @@ class Cells(nn.Module):
         """
         nudged = position - position.new_tensor([0.08, 0.16]) * self.reach
         distance = (self.centres.reshape(-1, 1, 2) - nudged[:, None]).square().sum(-1)
-        costs = (distance * weight[:, None]).nan_to_num().cpu().numpy()
-        return torch.tensor([linear_sum_assignment(cost)[1].tolist() for cost in costs], device=position.device)
+        costs = (distance * weight[:, None]).nan_to_num()
+        if len(self) > _FEW:
+            orders = [linear_sum_assignment(cost)[1].tolist() for cost in costs.cpu().numpy()]
+            return torch.tensor(orders, device=position.device)
+        return self.orders[costs[:, self.orders[0], self.orders].sum(-1).argmin(-1)]

@@ -11,9 +11,10 @@ from typing import NamedTuple
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import normalize, pad
 
 from probvc.nn.frames import compose, glimpse, relative, through, ticks, wrap
+from probvc.nn.networks import shrink
 from probvc.nn.templates import SIDE, TemplateMemory, to_mask
 
 TURNS = 60  # angles tried; a multiple of 2 to 6, so that a symmetric template meets itself
@@ -48,9 +49,20 @@ class _Parts:
     template: Tensor
 
 
-class _View(NamedTuple):
-    """What the parts' windows hold, each flattened to SIDE² points."""
+class _Scale(NamedTuple):
+    """The images, and the templates, at one fineness."""
 
+    side: int
+    images: Float[Tensor, "images 3 _ _"]
+    templates: Float[Tensor, "templates 1+shape_dim side side"]
+    turned: Float[Tensor, "templates*turns points"]
+    """Each undeformed template's mask at each turn."""
+
+
+class _View(NamedTuple):
+    """What the parts' windows hold, each flattened to side² points."""
+
+    scale: _Scale
     pixels: Float[Tensor, "n 3 points"]
     nats: Float[Tensor, "n points"]  # 1 / σ² for the pixels that a point stands for; 0 beyond the image
     trust: Float[Tensor, "n points"]  # `nats`, less whatever seems to belong to another part
@@ -74,58 +86,61 @@ class TemplateFitter:
         memory: TemplateMemory,
         sigma: float,
         max_angle: float,
+        coarse_first: bool = True,
     ) -> None:
-        self.images, self.index = images, index
-        self.templates = templates = memory.templates()
+        self.index, self.turns, templates = index, turns(images), memory.templates()
+        logits = through(templates[None, :, 0].expand(TURNS, -1, -1, -1), pad(-self.turns[:, None], (3, 0)), SIDE)
+        turned = to_mask(logits).transpose(0, 1).reshape(-1, 1, SIDE, SIDE)
+        self.fine = self.coarse = _Scale(SIDE, images, templates, turned.flatten(1))
+        if coarse_first and visible is None:
+            # The search for a template and its angle needs no detail, and takes a quarter of the work without it.
+            side, halved = SIDE // 2, shrink(images, images.shape[-1] // 2)
+            self.coarse = _Scale(side, halved, shrink(templates, side), shrink(turned, side).flatten(1))
         # A near tie goes to the busier template, so that copies of one shape fall out of use.
         self.favour = memory.rivalry * memory.log_usage()
         self.visible = None if visible is None else visible.to(images.dtype)
         self.sigma, self.max_angle = sigma, max_angle
-        self.turns = turns(images)
-        turned = through(templates[None, :, 0].expand(TURNS, -1, -1, -1), pad(-self.turns[:, None], (3, 0)), SIDE)
-        self.bank = to_mask(turned).transpose(0, 1).reshape(-1, SIDE * SIDE)
-        self.bank_squared = self.bank**2
 
     def __call__(self, frame: Float[Tensor, "n 4"], color: Float[Tensor, "n 3"], solid: Bool[Tensor, " n"]) -> Fit:
         """Start from the proposed frames and colours. Only `solid` parts may hide the others."""
-        shape = frame.new_zeros(len(frame), self.templates.shape[1] - 1)
+        shape = frame.new_zeros(len(frame), self.fine.templates.shape[1] - 1)
         parts = _Parts(frame, color, shape, torch.zeros_like(self.index))
         pairs = self._overlapping_pairs(frame, solid)
         # A match needs a good position and size, and those need a good match, so the two take turns.
-        parts = self._match(parts, self._look(parts, pairs[:, :0]))
-        parts, _ = self._step(parts, self._look(parts, pairs))
-        parts = self._match(parts, self._look(parts, pairs))
-        for _ in range(2):
-            parts, _ = self._step(parts, self._look(parts, pairs))
-        view = self._look(parts, pairs)
-        return self._summarise(parts, view, pairs)
+        parts = self._match(parts, self._look(parts, pairs[:, :0], self.coarse))
+        parts, _ = self._step(parts, self._look(parts, pairs, self.coarse))
+        parts = self._match(parts, self._look(parts, pairs, self.coarse))
+        parts, _ = self._step(parts, self._look(parts, pairs, self.fine))
+        return self._summarise(parts, self._look(parts, pairs, self.fine), pairs)
 
     def _overlapping_pairs(self, frame: Tensor, solid: Tensor) -> Int[Tensor, "2 pairs"]:
         radius = frame[:, 2].exp()
         close = (frame[:, None, :2] - frame[:, :2]).norm(dim=-1) < 0.9 * (radius[:, None] + radius)
         return (close & (self.index[:, None] == self.index) & solid).fill_diagonal_(False).nonzero().T
 
-    def _look(self, parts: _Parts, pairs: Int[Tensor, "2 pairs"]) -> _View:
-        pixels, inside = glimpse(self.images, self.index, parts.frame, SIDE)
+    def _look(self, parts: _Parts, pairs: Int[Tensor, "2 pairs"], scale: _Scale) -> _View:
+        side = scale.side
+        pixels, inside = glimpse(scale.images, self.index, parts.frame, side)
         pixels = pixels.flatten(2)
         if self.visible is not None:
-            inside = glimpse(self.visible, self.index, parts.frame, SIDE)[0] > 0.99
-        pixels_per_point = (parts.frame[:, 2:3].exp() * self.images.shape[-1] / SIDE) ** 2
-        nats = inside.flatten(1) * pixels_per_point / self.sigma**2
+            inside = glimpse(self.visible, self.index, parts.frame, side)[0] > 0.99
+        pixels_per_point = (parts.frame[:, 2:3].exp() * self.fine.images.shape[-1] / side) ** 2
+        nats = inside.flatten(1) * (pixels_per_point / self.sigma**2)
 
-        layers = self.templates[parts.template]
+        layers = scale.templates[parts.template]
         logits = layers[:, :1] + (layers[:, 1:] * parts.shape[..., None, None]).sum(1, keepdim=True)
         i, j = pairs
-        neighbours = to_mask(through(logits[j], relative(parts.frame[j], parts.frame[i]), SIDE)).flatten(1)
-        unclaimed = 1 - torch.zeros_like(nats).index_add_(0, i, 2 * neighbours).clamp(max=1)
+        neighbours = to_mask(through(logits[j], relative(parts.frame[j], parts.frame[i]), side)).flatten(1)
+        unclaimed = torch.ones_like(nats).index_add_(0, i, neighbours, alpha=-2).clamp_(min=0)
         trust = nats * unclaimed * same_hue(pixels, parts.color)
-        return _View(pixels, nats, trust, to_mask(logits).flatten(1), neighbours)
+        return _View(scale, pixels, nats, trust, to_mask(logits).flatten(1), neighbours)
 
     def _scores(self, parts: _Parts, view: _View) -> Float[Tensor, "n templates turns"]:
         """The log-likelihood of each undeformed template at each further turn, against an empty window."""
-        brightness = (view.pixels * parts.color[..., None]).sum(1)
-        energy = parts.color.square().sum(-1, keepdim=True)
-        scores = (view.trust * brightness) @ self.bank.T - 0.5 * energy * (view.trust @ self.bank_squared.T)
+        masks, energy = view.scale.turned, parts.color.square().sum(-1, keepdim=True)
+        scores = (view.trust * _along(parts.color, view.pixels)) @ masks.T - 0.5 * energy * (
+            view.trust @ (masks * masks).T
+        )
         too_far = wrap(parts.frame[:, 3:] + self.turns).abs() > self.max_angle + 1e-3
         return scores.unflatten(1, (-1, TURNS)) - 1e4 * too_far[:, None]
 
@@ -139,20 +154,13 @@ class TemplateFitter:
         """One Gauss-Newton step on the frame and the shape, and the curvature along each."""
         # The brightest points give the colour. Least squares would dim it to suit a blurred template, which
         # would then never sharpen.
-        ink = (
-            view.trust
-            * view.mask
-            * (view.pixels * parts.color[..., None])
-            .sum(1)
-            .div_(parts.color.square().sum(-1, keepdim=True) + 0.01)
-            .clamp_(0, 1.5)
-            ** 4
-        )
+        brightness = _along(parts.color / (parts.color.square().sum(-1, keepdim=True) + 0.01), view.pixels)
+        ink = view.trust * view.mask * brightness.clamp_(0, 1.5).square_().square_()
         color = ((view.pixels * ink[:, None]).sum(-1) + parts.color) / (ink.sum(-1, keepdim=True) + 1)
         energy = color.square().sum(-1, keepdim=True)
-        residual = (view.pixels * color[..., None]).sum(1) - energy * view.mask
+        residual = _along(color, view.pixels) - energy * view.mask
 
-        jacobian = self._jacobian(parts, view.mask)
+        jacobian = self._jacobian(parts, view)
         weighted = jacobian * view.trust[:, None]
         curvature = energy[..., None] * (weighted @ jacobian.transpose(1, 2))
         # The frame is damped, for directions that the image leaves open; z_shape is held by a unit prior.
@@ -165,14 +173,14 @@ class TemplateFitter:
         shape = parts.shape + step[:, 4:].clamp(-1.5, 1.5)
         return replace(parts, frame=frame, color=color, shape=shape), curvature.diagonal(dim1=1, dim2=2)
 
-    def _jacobian(self, parts: _Parts, mask: Tensor) -> Float[Tensor, "n 4+shape_dim points"]:
+    def _jacobian(self, parts: _Parts, view: _View) -> Float[Tensor, "n 4+shape_dim points"]:
         """How each mask changes as its frame moves, grows and turns, and with z_shape."""
-        mask = mask.view(-1, SIDE, SIDE)
-        padded, axis = pad(mask, (1, 1, 1, 1)), ticks(SIDE, mask)
-        by_x = (padded[:, 1:-1, :-2] - padded[:, 1:-1, 2:]) * (SIDE / 4)
-        by_y = (padded[:, :-2, 1:-1] - padded[:, 2:, 1:-1]) * (SIDE / 4)
+        side = view.scale.side
+        mask = view.mask.view(-1, side, side)
+        padded, axis = pad(mask * (side / 4), (1, 1, 1, 1)), ticks(side, mask)
+        by_x, by_y = padded[:, 1:-1, :-2] - padded[:, 1:-1, 2:], padded[:, :-2, 1:-1] - padded[:, 2:, 1:-1]
         by_frame = torch.stack([by_x, by_y, axis * by_x + axis[:, None] * by_y, axis * by_y - axis[:, None] * by_x], 1)
-        by_shape = (mask * (1 - mask))[:, None] * self.templates[parts.template, 1:]
+        by_shape = (mask * (1 - mask))[:, None] * view.scale.templates[parts.template, 1:]
         return torch.cat([by_frame, by_shape], 1).flatten(2)
 
     def _summarise(self, parts: _Parts, view: _View, pairs: Int[Tensor, "2 pairs"]) -> Fit:
@@ -212,6 +220,9 @@ class TemplateFitter:
 
 def same_hue(pixels: Float[Tensor, "n 3 points"], color: Float[Tensor, "n 3"]) -> Float[Tensor, "n points"]:
     """The colour filter: near one for any blend of `color` with black, near zero for other colours."""
-    direction = torch.nn.functional.normalize(color, dim=-1)[..., None]
-    off_colour = (pixels * pixels).sum(1) - (pixels * direction).sum(1) ** 2
-    return (-off_colour.clamp(0, 0.5) / 0.03).exp()
+    off_colour = pixels.square().sum(1) - _along(normalize(color, dim=-1), pixels).square()
+    return (off_colour.clamp(0, 0.5) / -0.03).exp()
+
+
+def _along(color: Float[Tensor, "n 3"], pixels: Float[Tensor, "n 3 points"]) -> Float[Tensor, "n points"]:
+    return (color[..., None] * pixels).sum(1)

@@ -36,9 +36,12 @@ class ImageTokenizer(nn.Module, ABC):
         """The tokens that a prediction stands for: the likeliest, or with `draw` a sample of any discrete choice."""
         return prediction
 
-    def pretraining_loss(self, x: Images) -> Tensor:
-        """What a tokenizer with weights minimises before it is frozen."""
-        return _log_error(self.decode(self.encode(x)), x)
+    def pretraining_loss(self, x: Images) -> tuple[Tensor, Tensor]:
+        """What a tokenizer with weights minimises before it is frozen, and the features to pass to `track`."""
+        return _log_error(self.decode(tokens := self.encode(x)), x), tokens
+
+    def track(self, features: Tensor) -> None:
+        """Update any running statistics, after a step of pretraining."""
 
     def _to_tokens(self, maps: Float[Tensor, "n channels _ _"]) -> Tokens:
         return rearrange(maps, "n c (y i) (x j) -> n (y x) (c i j)", y=self.grid, x=self.grid)
@@ -99,26 +102,32 @@ class Autoencoder(ImageTokenizer):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def encode(self, x: Images) -> Tokens:
-        return self._to_tokens(torch.cat([self._colours(x), self._outlines(x, learning=False)], 1))
+        outlines = self._weighted(batch_norm(self._outlines(x), self.mean, self.variance))
+        return self._to_tokens(torch.cat([self._colours(x), outlines], 1))
 
     def decode(self, tokens: Tokens) -> Images:
         return self.decoder(self._to_maps(tokens, self.cells)) + 0.5
 
-    def pretraining_loss(self, x: Images) -> Tensor:
+    def pretraining_loss(self, x: Images) -> tuple[Tensor, Tensor]:
+        features = self._outlines(x)
         # The noise keeps the features smooth, and readies the decoder for predictions that are a little off.
-        parts = (self._colours(x), 0.09), (self._outlines(x, learning=True), 0.3)
+        parts = (self._colours(x), 0.09), (self._weighted(batch_norm(features, None, None, training=True)), 0.3)
         noisy = torch.cat([part + noise * torch.randn_like(part) for part, noise in parts], 1)
-        return _log_error(self.decoder(noisy) + 0.5, x)
+        return _log_error(self.decoder(noisy) + 0.5, x), features
+
+    def track(self, features: Tensor) -> None:
+        batch_norm(features, self.mean, self.variance, training=True)
 
     def _colours(self, x: Images) -> Tensor:
         return 9 * (avg_pool2d(x, self.STRIDE) - 0.5)  # the gain weighs colour against the outlines
 
-    def _outlines(self, x: Images, learning: bool) -> Tensor:
+    def _outlines(self, x: Images) -> Tensor:
         outlines = edges(x, 0.01)
         # Sharp features come and go as an edge moves. Blurred ones change steadily, so concepts learn an order.
         blurred = avg_pool2d(avg_pool2d(avg_pool2d(outlines, self.STRIDE // 2), 3, 1, 1), 3, 1, 1)
-        features = torch.cat([self.outline_encoder(2 * outlines), pixel_unshuffle(10 * blurred, 2)], 1)
-        standard = batch_norm(features, self.mean, self.variance, training=learning)
+        return torch.cat([self.outline_encoder(2 * outlines), pixel_unshuffle(10 * blurred, 2)], 1)
+
+    def _weighted(self, standard: Tensor) -> Tensor:
         return torch.cat([standard[:, : self._LEARNED], 2.5 * standard[:, self._LEARNED :]], 1)
 
 
@@ -171,11 +180,13 @@ class VQAutoencoder(ImageTokenizer):
             chosen = chosen + (expected - expected.detach())
         return chosen.mT.flatten(-2)
 
-    def pretraining_loss(self, x: Images) -> Tensor:
+    def pretraining_loss(self, x: Images) -> tuple[Tensor, Tensor]:
         features = self._features(x)
-        self.quantiser.restart_idle(features)
         decoded = self.decoder(self.quantiser(features).permute(0, 3, 1, 2)) + 0.5
-        return mse_loss(decoded, x) + self.quantiser.loss(features)
+        return mse_loss(decoded, x) + self.quantiser.loss(features), features
+
+    def track(self, features: Tensor) -> None:
+        self.quantiser.restart_idle(features)
 
     def _features(self, x: Images) -> Float[Tensor, "n _ _ width"]:
         return self.encoder(2 * x - 1).permute(0, 2, 3, 1)

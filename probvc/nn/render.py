@@ -81,10 +81,11 @@ def render(levels: Sequence[Nodes], decode: Decoder, size: int) -> Float[Tensor,
         claim = share * mask * _nearness(of_leaves(level.depth))[:, None, None]  # sums to m² exp(-depth) in a node
         share = claim * mask / (total(claim, leaves_per_node) + _EPSILON)
 
+    paint = colors if colors.shape[-1] == 1 else sample(colors, grid)
     planes = 3 * (leaf // leaves_per_node)[:, None] + torch.arange(3, device=leaf.device)
     where = planes[:, :, None, None] * size**2 + pixel[:, None]
     canvas = share.new_zeros(images.numel() * 3 * size**2)
-    canvas.scatter_add_(0, where.flatten(), (share[:, None] * sample(colors, grid)).flatten())
+    canvas.scatter_add_(0, where.flatten(), (share[:, None] * paint).flatten())
     return canvas.view(*images, 3, size, size)
 
 

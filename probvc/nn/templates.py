@@ -1,6 +1,8 @@
 """The template memory M, and the decoders g and h that turn a part's appearance into a patch."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from jaxtyping import Float
@@ -51,6 +53,7 @@ class TemplateMemory(Codebook):
     def __init__(self, count: int, shape_dim: int) -> None:
         super().__init__(count)
         self.shape_dim = shape_dim
+        self._decoded: Templates | None = None
         self.register_buffer("waves", plane_waves(SIDE, frequencies=6), persistent=False)
         self.embeddings = nn.Parameter(0.06 * torch.randn(count, self.waves.shape[1]))
         self.mask_decoder = BroadcastDecoder(self.waves.shape[1], 32, 1 + shape_dim, SIDE, frequencies=3)
@@ -59,8 +62,19 @@ class TemplateMemory(Codebook):
         self.register_buffer("pliancy", torch.tensor(0.0))
         self.register_buffer("points", lattice(SIDE, torch.empty(0)), persistent=False)
 
+    @contextmanager
+    def decoded_once(self) -> Iterator[None]:
+        """Let everything inside a `with` block, in which the weights must not change, share one decoding."""
+        self._decoded = self.templates()
+        try:
+            yield
+        finally:
+            self._decoded = None
+
     def templates(self) -> Templates:
         """Decode the whole memory. g is linear in z_shape before its sigmoid, so this serves every part."""
+        if self._decoded is not None:
+            return self._decoded
         radius = self.points.norm(dim=-1).view(SIDE, SIDE)
         decoded = self.mask_decoder(self.embeddings)
         disc = 10 * (0.55 - radius) - 100 * relu(radius - 0.9)  # a template starts as this, dented

@@ -1,5 +1,6 @@
 """The terms that pull VCT's concepts apart."""
 
+import math
 from collections.abc import Callable
 
 import torch
@@ -47,4 +48,4 @@ def token_information(concepts: Concepts, noisy: Concepts, earlier: Concepts, no
     centres, points = (each.transpose(0, 1) / noise for each in (torch.cat([concepts, earlier]), noisy))
     lengths = centres.square().sum(-1)[:, None] + points.square().sum(-1)[..., None]
     kernels = torch.baddbmm(-0.5 * lengths, points, centres.mT).clamp(min=-30)  # smaller exponentials are slow
-    return -(kernels.logsumexp(-1) - torch.tensor(centres.shape[1]).log()).mean(1).sum()
+    return -(kernels.logsumexp(-1) - math.log(centres.shape[1])).mean(1).sum()

@@ -56,7 +56,7 @@ def dream(model: RICHModel, replay: Replay, count: int, size: int, maturity: flo
         """A template is a mean, and blurrier than any real part, so each gets edges of random sharpness and weight."""
         logits, colors = model.memory(addr, what)
         sharpness, weight = torch.rand_like(logits[..., :1, :2]).split(1, -1)
-        return (logits + weight) * (0.6 + 2.4 * sharpness), colors
+        return (logits + weight) * (0.6 + 2.4 * sharpness), colors.mean((-1, -2), keepdim=True)
 
     zeros, addr = torch.zeros_like(like), one_hot(parts.template, config.templates).to(like.dtype)
     objects = nodes(placed, centre, zeros + math.log(config.objects.size), zeros, None)

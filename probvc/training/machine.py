@@ -1,6 +1,7 @@
 """Process-wide settings that make the command line faster. The library never applies them on import."""
 
 import ctypes
+import os
 import platform
 
 import torch
@@ -20,9 +21,11 @@ def tune_process() -> None:
 
 
 def choose_device(name: str) -> torch.device:
-    """The device called `name`; `auto` is CUDA where there is one."""
+    """The device called `name`; `auto` is CUDA where there is one. Under `torchrun` each process has its own GPU."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda" and "LOCAL_RANK" in os.environ:
+        name = f"cuda:{os.environ['LOCAL_RANK']}"
     try:
         return torch.zeros(1, device=name).device
     except (RuntimeError, AssertionError) as error:

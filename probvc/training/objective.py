@@ -1,7 +1,8 @@
 """What the training loop asks of a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -49,7 +50,10 @@ class Objective(nn.Module, ABC):
         """Warn, before training, if the images `x` are not of a kind that the model can learn."""
 
     def after_step(self, step: int, progress: float) -> None:
-        """Any change to the weights that is not a gradient step."""
+        """Any change to the weights or buffers that is not a gradient step.
+
+        It must come out the same on every rank: random numbers here are shared, and `ranks.gather` pools the data.
+        """
 
     @abstractmethod
     def draw(self, x: Tensor, folder: Path) -> None:
@@ -67,6 +71,16 @@ def ramp(progress: float, start: float, end: float) -> float:
 def trapezoid(step: int, steps: int) -> float:
     """A short warm-up, then a linear decay over the last 40%."""
     return min(1.0, (step + 1) / _WARM_UP_STEPS, 2.5 * (1 - step / steps))
+
+
+@contextmanager
+def frozen(module: nn.Module) -> Iterator[None]:
+    """What is computed inside a `with` block sends no gradient to `module`'s weights."""
+    module.requires_grad_(False)
+    try:
+        yield
+    finally:
+        module.requires_grad_(True)
 
 
 def negative_elbo(model: Callable[..., Any], guide: Callable[..., Any], x: Tensor) -> Tensor:

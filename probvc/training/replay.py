@@ -6,12 +6,13 @@ from typing import NamedTuple
 import torch
 from jaxtyping import Bool, Complex, Float, Int
 from torch import Tensor, nn
-from torch.nn.functional import one_hot
+from torch.nn.functional import mse_loss, one_hot
 
 from probvc.config import RICHConfig
 from probvc.models.rich import Scene
 from probvc.nn.frames import lattice
 from probvc.nn.networks import shrink
+from probvc.training import ranks
 
 _TOLERANCE = 3.5  # times the median misfit; a missing part is about ten times it
 
@@ -56,7 +57,8 @@ class Replay(nn.Module):
         trusted = (misfit <= _TOLERANCE * misfit.nanmedian()) & ~(rare[template] & present).any(-1)
         present &= trusted[..., None]
         rows = torch.cat([present[..., None], parts.frame, template[..., None], parts.what], -1)
-        rows = rows[present.any(-1)][: len(self.rows)]
+        rows = ranks.gather(rows)
+        rows = rows[rows[..., 0].any(-1)][: len(self.rows)]
         self.rows[(self.written + torch.arange(len(rows), device=rows.device)) % len(self.rows)] = rows
         self.written += len(rows)
 
@@ -70,8 +72,8 @@ def _misfit(
     x: Tensor, image: Tensor, position: Tensor, present: Tensor, side: int = 32
 ) -> Float[Tensor, "images objects"]:
     """The squared error around each object, per length of its outline. NaN for an absent object."""
-    energy = torch.stack([(x - image).square().sum(1), x.square().sum(1)], 1)
+    energy = torch.stack([mse_loss(x, image, reduction="none").sum(1), (x * x).sum(1)], 1)
     distance = torch.cdist(position.flatten(1, 2), lattice(side, x)).view(*present.shape, -1)
-    nearest = distance.where(present[..., None], torch.inf).amin(2).argmin(1)
+    nearest = distance.where(present[..., None], torch.inf).amin(2).min(1).indices
     error, ink = (shrink(energy, side).flatten(2) @ one_hot(nearest, present.shape[1]).to(x.dtype)).unbind(1)
     return (error / (ink * present.sum(-1)).sqrt()).where(present.any(-1), torch.nan)

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
@@ -15,11 +16,13 @@ from probvc.models import RICHModel
 from probvc.models.rich import Composite, Scene
 from probvc.nn.fitting import same_hue
 from probvc.nn.frames import glimpse, relative
+from probvc.nn.optimizer import split_for_muon
 from probvc.nn.render import Nodes
 from probvc.nn.templates import mean_color
 from probvc.plots import image_grid, parse_grid, template_grid
+from probvc.training import ranks
 from probvc.training.dreams import dream
-from probvc.training.objective import Group, Objective, negative_elbo, ramp, weight_sites
+from probvc.training.objective import Group, Objective, frozen, negative_elbo, ramp, weight_sites
 from probvc.training.replay import Replay
 
 _SLEEP_ALONE_UNTIL = 0.08  # the share of a run before the guide is worth showing real images
@@ -48,8 +51,11 @@ class RICHObjective(Objective):
         self._parsed: tuple[Tensor, Scene] | None = None
 
     def forward(self, x: Tensor, progress: float) -> dict[str, Tensor]:
+        with self.model.memory.decoded_once():
+            return self._terms(x, self._stage(progress))
+
+    def _terms(self, x: Tensor, progress: float) -> dict[str, Tensor]:
         config, terms = self.config, {}
-        progress = self._stage(progress)
         loss = x.new_zeros(())
         if config.sleep_weight:
             terms["sleep"] = self.sleep_loss(config.dreams, maturity=ramp(progress, 0.15, 0.3))
@@ -73,7 +79,9 @@ class RICHObjective(Objective):
         kl_weight = 0.03**annealing if self.config.sleep_weight else 1.0
         warm_up = weight_sites({"scene_what", "object_pose", "object_what"}, kl_weight)
         model = warm_up(lambda x: scenes.append(self.model.forward(x)))
-        with self.model.using("relaxed", ratio_noise):
+        # Beside the sleep term the ELBO adds only noise to the proposers' gradient, at a tenth of the step's time.
+        resting = frozen(self.guide.reader.search) if self.config.sleep_weight else nullcontext()
+        with self.model.using("relaxed", ratio_noise), resting:
             return negative_elbo(model, warm_up(self.guide.forward), x), scenes[0]
 
     def sleep_loss(self, count: int, maturity: float) -> Tensor:
@@ -98,14 +106,21 @@ class RICHObjective(Objective):
         return loss / count
 
     def parameter_groups(self) -> list[Group]:
-        memory = list(self.model.memory.parameters())
-        proposers = list(self.guide.reader.search.parameters())
+        search, memory = self.guide.reader.search, list(self.model.memory.parameters())
         mixtures = [parameter for name, parameter in self.model.named_parameters() if ".components." in name]
-        taken = {*memory, *proposers, *mixtures}
-        rest = [parameter for parameter in self.parameters() if parameter not in taken]
-        # For trained proposers the ELBO's gradient is mostly noise, which Adam would follow at full speed.
-        adrift = self.config.init is not None and not self.config.sleep_weight
-        return [Group(proposers, 0.003 if adrift else 1.0), Group(memory, 3.0), Group(mixtures, 10.0), Group(rest, 1.5)]
+        taken = {*memory, *search.parameters(), *mixtures}
+        matrices, others = ([each for each in kind if each not in taken] for kind in split_for_muon(self))
+        proposer_matrices, proposer_others = split_for_muon(search)
+        # For trained proposers the ELBO's gradient is mostly noise, which the optimiser would follow at full speed.
+        pace = 0.003 if self.config.init is not None and not self.config.sleep_weight else 1.0
+        return [
+            Group(proposer_matrices, 4 * pace, muon=True),
+            Group(proposer_others, pace),
+            Group(memory, 3.0),
+            Group(mixtures, 10.0),
+            Group(matrices, 2.0, muon=True),
+            Group(others, 1.5),
+        ]
 
     def check(self, x: Tensor) -> None:
         if x.amax(1).median() > 0.15:
@@ -119,11 +134,11 @@ class RICHObjective(Objective):
         self.replay.remember(x, scene, memory.rare())
         objects, parts = scene.nodes.values()
         assert parts.addr is not None
-        memory.count((parts.addr * (objects.pres * parts.pres)[..., None]).sum((0, 1, 2)))
+        memory.count(ranks.gather(parts.addr * (objects.pres * parts.pres)[..., None]).sum((0, 1, 2)))
         # First every template is put to work; then copies of one shape are left to die out.
         if progress < 0.35 and step % 10 == 0:
             memory.reseed()
-        self._tend_mixture(objects.what[objects.pres > 0.5], reseed=progress < 0.7)
+        self._tend_mixture(ranks.gather(objects.what)[ranks.gather(objects.pres) > 0.5], reseed=progress < 0.7)
         memory.pliancy.fill_(ramp(progress, 0.5, 0.6))
         memory.rivalry.fill_(8 * ramp(progress, 0.35, 0.5))
 

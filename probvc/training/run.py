@@ -123,17 +123,19 @@ class RunFolder:
             torch.save(content, packed := io.BytesIO())  # on a full disk, torch's own writer hides the cause
             replace_file(path, methodcaller("write", packed.getbuffer()))
 
-    def read_checkpoint(self, objective: Objective, optimizer: torch.optim.Optimizer) -> dict[str, int]:
-        """Restore the last checkpoint, and cut the log back to it."""
-        with _reading(self._state) as state:
-            objective.load_state_dict(state["objective"])
-            optimizer.load_state_dict(state["optimizer"])
-            counts: dict[str, int] = state["counts"]
-        self.truncate_metrics(counts["step"])
-        return counts
+    def read_checkpoint(self) -> Any:
+        return _read(self._state)
+
+    def restore(self, checkpoint: Any, objective: Objective, optimizer: torch.optim.Optimizer) -> dict[str, int]:
+        """Load what `read_checkpoint` read, and return its counts of steps."""
+        with _fitting(self._state):
+            objective.load_state_dict(checkpoint["objective"])
+            optimizer.load_state_dict(checkpoint["optimizer"])
+            return {name: int(checkpoint["counts"][name]) for name in ("step", "skipped")}
 
     def read_weights(self, guide: torch.nn.Module) -> None:
-        with _reading(self._weights) as weights:
+        weights = _read(self._weights)
+        with _fitting(self._weights):
             guide.load_state_dict(weights)
         if not all(weight.isfinite().all() for weight in guide.parameters()):
             raise InputError(f"{self._weights} holds NaN or infinity")
@@ -157,16 +159,19 @@ class RunFolder:
         return [line for line in self._metrics.read_bytes().splitlines(keepends=True) if line.endswith(b"\n")]
 
 
-@contextmanager
-def _reading(path: Path) -> Iterator[Any]:
+def _read(path: Path) -> Any:
     if not path.is_file():
         raise InputError(f"{path} is missing")
     try:
-        content = torch.load(path, map_location="cpu", weights_only=True)
+        return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # torch's reader raises errors of every kind on a damaged file
         raise InputError(f"{path} is damaged, or holds more than tensors") from error
+
+
+@contextmanager
+def _fitting(path: Path) -> Iterator[None]:
     try:
-        yield content
+        yield
     except (RuntimeError, KeyError, TypeError, ValueError, AttributeError, IndexError) as error:
         raise InputError(f"{path} does not fit the settings in config.json beside it") from error
 

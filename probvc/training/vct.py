@@ -17,6 +17,7 @@ from probvc.models import VCTModel
 from probvc.nn.image_tokenizers import VQAutoencoder
 from probvc.nn.optimizer import split_for_muon
 from probvc.plots.vct import draw_concepts, draw_factor_matrix
+from probvc.training import ranks
 from probvc.training.disentangling import disentangling_loss, token_information
 from probvc.training.objective import Group, Objective, negative_elbo, ramp, trapezoid, weight_sites
 from probvc.training.redundancy import find_groups, redundant_token
@@ -64,7 +65,9 @@ class VCTObjective(Objective):
         config, model = self.config, self.model
         done = self._share_done(round(progress * config.steps))
         if done < 0:
-            return {"loss": model.image_tokenizer.pretraining_loss(batch)}
+            loss, features = model.image_tokenizer.pretraining_loss(batch)
+            self._pending = features.detach(), None
+            return {"loss": loss}
 
         # Penalties that act from the first step would leave the tokens empty, so each is brought in later.
         settled = max(0.2, self._share_done(self.pretraining_steps + _SETTLING_STEPS))
@@ -107,7 +110,8 @@ class VCTObjective(Objective):
         count = min(config.swaps, len(concepts))
         # Swapping a token that has gone quiet would teach nothing.
         loudness = (self.model.power.sum(-1) / noise**2).clamp(1e-6, 2) if noise else torch.ones_like(concepts[0, :, 0])
-        partners = (torch.arange(count) + torch.randint(1, len(concepts), (count,))) % len(concepts)
+        rows = torch.arange(count, device=concepts.device)
+        partners = (rows + torch.randint_like(rows, 1, len(concepts))) % len(concepts)
         return disentangling_loss(
             concepts[:count],
             concepts[partners],
@@ -130,11 +134,14 @@ class VCTObjective(Objective):
     def after_step(self, step: int, progress: float) -> None:
         if self._pending is None:
             return
-        (concepts, error), self._pending = self._pending, None
-        usable = self.guide.tokenizer.usable
+        (seen, error), self._pending = self._pending, None
+        if step < self.pretraining_steps:
+            self.model.image_tokenizer.track(ranks.gather(seen))
+            return
+        concepts, usable = ranks.gather(seen), self.guide.tokenizer.usable
         self.model.power.lerp_(usable * (concepts.square().mean(0).sum(-1) / usable.sum(-1))[:, None], 0.05)
         if error is not None:  # the likelihood keeps its best variance, so the weights suit any data
-            self.model.token_variance.lerp_(error + 1e-4, 0.02)
+            self.model.token_variance.lerp_(ranks.mean(error) + 1e-4, 0.02)
         self.recent.copy_(torch.cat([concepts, self.recent])[:_REMEMBERED])
         volume = self.guide.tokenizer.volume
         volume.sub_((volume < 1) / _REVIEW_EVERY).clamp_(min=0)
@@ -144,7 +151,7 @@ class VCTObjective(Objective):
     def _review(self, step: int) -> None:
         """Regroup the tokens, and, while there is time to make up for it, start to fade one that a group can spare."""
         volume = self.guide.tokenizer.volume
-        seen = self.recent[: (step + 1 - self.pretraining_steps) * self.config.batch_size]
+        seen = self.recent[: (step + 1 - self.pretraining_steps) * self.config.batch_size * ranks.count()]
         noisy = seen + self.config.model.noise * torch.randn_like(seen)
         self.guide.group_of.copy_(find_groups(noisy))
         if self.config.prune and 0.12 < self._share_done(step) < 0.6:

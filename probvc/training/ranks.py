@@ -1,0 +1,78 @@
+"""Training in several processes, as `torchrun` starts them. In a lone process each function here does nothing."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as distributed
+from torch import Tensor
+
+from probvc.errors import InputError
+
+Result = TypeVar("Result")
+
+
+class EchoedError(InputError):
+    """An error that rank 0 met, and will report, as the other ranks see it."""
+
+
+@contextmanager
+def joined(device: torch.device) -> Iterator[None]:
+    """Join the other processes that `torchrun` started, unless the caller has already."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or count() > 1:
+        yield
+        return
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield
+    finally:
+        distributed.destroy_process_group()
+
+
+def count() -> int:
+    return distributed.get_world_size() if distributed.is_available() and distributed.is_initialized() else 1
+
+
+def index() -> int:
+    """This process's rank. Rank 0 alone reads and writes the run folder."""
+    return distributed.get_rank() if count() > 1 else 0
+
+
+def gather(rows: Tensor) -> Tensor:
+    """Every rank's `rows`, which must have one shape, end to end."""
+    if count() == 1:
+        return rows
+    gathered = rows.new_empty(count() * len(rows), *rows.shape[1:])
+    distributed.all_gather_into_tensor(gathered, rows.detach().contiguous())
+    return gathered
+
+
+def mean(value: Tensor) -> Tensor:
+    return gather(value[None]).mean(0)
+
+
+def any_of(flag: bool, device: torch.device) -> bool:
+    """Whether `flag` is set on any rank."""
+    return flag if count() == 1 else bool(gather(torch.tensor([float(flag)], device=device)).any())
+
+
+def from_first(action: Callable[[], Result]) -> Result:
+    """Do `action` on rank 0, and give every rank its result, or its error, so that none waits for ever."""
+    if count() == 1:
+        return action()
+    outcome: list[Any] = [None, None]
+    if index() == 0:
+        try:
+            outcome[0] = action()
+        except (InputError, OSError) as error:
+            distributed.broadcast_object_list([None, str(error)])
+            raise
+    distributed.broadcast_object_list(outcome)
+    if outcome[1] is not None:
+        raise EchoedError(outcome[1])
+    result: Result = outcome[0]
+    return result

@@ -1,0 +1,70 @@
+"""One step of SVI with a torch optimiser, in one process or in several."""
+
+import functools
+import warnings
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
+
+from probvc.config import TrainingConfig
+from probvc.data import Source
+from probvc.nn.optimizer import Optimizer
+from probvc.training import ranks
+from probvc.training.objective import Objective
+
+
+class Stepper:
+    """Updates `objective` on batches of `images`.
+
+    A step's images and random numbers depend on (seed, step, rank) alone, so a resumed run ends exactly where an
+    unbroken one would.
+    """
+
+    def __init__(self, objective: Objective, config: TrainingConfig, images: Source) -> None:
+        self.objective, self.config, self.images = objective, config, images
+        self.device = next(objective.parameters()).device
+        self.optimizer = Optimizer([group._asdict() for group in objective.parameter_groups()])
+        self._loss: torch.nn.Module = objective
+        if ranks.count() > 1:
+            # Each stage of a run leaves some weights out. Buffers need no copying: `after_step` keeps them equal.
+            self._loss = DistributedDataParallel(objective, find_unused_parameters=True, broadcast_buffers=False)
+
+    def step(self, step: int) -> dict[str, float]:
+        """Returns the objective's terms, averaged over the ranks, or nothing if the step was skipped as non-finite."""
+        objective, config, progress = self.objective, self.config, step / self.config.steps
+        self._seed(step, ranks.index())
+        terms: dict[str, Tensor] = self._loss(objective.batch(self.fetch, step, config.batch_size), progress)
+        self.optimizer.zero_grad()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Grad strides do not match")  # of weights with a side of 1; harmless
+            terms["loss"].backward()
+        groups = self.optimizer.param_groups
+        norms = [torch.nn.utils.clip_grad_norm_(group["params"], 1.0, foreach=True) for group in groups]
+        # All that the host must know about the step comes over in this one transfer.
+        report = ranks.mean(torch.stack([each.detach().to(terms["loss"]) for each in (*terms.values(), *norms)])).cpu()
+        if not report.isfinite().all():
+            return {}
+        for group in groups:
+            group["lr"] = config.lr * group["rate"] * objective.schedule(step, config.steps)
+        self.optimizer.step()
+        if ranks.count() > 1:
+            self._seed(step, ranks.count())  # a stream that no rank has used, and all now share
+        objective.after_step(step, progress)
+        return dict(zip(terms, report.tolist(), strict=False))
+
+    def fetch(self, number: int, size: int) -> Tensor:
+        """This rank's `number`th batch. Epochs run into each other, so a batch is full even with very few images."""
+        count, first = len(self.images), (number * ranks.count() + ranks.index()) * size
+        rows = [int(_epoch(self.config.seed, at // count, count)[at % count]) for at in range(first, first + size)]
+        return self.images.images(rows, self.device)
+
+    def _seed(self, step: int, stream: int) -> None:
+        torch.manual_seed(int(np.random.SeedSequence([self.config.seed, step, stream]).generate_state(1)[0]))
+
+
+@functools.lru_cache(maxsize=2)
+def _epoch(seed: int, epoch: int, count: int) -> NDArray[np.int32]:
+    return np.random.default_rng([seed, epoch]).permutation(np.arange(count, dtype=np.int32))

@@ -1,0 +1,67 @@
+"""Run by `test_ranks.py` under torchrun: trains each config, and saves what this rank saw and ended with."""
+
+import os
+import signal
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from probvc import InputError
+from probvc.config import RICHTraining, VCTConfig, VCTTraining
+from probvc.training import ranks, train
+from probvc.training.stepper import Stepper
+
+VCT = VCTTraining(
+    model=VCTConfig(image_size=32, grid=2, width=8, hidden=16, concepts=4, codes=16),
+    steps=8,
+    pretraining=0.5,
+    batch_size=4,
+    pretraining_batch_size=3,
+    log_every=1,
+)
+CONFIGS = {
+    "rich": RICHTraining(init="rich-shapes2d", steps=4, batch_size=2, dreams=2, log_every=1),
+    "scratch": RICHTraining(steps=14, batch_size=1, dreams=2, log_every=1),
+    "ae": VCT,
+    "vq": replace(VCT, model=replace(VCT.model, tokenizer="vq")),
+}
+
+
+def main(folder):
+    step, fetch, seen = Stepper.step, Stepper.fetch, {}
+
+    def watched_fetch(self, number, size):
+        seen.setdefault("noise", torch.randn(4, generator=torch.Generator().set_state(torch.get_rng_state())))
+        seen.setdefault("images", []).append(images := fetch(self, number, size))
+        return images
+
+    def watched_step(self, number):
+        if number == seen.get("interrupt_at") and ranks.index() == 1:
+            os.kill(os.getpid(), signal.SIGTERM)
+        terms = step(self, number)
+        seen["state"] = self.objective.state_dict()
+        return terms
+
+    Stepper.step, Stepper.fetch = watched_step, watched_fetch
+    for name, config in CONFIGS.items():
+        seen.clear()
+        train(config, folder / name)
+        torch.save(seen, folder / f"{name}-{ranks.index()}.pt")
+
+    seen["interrupt_at"] = 1
+    try:
+        train(CONFIGS["rich"], folder / "resumed")
+    except KeyboardInterrupt:
+        train(CONFIGS["rich"], folder / "resumed", resume=True)
+        (folder / f"stopped-{ranks.index()}").touch()
+    try:
+        train(VCT, folder / "ae")
+    except InputError as error:
+        (folder / f"refused-{ranks.index()}").write_text(str(error))
+
+
+if __name__ == "__main__":
+    with ranks.joined(torch.device("cpu")):
+        main(Path(sys.argv[1]))
