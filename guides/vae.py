@@ -18,8 +18,8 @@ class VAEGuide(Program):
         super().__init__()
         self.model = model
         config = model.config
-        self.encoder = ConvEncoder(ConvEncoder.SCENE_RESOLUTION, config.width)
-        self.head = nn.Linear(config.width * ConvEncoder.GRID**2, 2 * config.latent_dim)
+        self.encoder = ConvEncoder(config.width)
+        self.head = nn.Linear(config.width * self.encoder.grid**2, 2 * config.latent_dim)
         nn.init.normal_(self.head.weight, std=0.02)
 
     def forward(

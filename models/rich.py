@@ -1,8 +1,9 @@
 """RICH's generative model: a scene is a tree of objects and parts, and the image is its rendering."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, cast, get_args
 
 import pyro
@@ -15,6 +16,7 @@ from probvc.config import LevelConfig, RICHConfig
 from probvc.distributions import Address, GaussianMixture, ImageNormal, Presence, weight
 from probvc.errors import InputError
 from probvc.models.program import Program, count_images, visible_pixels
+from probvc.nn.background import Background
 from probvc.nn.cells import Cells
 from probvc.nn.codebook import Components
 from probvc.nn.frames import compose
@@ -24,6 +26,7 @@ from probvc.nn.templates import TemplateMemory
 
 Mode = Literal["hard", "relaxed", "discrete"]
 _COVER_SIDE = 32
+_BACKGROUND_DIM = 48
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,24 @@ class Scene:
 
     nodes: dict[str, Nodes]
     image: Tensor
+    background: Tensor | None = None
+
+
+def objects_and_parts(tree: dict[str, Nodes]) -> tuple[Nodes, Nodes]:
+    """A tree of any depth as two levels. Groups are dissolved, and a part with no object stands in for one."""
+    *above, parts = tree.values()
+    if not above:
+        parts = _remap(parts, lambda field, events: field.unsqueeze(-1 - events))
+        return parts, replace(parts, pres=torch.ones_like(parts.pres))
+    objects = replace(above[-1], pres=math.prod((level.pres for level in above[:-1]), start=above[-1].pres))
+    objects, parts = (_remap(each, lambda field, n: field.flatten(-len(tree) - n, -2 - n)) for each in (objects, parts))
+    return objects, parts
+
+
+def _remap(nodes: Nodes, change: Callable[[Tensor, int], Tensor]) -> Nodes:
+    """Change each field, given how many of its dimensions follow the plates'."""
+    fields = {name: field for name, field in vars(nodes).items() if field is not None}
+    return Nodes(**{name: change(field, int(name not in ("pres", "depth"))) for name, field in fields.items()})
 
 
 class RICHModel(Program):
@@ -45,6 +66,8 @@ class RICHModel(Program):
         addr_v     ~ p(addr | what_u)          or a part (Eq. 6): its template ...
         what_v     ~ p(what | M[addr_v])       ... and its colour and shape
         image      ~ N(render(tree), σ² I)
+
+    With `config.background` the tree is drawn on a smooth field, made from background_what ~ N(0, I).
 
     Attributes:
         mode: How the discrete latents are drawn, here and in the guide. `"hard"`: exact samples with
@@ -61,7 +84,8 @@ class RICHModel(Program):
         self.mode: Mode = "hard"
         self.temperature = 0.5
         self.ratio_noise = 0.0
-        self.memory = TemplateMemory(config.templates, config.shape_dim)
+        self.memory = TemplateMemory(config.templates, config.shape_dim, bool(config.textured))
+        self.background = Background(_BACKGROUND_DIM) if config.background else None
         levels, parent_size = [], 1.0
         for dim, (name, level) in enumerate(config.levels.items(), start=-len(config.levels)):
             appearance = Primitive(self.memory) if dim == -1 else Composite(config)
@@ -80,13 +104,16 @@ class RICHModel(Program):
             return None if images is None else images.unflatten(-4, (-1, *[1] * depth))
 
         with self.images_plate(count):
-            nodes = self.sample_tree()
-            image = render(list(nodes.values()), self.memory, size)
+            nodes, behind = self.sample_tree(), None
+            if self.background is not None:
+                behind = self.background(pyro.sample("background_what", self.background_prior()), size)
+                behind = behind.flatten(-4 - depth, -4)
+            image = render(list(nodes.values()), self.memory, size, behind)
             visible = plated(visible_pixels(pixel_mask, count, size))
             pyro.sample("image", ImageNormal(plated(image), self.config.sigma, visible), obs=plated(x))
-            if self.ratio_noise:
+            if self.ratio_noise and depth > 1:
                 pyro.factor("box_noise", -self._box_noise_cost(nodes))
-        return Scene(nodes, image)
+        return Scene(nodes, image, behind)
 
     def sample_tree(self) -> dict[str, Nodes]:
         """Draw the latents from the top down. Call it inside `images_plate`."""
@@ -116,6 +143,9 @@ class RICHModel(Program):
 
     def scene_prior(self) -> dist.Independent:
         return dist.Normal(next(self.parameters()).new_zeros(self.config.what_dim), 1.0).to_event(1)
+
+    def background_prior(self) -> dist.Independent:
+        return dist.Normal(next(self.parameters()).new_zeros(_BACKGROUND_DIM), 1.0).to_event(1)
 
     def presence(self, logits: Tensor) -> dist.Bernoulli:
         if self.mode not in get_args(Mode):
@@ -148,13 +178,15 @@ class RICHModel(Program):
             self.mode, self.ratio_noise = before
 
     def _box_noise_cost(self, tree: dict[str, Nodes]) -> Tensor:
-        """The nats that noise inside the top level's boxes costs an image on average, so smaller boxes pay less.
+        """The nats that noise inside the boxes costs an image on average, so smaller boxes pay less.
 
         The paper draws the noise. Its expectation has the same gradient without the variance, and needs no pixels.
         """
-        nodes, size = next(iter(tree.values())), self.config.image_size
-        boxes = box_masks(nodes, _COVER_SIDE) * nodes.pres.detach()[..., None, None]
-        cover = boxes.sum(-2 - len(tree), keepdim=True).square().mean((-1, -2))
+        alive, cover, size = torch.ones(()), torch.zeros(()), self.config.image_size
+        for nodes in list(tree.values())[:-1]:
+            alive = alive * nodes.pres.detach()
+            boxes = box_masks(nodes, _COVER_SIDE) * alive[..., None, None]
+            cover = cover + boxes.sum(tuple(range(-2 - len(tree), -2)), keepdim=True).square().mean((-1, -2))
         return 0.5 * (self.ratio_noise / self.config.sigma) ** 2 * 3 * size**2 * cover
 
 
@@ -183,7 +215,7 @@ class Level(nn.Module):
     ) -> None:
         super().__init__()
         self.name, self.dim, self.appearance = name, dim, appearance
-        self.cells = Cells(config.grid, config.overlap, config.size / parent_size, dim)
+        self.cells = Cells(config.grid, config.overlap, config.size / parent_size, dim, config.slots)
         self.net = mlp(parent_dim, 128, len(self.cells) * (1 + 2 * 5 + appearance.kinds))
         # The initial deviation of x, y, log scale, angle and depth, and the unit in which the net moves their means.
         self.register_buffer("pose_spread", torch.tensor([0.4, 0.4, 0.2, 1.5, 2.0]), persistent=False)

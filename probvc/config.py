@@ -5,19 +5,35 @@ Nothing here imports torch, so that `--help` is quick.
 
 import dataclasses
 import math
+import re
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 from probvc.errors import InputError
 
-__all__ = ["LevelConfig", "RICHConfig", "RICHTraining", "VAEConfig", "VAETraining", "VCTConfig", "VCTTraining"]
+__all__ = [
+    "LevelConfig",
+    "RICHConfig",
+    "RICHTraining",
+    "SPAIRTraining",
+    "VAEConfig",
+    "VAETraining",
+    "VCTConfig",
+    "VCTTraining",
+]
 
 Config = TypeVar("Config")
+SMALLEST_WINDOW = 0.02
 
 
 def bounded(default: Any, low: float, high: float = math.inf) -> Any:
     """A field whose value must be finite and lie in [low, high]."""
     return field(default=default, metadata={"bounds": (low, high)})
+
+
+def open_field(default: Any, low: float = -math.inf, high: float = math.inf) -> Any:
+    """A field that training settles from the images, unless it is given another value than `default`."""
+    return field(default=default, metadata={"open": True} | ({} if default is None else {"bounds": (low, high)}))
 
 
 @dataclass(frozen=True)
@@ -38,12 +54,24 @@ class Checked:
 class LevelConfig(Checked):
     """One level of RICH's tree."""
 
-    size: float = bounded(0.5, 0.02, 1)
-    """The usual side of a node's square window, as a share of the image's side."""
+    size: float = open_field(0.0, 0, 1)
+    """The usual side of a node's square window, as a share of the image's side; 0 to estimate it from the images."""
     grid: int = bounded(2, 1, 8)
-    """Each parent has grid x grid cells, and so at most that many children."""
+    """Each parent has grid x grid cells."""
     overlap: float = bounded(1.0, 0, 4)
     """How far a cell reaches into its neighbours, in half cells."""
+    slots: int = bounded(1, 1, 16)
+    """The children that one cell can hold."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if 0 < self.size < SMALLEST_WINDOW:
+            raise InputError(f"size must be between {SMALLEST_WINDOW} and 1, or 0 to estimate it, not {self.size}")
+
+    @property
+    def degree(self) -> int:
+        """The most children that a parent can have."""
+        return self.grid**2 * self.slots
 
 
 @dataclass(frozen=True)
@@ -62,8 +90,8 @@ class ImageConfig(Checked):
 class RICHConfig(ImageConfig):
     """RICH's model and guide."""
 
-    objects: LevelConfig = LevelConfig(size=0.5)
-    parts: LevelConfig = LevelConfig(size=0.25)
+    objects: LevelConfig = LevelConfig(overlap=1.5)
+    parts: LevelConfig = LevelConfig()
     templates: int = bounded(8, 1, 256)
     """Slots in the template memory."""
     shape_dim: int = bounded(0, 0, 32)
@@ -74,11 +102,21 @@ class RICHConfig(ImageConfig):
     """The length of scene_what and object_what."""
     components: int = bounded(32, 1)
     """Gaussians in the prior over object_what; 1 is the paper's prior."""
+    background: bool | None = open_field(None)
+    """Draw the parts on a learned, smooth background. By default, unless the images' is black."""
+    textured: bool | None = open_field(None)
+    """Give each template a pattern of colours. By default, unless the parts are plain."""
+    proposals: int = bounded(4, 2, 8)
+    """Positions from which the guide looks for a part, across its window. Raise it where parts' centres lie close."""
+    depth: int = bounded(2, 1, 3)
+    """Levels below the scene: 1 is parts alone, 2 is objects of parts, and 3 is groups of objects of parts."""
+    groups: LevelConfig = LevelConfig(overlap=1.5)
 
     @property
     def levels(self) -> dict[str, LevelConfig]:
         """The levels below the scene, from the top; the names begin the names of their sites."""
-        return {"object": self.objects, "part": self.parts}
+        usual = [("group", self.groups, 1.0), ("object", self.objects, 0.5), ("part", self.parts, 0.25)]
+        return {name: dataclasses.replace(level, size=level.size or size) for name, level, size in usual[-self.depth :]}
 
 
 @dataclass(frozen=True)
@@ -202,6 +240,15 @@ class RICHTraining(TrainingConfig):
     """Noise inside each object's box, which tightens it; annealed to 0."""
     boundary_weight: float = bounded(0.0, 0)
     """Weight of the colour-filtered boundary loss; annealed to 0."""
+    occlusion: float = bounded(0.0, 0, 2)
+    """How far a dreamt object may reach behind another, as a share of half a part's window; 0 keeps them apart."""
+
+
+@dataclass(frozen=True)
+class SPAIRTraining(RICHTraining):
+    """Train the baseline that finds parts but not objects: a parallel SPAIR, which is RICH with one level."""
+
+    model: RICHConfig = RICHConfig(depth=1, parts=LevelConfig(grid=4, overlap=3.0))
 
 
 @dataclass(frozen=True)
@@ -298,20 +345,59 @@ PAPER_VCT = VCTTraining(
     through_pixels=True,
 )
 DEFORMABLE = RICHTraining(
-    model=RICHConfig(parts=LevelConfig(size=0.32), templates=24, shape_dim=2, max_angle=45), boundary_weight=1.0
+    model=RICHConfig(templates=24, shape_dim=2, max_angle=45, textured=False), boundary_weight=1.0
+)
+SOLID = RICHTraining(
+    model=RICHConfig(templates=16, shape_dim=2, max_angle=10, textured=True, proposals=5), occlusion=0.9
 )
 
-MODELS: dict[str, type[TrainingConfig]] = {"rich": RICHTraining, "vct": VCTTraining, "vae": VAETraining}
+
+def _one_level(config: RICHTraining) -> SPAIRTraining:
+    model = dataclasses.replace(config.model, depth=1, parts=SPAIRTraining.model.parts)
+    return dataclasses.replace(SPAIRTraining(**vars(config)), model=model)
+
+
+MODELS: dict[str, type[TrainingConfig]] = {
+    "rich": RICHTraining,
+    "vct": VCTTraining,
+    "vae": VAETraining,
+    "spair": SPAIRTraining,
+}
+_TREES = {"rigid": RICHTraining(), "deformable": DEFORMABLE, "solid": SOLID}
 PRESETS: dict[str, dict[str, TrainingConfig]] = {  # each model's first is its default ...
-    "rich": {"rigid": RICHTraining(), "deformable": DEFORMABLE},
+    "rich": dict(_TREES),
     "vct": {"compact": VCTTraining(), "paper": PAPER_VCT},
     "vae": {"default": VAETraining()},
+    "spair": {name: _one_level(config) for name, config in _TREES.items()},
 }
-DEFAULT_PRESETS = {("rich", "digits"): "deformable"}  # ... but for these built-in sets
+_SUITED = {"digits": "deformable", "shapes3d": "solid"}  # ... but for these built-in sets, if it has that one
+
+
+def default_config(model: str, data: str = "", preset: str | None = None) -> TrainingConfig:
+    """The named preset of a model, or else the one that suits `data`."""
+    presets, suited = PRESETS[model], _SUITED.get(re.split("[:@]", data)[0], "")
+    if preset is not None and preset not in presets:
+        raise InputError(f"{model} has no preset {preset!r}; choose from {', '.join(presets)}")
+    return presets[preset or (suited if suited in presets else next(iter(presets)))]
 
 
 def model_name(config: TrainingConfig) -> str:
-    return next(name for name, kind in MODELS.items() if isinstance(config, kind))
+    names = {kind: name for name, kind in MODELS.items()}
+    return next(names[kind] for kind in type(config).__mro__ if kind in names)
+
+
+def settle(config: Config, earlier: Any) -> Config:
+    """`config`, with whatever it leaves open taken from an `earlier` config of its kind."""
+    if not isinstance(earlier, Checked) or not isinstance(config, type(earlier)):
+        return config
+    changes = {}
+    for item in dataclasses.fields(earlier):
+        value = getattr(config, item.name)
+        if dataclasses.is_dataclass(value):
+            changes[item.name] = settle(value, getattr(earlier, item.name))
+        elif item.metadata.get("open") and value == item.default:
+            changes[item.name] = getattr(earlier, item.name)
+    return dataclasses.replace(config, **changes)
 
 
 def differences(stored: Any, given: Any, prefix: str = "--") -> list[str]:

@@ -96,8 +96,15 @@ def test_a_folder_keeps_sizes_and_order_and_skips_litter(tmp_path, caplog):
     assert folder.images([1]).shape == (1, 3, 20, 40)
     with pytest.raises(InputError, match="differ in size"):
         folder.images([0, 1])
-    boxed = data.load(tmp_path, size=40).images([1])[0, 0]
-    assert boxed.sum(1).tolist() == [0] * 10 + [40] * 20 + [0] * 10
+
+
+@pytest.mark.parametrize("tall", [False, True])
+def test_an_image_is_not_stretched_and_its_margins_continue_its_edges(tmp_path, tall):
+    pixels = np.zeros((20, 40), np.uint8)
+    pixels[:10], pixels[10:], pixels[5:15, 15:25] = 51, 102, 255
+    Image.fromarray(pixels.T if tall else pixels).save(tmp_path / "a.png")
+    boxed = (255 * data.load(tmp_path, size=40).images([0])[0, 0]).round().numpy()
+    assert np.array_equal(boxed.T if tall else boxed, np.pad(pixels, ((10, 10), (0, 0)), "edge"))
 
 
 def test_folder_splits_are_disjoint_and_cover_it(tmp_path):

@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import numpy as np
@@ -5,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from probvc.metrics import Detection, fg_ari, match_centres, purity
+from probvc.metrics import Detection, fg_ari, match_centres, miou, msc, purity
 from probvc.metrics.generation import same_type
 
 points = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 30)), max_size=6)
@@ -53,3 +54,24 @@ def test_fg_ari_with_one_object_no_foreground_and_many_pixels():
     assert fg_ari(stripes, halves) == pytest.approx(-1 / 99_998)
     assert fg_ari(np.concatenate([halves, stripes]), np.concatenate([one, none])) == 0
     assert fg_ari(np.where(halves == 1, stripes, 7), halves - 1) == 1  # the background may be cut up at will
+
+
+@given(st.integers(0, 2**31))
+def test_miou_and_msc_match_a_search_of_every_pairing(seed):
+    found, true = np.random.default_rng(seed).integers(4, size=(2, 1, 4, 4))
+    objects = [label for label in (1, 2, 3) if (true == label).any()]
+    iou = {
+        (t, f): ((true == t) & (found == f)).sum() / ((true == t) | (found == f)).sum()
+        for t in objects
+        for f in range(4)
+    }
+    pairings = itertools.permutations(range(4), len(objects))
+    assert miou(found, true) == pytest.approx(
+        max(np.mean([iou[pair] for pair in zip(objects, each, strict=True)]) for each in pairings)
+    )
+    assert msc(found, true) == pytest.approx(np.mean([max(iou[t, f] for f in range(4)) for t in objects]))
+
+
+def test_one_segment_over_two_objects_counts_once_in_miou_and_twice_in_msc():
+    true = np.array([[[1, 2]]])
+    assert (miou(0 * true, true), msc(0 * true, true), miou(true, 0 * true)) == (0.25, 0.5, 1)

@@ -93,7 +93,12 @@ def test_the_fit_recovers_a_rendered_part_and_its_curvature(run):
 
     with torch.no_grad():
         fitter = TemplateFitter(draw(truth), None, torch.tensor([0]), memory, 0.3, torch.pi)
-        fit = fitter(truth + torch.tensor([0.02, -0.02, 0.1, 1]), torch.tensor([[0.7, 0.5, 0.3]]), torch.tensor([True]))
+        fit = fitter(
+            truth + torch.tensor([0.02, -0.02, 0.1, 1]),
+            torch.tensor([[0.7, 0.5, 0.3]]),
+            torch.tensor([True]),
+            torch.zeros(1, 3),
+        )
         curvature = (draw(truth + torch.tensor([1e-3, 0, 0, 0])) - draw(truth)).square().sum() / (0.3 * 1e-3) ** 2
     assert 64 * (fit.frame - truth)[0, :2].norm() < 0.1 and abs(fit.frame[0, 2] - truth[0, 2]) < 0.015
     assert fit.template_scores.argmax() == template

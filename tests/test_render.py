@@ -10,7 +10,7 @@ from torch.nn.functional import affine_grid, grid_sample
 
 from probvc.nn.cells import Cells
 from probvc.nn.frames import compose, glimpse, lattice, relative
-from probvc.nn.render import Nodes, render, render_plainly
+from probvc.nn.render import Nodes, owners, render, render_plainly
 from probvc.nn.templates import SIDE, SPREAD, TemplateMemory, to_mask
 
 seeds = st.integers(0, 2**31)
@@ -34,13 +34,14 @@ def random_tree(degrees, templates=5, soft=False):
 @given(seeds, st.sampled_from([(3,), (2, 3), (4, 4), (2, 2, 3)]), st.booleans(), st.sampled_from([17, 32]))
 def test_windows_give_the_same_pixels_and_gradients_as_full_canvases(seed, degrees, soft, size):
     torch.manual_seed(seed)
-    memory, levels = TemplateMemory(5, shape_dim=2).double(), random_tree(degrees, soft=soft)
+    memory, levels = TemplateMemory(5, 2, textured=size == 17).double(), random_tree(degrees, soft=soft)
     memory.pliancy.fill_(1)
     inputs = [*(level.frame for level in levels), levels[0].depth.requires_grad_(), memory.embeddings]
     target = torch.randn(2, 3, size, size, dtype=torch.float64)
-    results = []
+    background = torch.rand_like(target).requires_grad_() if soft else None
+    inputs, results = [*inputs, background] if soft else inputs, []
     for renderer in (render, render_plainly):
-        image = renderer(levels, memory, size)
+        image = renderer(levels, memory, size, background)
         results.append((image, torch.autograd.grad((image * target).sum(), inputs)))
     torch.testing.assert_close(*results, atol=1e-7, rtol=1e-6)
 
@@ -63,6 +64,14 @@ def test_the_nearer_part_covers_and_the_farther_shows_elsewhere(depths, front):
     image = render([nodes], decode, 64)[0]
     for (x, y), color in {(25, 40): front, (15, 40): [1, 0, 0], (35, 40): [0, 0, 1], (25, 20): [0, 0, 0]}.items():
         assert image[:, y, x].tolist() == pytest.approx(color, abs=0.003)
+
+
+def test_a_pixel_belongs_to_the_part_that_shows_in_it():
+    nodes, decode = discs([(20, 40), (30, 40)], [4.0, -4.0], [[1.0, 0, 0], [0, 0, 1.0]])
+    y, x = torch.meshgrid(torch.arange(64) + 0.5, torch.arange(64) + 0.5, indexing="ij")
+    behind, in_front = (torch.hypot(x - centre, y - 40) < 8 for centre in (20, 30))
+    expected = torch.where(in_front, 1, torch.where(behind, 0, -1))
+    assert (owners([nodes], decode, 64)[0] != expected).sum() < 0.06 * (behind | in_front).sum()
 
 
 def test_a_box_cuts_off_what_lies_outside_it():

@@ -1,4 +1,6 @@
+import itertools
 import json
+import operator
 import os
 import signal
 from dataclasses import replace
@@ -9,9 +11,10 @@ from pyro import poutine
 from pyro.infer import TraceMeanField_ELBO
 
 from probvc import InputError
-from probvc.config import PRESETS, RICHConfig, RICHTraining, VAEConfig, VAETraining
+from probvc.config import PRESETS, LevelConfig, RICHConfig, RICHTraining, SPAIRTraining, VAEConfig, VAETraining
 from probvc.inference import likeliest
 from probvc.inference.evaluation import evaluate
+from probvc.models.rich import Scene
 from probvc.nn.render import Nodes, box_masks
 from probvc.plots.grids import to_picture
 from probvc.training import train
@@ -141,15 +144,39 @@ def test_the_deformable_preset_trains_on_one_image(tmp_path, scenes):
     assert log(tmp_path / "run")[-1]["skipped"] == 0 and "boundary" in log(tmp_path / "run")[-1]
 
 
-def test_dreams_show_their_parts_where_their_trees_say(run):
-    images, objects, parts = dream(run.model, Replay(run.config.model), 32, 64, maturity=0.0)
-    column, row = ((parts.frame[..., :2] + 1) * 32).long().clamp(0, 63).unbind(-1)
-    brightness = images.amax(1)[torch.arange(32)[:, None, None], row, column]
-    assert brightness[parts.pres > 0].min() > 0.2
-    centre = (parts.frame[..., :2] * parts.pres[..., None]).sum(2) / parts.pres.sum(2)[..., None]
-    placed = objects.pres[..., 0] > 0
-    torch.testing.assert_close(centre[placed], objects.frame[..., 0, :2][placed])
-    assert set(parts.pres.sum(2)[placed].tolist()) == {1, 2, 3, 4}
+@pytest.mark.parametrize(
+    "config",
+    [
+        RICHTraining(),
+        SPAIRTraining(),
+        RICHTraining(occlusion=0.9),
+        RICHTraining(model=RICHConfig(depth=3, parts=LevelConfig(0.1), objects=LevelConfig(0.2, grid=1, slots=3))),
+    ],
+)
+def test_dreams_show_their_parts_where_their_trees_say(config, scenes):
+    objective = RICHObjective.for_images(replace(config, batch_size=1), scenes)
+    dreamt = dream(objective.model, objective.stock, objective.replay, 32, 128, 0.0, config.occlusion)
+    assert [len(level.present[0]) for level in dreamt.levels] == list(
+        itertools.accumulate((level.degree for level in config.model.levels.values()), operator.mul)
+    )
+    present, position = dreamt.levels[-1]
+    column, row = ((torch.view_as_real(position) + 1) * 64).long().clamp(0, 127).unbind(-1)
+    assert dreamt.images.amax(1)[torch.arange(32)[:, None], row, column][present].min() > 0.2
+    for parents, children in itertools.pairwise(dreamt.levels):
+        alive, where = (field.unflatten(1, (parents.present.shape[1], -1)) for field in children)
+        assert torch.equal(alive.any(-1), parents.present) and len(alive.sum(-1).unique()) > 2
+        torch.testing.assert_close(
+            ((where * alive).sum(-1) / alive.sum(-1))[parents.present], parents.position[parents.present]
+        )
+
+
+def test_a_wary_replay_recalls_only_layouts_that_recur():
+    replay = Replay(RICHConfig(), wary=True)
+    replay.written += len(replay.rows)
+    replay.rows[:, :2, 0], replay.rows[:, 1, 2] = 1, 0.25
+    replay.rows[:3, 1, 1] = torch.tensor([-0.5, 0.3, 0.6])  # three accidents, each of its own kind
+    replay.review()
+    assert (replay.weights < 0.5).nonzero().flatten().tolist() == [0, 1, 2]
 
 
 def test_replay_drops_an_object_whose_parse_lacks_a_part(run, scenes):
@@ -174,7 +201,7 @@ def test_the_boundary_loss_counts_only_the_parts_own_colour():
         x[:, 0, 16:48, 16:48] = 0.8
         one = torch.ones(1, 1, 1)
         part = Nodes(one, torch.tensor([[[[0, 0, log_size, 0]]]]), one, torch.tensor([[[z_color]]]))
-        return boundary_loss(x, {"object": part, "part": part}).item()
+        return boundary_loss(x, Scene({"object": part, "part": part}, x)).item()
 
     red, green = [1.0, -2, -2], [-2.0, 1, -2]
     assert loss(-1.0, red) == pytest.approx(60, abs=1.5)  # the whole rim of a 16 x 16 glimpse

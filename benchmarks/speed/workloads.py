@@ -24,13 +24,14 @@ GOALS = {"rich": (DETECTION, 0.99, 25, 1000), "vct": (["dci"], 0.8, 500, 3000)} 
 
 def stepper(config, weights=None):
     torch.manual_seed(config.seed)
-    objective = OBJECTIVES[model_name(config)](config)
+    images = probvc.data.load(config.data, "train", config.model.image_size)
+    objective = OBJECTIVES[model_name(config)].for_images(config, images)
     if weights:  # all that fit, since a step's work depends on how many parts the guide finds
         own, trained = objective.guide.state_dict(), probvc.load(weights).guide.state_dict()
         objective.guide.load_state_dict(
             own | {key: trained[key] for key in own if own[key].shape == trained[key].shape}
         )
-    return Stepper(objective, config, probvc.data.load(config.data, "train", config.model.image_size))
+    return Stepper(objective, objective.config, images)
 
 
 def late_steps(config, weights=None, first=None):

@@ -39,26 +39,31 @@ class Evidence(NamedTuple):
 
     scene_what: Estimate
     levels: list[NodeEvidence]
+    background_what: Estimate | None = None
 
 
 class LeafReader(nn.Module):
     """A leaf's evidence, from its proposal and its fitted template."""
 
-    def __init__(self, what_dim: int) -> None:
+    proposal_precision: Tensor
+
+    def __init__(self, what_dim: int, size: float) -> None:
         super().__init__()
+        precision = torch.tensor([(8 / size) ** 2, (8 / size) ** 2, 50, 0.01])  # a 16th of its window, 15%, no angle
+        self.register_buffer("proposal_precision", precision, persistent=False)
         self.sizes = [1, 5, 5, what_dim, what_dim, 1]
         self.net = mlp(10, 32, sum(self.sizes))
 
-    def forward(self, proposed: Candidates, fit: Fit) -> NodeEvidence:
+    def forward(self, proposed: Candidates, fit: Fit, behind: Tensor) -> NodeEvidence:
+        """`fit.color` is a contrast with the colour `behind` each leaf."""
         measures = torch.stack([fit.gain, fit.misfit, fit.in_front.abs().sum(-1)], -1)
         features = torch.cat([0.2 * torch.cat([fit.frame_precision, measures], -1).asinh() - 1, fit.color], -1)
         belief, shift, sharpen, what_shift, what_sharpen, addr_sharpen = self.net(features).split(self.sizes, -1)
 
-        proposal_precision = fit.frame.new_tensor([1000, 1000, 50, 0.01])  # about 2 pixels, 15% and no angle
-        precision = fit.frame_precision + proposal_precision
-        frame = (fit.frame_precision * fit.frame + proposal_precision * proposed.frame) / precision
+        precision = fit.frame_precision + self.proposal_precision
+        frame = (fit.frame_precision * fit.frame + self.proposal_precision * proposed.frame) / precision
 
-        what = torch.cat([(fit.color - COLOR_MEAN) / COLOR_SCALE, fit.shape], -1)
+        what = torch.cat([(fit.color + behind - COLOR_MEAN) / COLOR_SCALE, fit.shape], -1)
         what_precision = torch.cat([COLOR_SCALE**2 * fit.color_precision.expand_as(fit.color), fit.shape_precision], -1)
         return NodeEvidence(
             pres_logit=_presence(proposed.logit, belief),
@@ -72,8 +77,12 @@ class LeafReader(nn.Module):
 class InnerReader(nn.Module):
     """An inner node's evidence, from its proposal and the layout of its children."""
 
-    def __init__(self, layout_dim: int, what_dim: int) -> None:
+    precision: Tensor
+
+    def __init__(self, layout_dim: int, what_dim: int, size: float) -> None:
         super().__init__()
+        precision = torch.tensor([(50 / size) ** 2, (50 / size) ** 2, 1e3, 1e3, 1])
+        self.register_buffer("precision", precision, persistent=False)
         self.sizes = [1, 5, 5, 2, 2, what_dim, what_dim]
         self.net = mlp(layout_dim, 128, sum(self.sizes))
         self.project = nn.Linear(layout_dim, what_dim)  # so that `what` tells layouts apart from the first step
@@ -90,9 +99,9 @@ class InnerReader(nn.Module):
         sharpen = torch.cat([sharpen[:, :2].tanh(), sharpen[:, 2:]], -1)
         return NodeEvidence(
             pres_logit=torch.minimum(_presence(logit, belief), children.pres_logit.amax(1)),  # none is childless
-            placement=_corrected(pad(frame, (0, 1)), frame.new_tensor([1e4, 1e4, 1e3, 1e3, 1]), shift, sharpen),
+            placement=_corrected(pad(frame, (0, 1)), self.precision, shift, sharpen),
             what=Estimate(self.project(layout) + what, (4 + 2 * what_sharpen).clamp(max=10)),
-            log_extent=_corrected(extent.log() + frame[:, 2:3], frame.new_tensor(200), box_shift, box_sharpen),
+            log_extent=_corrected(extent.log() + frame[:, 2:3], frame.new_full((), 200), box_shift, box_sharpen),
         )
 
 

@@ -59,15 +59,20 @@ class RICHGuide(Program):
         """The deterministic half: what the images say about every latent."""
         model, size = self.model, self.model.config.image_size
         x = observed_images(x, batch_size, pixel_mask, size)
-        cells = [level.cells for level in model.levels]
-        evidence: Evidence = self.reader(x, visible_pixels(pixel_mask, len(x), size), model.memory, cells)
+        evidence: Evidence = self.reader(x, visible_pixels(pixel_mask, len(x), size), model)
         return evidence
 
     def sample_tree(self, evidence: Evidence) -> dict[str, Nodes]:
         """The random half, site for site as in `RICHModel.sample_tree`."""
+        with self.model.images_plate(evidence.scene_what.loc.shape[-2 - len(evidence.levels)]):
+            tree = self._sample_nodes(evidence)
+            if evidence.background_what is not None:
+                pyro.sample("background_what", ladder(self.model.background_prior(), evidence.background_what))
+        return tree
+
+    def _sample_nodes(self, evidence: Evidence) -> dict[str, Nodes]:
         model, tree = self.model, {}
-        count = evidence.scene_what.loc.shape[-2 - len(evidence.levels)]
-        with model.images_plate(count), ExitStack() as subtree:
+        with ExitStack() as subtree:
             what = pyro.sample("scene_what", ladder(model.scene_prior(), evidence.scene_what))
             frame, posterior = what.new_zeros(4), _Posteriors(model)
             for level, seen in zip(model.levels, evidence.levels, strict=True):

@@ -6,7 +6,6 @@ tensors are flat: [images, nodes of that level, ...], with siblings side by side
 """
 
 import math
-from collections.abc import Sequence
 
 import torch
 from jaxtyping import Float
@@ -16,9 +15,10 @@ from torch.nn.functional import pad
 from probvc.config import RICHConfig
 from probvc.distributions import Estimate
 from probvc.guides.rich.evidence import Evidence, InnerReader, LeafReader, Nested, NodeEvidence, map_tensors
+from probvc.models.rich import RICHModel
 from probvc.nn.cells import Cells
 from probvc.nn.fitting import TemplateFitter
-from probvc.nn.frames import relative, wrap
+from probvc.nn.frames import color_at, relative, wrap
 from probvc.nn.networks import mlp
 from probvc.nn.search import Candidates, TopDownSearch
 from probvc.nn.templates import TemplateMemory
@@ -33,18 +33,22 @@ class SceneReader(nn.Module):
     def __init__(self, config: RICHConfig) -> None:
         super().__init__()
         self.config = config
-        self.degrees = [level.grid**2 for level in config.levels.values()]
-        sizes = [level.size for level in config.levels.values()]
-        self.search = TopDownSearch(self.degrees, sizes, config.image_size, config.width)
-        self.leaf = LeafReader(3 + config.shape_dim)
+        self.search = TopDownSearch(config)
+        self.degrees, sizes = self.search.degrees, self.search.sizes
+        self.leaf = LeafReader(3 + config.shape_dim, sizes[-1])
         # A child shows its parent its presence, position and size, and its template if it is a leaf.
         layouts = [4 * degree for degree in self.degrees[:-1]] + [(4 + config.templates) * self.degrees[-1]]
         self.scene = mlp(layouts[0], 64, 2 * config.what_dim)
-        self.inner = nn.ModuleList(InnerReader(layout, config.what_dim) for layout in layouts[1:])
+        self.inner = nn.ModuleList(
+            InnerReader(layout, config.what_dim, size) for layout, size in zip(layouts[1:], sizes, strict=False)
+        )
 
-    def forward(self, x: Tensor, visible: Tensor | None, memory: TemplateMemory, cells: Sequence[Cells]) -> Evidence:
-        candidates = self.search(x, visible)
-        nodes, in_front = self._read_leaves(x, visible, memory, candidates[-1])
+    def forward(self, x: Tensor, visible: Tensor | None, model: RICHModel) -> Evidence:
+        cells, plates = [level.cells for level in model.levels], (len(x), *[1] * len(self.degrees), -1)
+        contrast, background_what = against_background(x, visible, model)
+        candidates = self.search(contrast, visible)
+        behind = None if background_what is None else x - contrast
+        nodes, in_front = self._read_leaves(contrast, behind, visible, model.memory, candidates[-1])
         levels: list[tuple[NodeEvidence, Tensor]] = []
         for level, degree in reversed(list(enumerate(self.degrees))):
             nodes = _with_depth(nodes, in_front, degree)
@@ -58,11 +62,12 @@ class SceneReader(nn.Module):
                 parents = self.inner[level - 1](candidates[level - 1].logit.flatten(), parent, siblings, local, layout)
                 nodes = map_tensors(lambda field: field.unflatten(0, (len(x), -1)), parents)
                 in_front = _by_parent(in_front, degree).sum((2, 4))
-        loc, log_precision = self.scene(layout).view(len(x), *[1] * len(cells), -1).chunk(2, -1)
-        return Evidence(Estimate(3 * loc, log_precision.clamp(max=8)), self._into_plates(levels))
+        loc, log_precision = self.scene(layout).view(plates).chunk(2, -1)
+        background_what = map_tensors(lambda field: field.view(plates), background_what)
+        return Evidence(Estimate(3 * loc, log_precision.clamp(max=8)), self._into_plates(levels), background_what)
 
     def _read_leaves(
-        self, x: Tensor, visible: Tensor | None, memory: TemplateMemory, leaves: Candidates
+        self, x: Tensor, behind: Tensor | None, visible: Tensor | None, memory: TemplateMemory, leaves: Candidates
     ) -> tuple[NodeEvidence, InFront]:
         likely = leaves.likely
         image, slot = likely.nonzero(as_tuple=True)
@@ -72,14 +77,20 @@ class SceneReader(nn.Module):
             return x.new_zeros(*likely.shape, *field.shape[1:]).index_put_((image, slot), field)
 
         with torch.no_grad():
+            ground = torch.zeros_like(leaves.color) if behind is None else color_at(behind, leaves.frame[..., :2])
             fitter = TemplateFitter(x, visible, image, memory, self.config.sigma, math.radians(self.config.max_angle))
-            fit = fitter(leaves.frame[likely], leaves.color[likely], solid=leaves.path_logit[likely] > 0)
+            fit = fitter(
+                leaves.frame[image, slot],
+                leaves.color[image, slot],
+                leaves.path_logit[image, slot] > 0,
+                ground[image, slot],
+            )
             by_slot = x.new_zeros(len(slot), likely.shape[1]).index_add_(1, slot, fit.in_front)
             fit = map_tensors(among_all, fit._replace(in_front=by_slot))
         # An image of one colour has no outline, and so no part, though parts would paint it better than black does.
         brightest, darkest = x.amax((2, 3)), x.amin((2, 3))
-        blank = ((brightest - darkest).amax(1) < 0.02) & (darkest.amax(1) > 0)
-        nodes = self.leaf(leaves, fit)
+        blank = ((brightest - darkest).amax(1) < 0.02) & (darkest.abs().amax(1) > 0)
+        nodes = self.leaf(leaves, fit, ground)
         return nodes._replace(pres_logit=nodes.pres_logit.masked_fill(blank[:, None], -30)), fit.in_front
 
     def _enclose(self, children: NodeEvidence, proposed: Candidates) -> Tensor:
@@ -104,6 +115,17 @@ class SceneReader(nn.Module):
             index = (index[..., None] * order.shape[-1] + _take(order, index)).flatten(1)
             plated.append(_take(nodes, index.unflatten(1, (*self.degrees[:depth], *[1] * (len(levels) - depth)))))
         return plated
+
+
+@torch.no_grad()
+def against_background(x: Tensor, visible: Tensor | None, model: RICHModel) -> tuple[Tensor, Estimate | None]:
+    """The images less their backgrounds, on which parts of any colour stand out as if on black; and those latents."""
+    if model.background is None:
+        return x, None
+    z, precision = model.background.fit(x, model.config.sigma, visible)
+    contrast, precision = x - model.background(z, x.shape[-1]), precision + 1e-6
+    # `z` has heard the prior already, and the ladder will apply it again.
+    return contrast if visible is None else contrast * visible, Estimate(z * (1 + 1 / precision), precision.log())
 
 
 def _with_depth(nodes: NodeEvidence, in_front: InFront, degree: int) -> NodeEvidence:

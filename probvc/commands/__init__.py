@@ -10,9 +10,10 @@ from probvc import __version__
 from probvc.errors import InputError
 
 VERBS = {
-    "train": "train a model: rich, vct or vae",
+    "train": "train a model: rich or vct, or the baselines vae and spair",
     "evaluate": "score a run on held-out or labelled images",
     "parse": "find the objects and parts in images",
+    "score": "rank images by how wrongly assembled their objects are",
     "encode": "turn images into concept tokens",
     "sample": "draw new scenes or objects from a run's prior",
     "edit": "change an object or a part (RICH), or swap concepts (VCT)",

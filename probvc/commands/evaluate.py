@@ -28,7 +28,7 @@ def evaluate(
         data: The images to score; by default, the run's own data.
         split: By default the test split, or every image of other files that --data names.
         limit: Score only so many images: the first, or for VCT a random sample.
-        likelihood_limit: The ELBO and NLL are slow, so they use only the first so many images.
+        likelihood_limit: The ELBO, the NLL and the masks' scores are slow, so they use only the first so many images.
         samples: Posterior samples for each image.
         json: Print one JSON object.
         seed: Seeds the samples.

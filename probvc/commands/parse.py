@@ -1,6 +1,7 @@
 """`probvc parse RUN SOURCE --out DIR`."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import tyro
 from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, Split, at_least, open_run, picture_paths, save_picture
 from probvc.errors import InputError
 
-SCENES = "scenes.jsonl"
+SCENES, MASKS = "scenes.jsonl", "masks"
 
 
 def parse(
@@ -22,6 +23,7 @@ def parse(
     refine: bool = False,
     device: str = "auto",
     reading: ReadingFlags = UNAMBIGUOUS,
+    masks: bool = False,
 ) -> None:
     """Write each image's likeliest tree of objects and parts to scenes.jsonl, and draw it over the image.
 
@@ -33,14 +35,18 @@ def parse(
         limit: Parse only the first so many images.
         refine: Improve each image's posterior by SVI first, which is much slower.
         device: cpu, cuda, or auto for CUDA where there is one.
+        masks: Also write which object and which part shows in each pixel, as PNGs of their numbers.
     """
     at_least(1, limit=limit)
+    import torch
     from PIL import Image
 
     from probvc import data, inference
+    from probvc.data.source import unletterbox_labels
     from probvc.inference.batching import batches
-    from probvc.inference.parsing import Pixels, records, trace_likeliest
-    from probvc.plots.rich import overlay
+    from probvc.inference.diagnosis import crowding, crowding_warnings
+    from probvc.inference.parsing import Pixels, masks_of, records, trace_likeliest
+    from probvc.plots.rich import label_picture, overlay
 
     loaded, chosen = open_run(run, device, rich="parse")
     images = data.load(source, split, loaded.config.model.image_size, **reading.reading())
@@ -48,17 +54,28 @@ def parse(
         raise InputError(f"{out} holds the images themselves; choose another --out")
     names = [images.name(index) for index in range(len(images))[:limit]]
     paths = picture_paths(names, out, SCENES)
+    if masks:
+        for level in ("objects", "parts"):
+            picture_paths(names, out / MASKS / level, f"../../{SCENES}")
     out.mkdir(parents=True, exist_ok=True)
+    crowded = []
     with (out / SCENES).open("w") as file:
         for batch in batches(len(names), "parsing"):
-            x = images.images(batch).to(chosen)
+            x = images.images(batch, chosen)
             trace: Any = trace_likeliest(inference.refine(loaded.model, loaded.guide, x) if refine else loaded.guide, x)
-            scenes = records(trace, [Pixels(*images.shape(index)) for index in batch])
+            tree, scenes = trace.nodes["_RETURN"]["value"], records(trace, [Pixels(*images.shape(at)) for at in batch])
+            labels = masks_of(loaded.model, tree)._asdict() if masks else {}
+            crowded.append(crowding(loaded.guide, x))
             for row, (index, scene) in enumerate(zip(batch, scenes, strict=True)):
                 file.write(json.dumps({"image": names[index], **scene}) + "\n")
-                picture = Image.fromarray(images.pixels(index))
-                save_picture(overlay(picture, trace.nodes["_RETURN"]["value"], row), paths[index])
-    print(f"Parsed {len(names)} image{'s' * (len(names) != 1)}: {out / SCENES}, with an overlay for each beside it.")
+                save_picture(overlay(Image.fromarray(images.pixels(index)), tree, row), paths[index])
+                for level, squares in labels.items():
+                    picture = label_picture(unletterbox_labels(squares[row].cpu().numpy(), *images.shape(index)))
+                    save_picture(picture, out / MASKS / level / paths[index].relative_to(out))
+    for warning in crowding_warnings(loaded.guide, torch.cat(crowded)):
+        print(f"probvc: {warning}", file=sys.stderr)
+    beside = f"an overlay for each beside it{f', and masks in {out / MASKS}' * masks}"
+    print(f"Parsed {len(names)} image{'s' * (len(names) != 1)}: {out / SCENES}, with {beside}.")
 
 
 def main(args: list[str]) -> None:

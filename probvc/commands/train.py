@@ -11,11 +11,11 @@ from typing import Annotated, Any
 import tyro
 
 from probvc.commands.common import print_table
-from probvc.config import DEFAULT_PRESETS, MODELS, PRESETS, TrainingConfig, model_name
+from probvc.config import MODELS, TrainingConfig, default_config, model_name
 from probvc.errors import InputError
 
-_QUICK_IMAGES, _QUICK_LIKELIHOODS = {"rich": 320, "vct": 3000}, 64
-_NEXT = {"rich": "parse {run} {data} --limit 20 --out parsed"}
+_QUICK_IMAGES, _QUICK_LIKELIHOODS = {"rich": 320, "spair": 320, "vct": 3000}, 64
+_NEXT = dict.fromkeys(["rich", "spair"], "parse {run} {data} --limit 20 --out parsed")
 _FINE_TUNING_LR = 7e-4
 
 
@@ -39,8 +39,9 @@ def main(args: list[str]) -> None:
 
         Args:
             out: The run folder.
-            preset: A set of defaults. RICH has rigid, and deformable, which --data digits chooses. VCT has
-                compact, and paper, which needs a GPU.
+            preset: A set of defaults. RICH and SPAIR have rigid; deformable, for handwriting, which --data digits
+                chooses; and solid, for upright things that hide each other, which --data shapes3d chooses. VCT
+                has compact, and paper, which needs a GPU.
             resume: Continue the run in --out from its last checkpoint, with its own settings.
             device: cpu, cuda, or auto for CUDA where there is one.
         """
@@ -68,11 +69,7 @@ def _defaults(name: str, flags: list[str]) -> TrainingConfig:
         if model_name(stored) != name:
             raise InputError(f"{given.out if given.resume else given.init} is a {model_name(stored)} run, not {name}")
         return stored if given.resume else dataclasses.replace(stored, lr=_FINE_TUNING_LR)
-    presets = PRESETS[name]
-    preset = given.preset or DEFAULT_PRESETS.get((name, (given.data or "").partition(":")[0]), next(iter(presets)))
-    if preset not in presets:
-        raise InputError(f"{name} has no preset {preset!r}; choose from {', '.join(presets)}")
-    return presets[preset]
+    return default_config(name, given.data or "", given.preset)
 
 
 def _train(config: TrainingConfig, out: Path, resume: bool, device: str) -> None:

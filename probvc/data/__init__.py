@@ -1,19 +1,29 @@
 """Images for training and evaluation: built-in sets by name, and files by path."""
 
 import os
+import re
+from collections.abc import Callable
 from pathlib import Path
 
 from probvc.config import Reading
 from probvc.data.digits import Digits
 from probvc.data.files import open_path
+from probvc.data.generated import OBJECT_COUNTS
 from probvc.data.room import Room
 from probvc.data.shapes2d import Shapes2D
+from probvc.data.shapes3d import Shapes3D
 from probvc.data.source import SPLITS, Source
 from probvc.errors import InputError
 
 __all__ = ["Source", "load"]
 
-BUILT_IN = {"shapes2d": Shapes2D, "digits": Digits, "room": Room}
+BUILT_IN: dict[str, Callable[..., Source]] = {
+    "shapes2d": Shapes2D,
+    "digits": Digits,
+    "shapes3d": Shapes3D,
+    "room": Room,
+}
+_NAME = re.compile(r"room|(?:shapes2d|shapes3d)(?:@[\d,]*)?|digits(?:@[\d,]*)?(?::.*)?", re.DOTALL)
 
 
 def load(
@@ -28,7 +38,8 @@ def load(
     """Open a source of images.
 
     Args:
-        source: A built-in set (`shapes2d`, `digits`, `room`), an image, a folder, or a file of arrays.
+        source: A built-in set (`shapes2d`, `digits`, `shapes3d`, `room`), an image, a folder, or a file of arrays.
+            `shapes2d@1,3` has scenes of one and three objects only.
         split: `train`, `validation` or `test`; None for all of the images.
         size: The side of the square that images are padded and resized to; None keeps their own size.
         key: The name of the array of images, in a file that holds several.
@@ -45,8 +56,7 @@ def load(
     if size is not None and size < 1:
         raise InputError(f"size must be at least 1, not {size}")
     if isinstance(source, str) and is_built_in(source):
-        name, _, idx = source.partition(":")
-        return Digits(split, size, Path(idx).expanduser()) if idx else BUILT_IN[name](split, size)
+        return _built_in(source, split, size)
     path = Path(source).expanduser()
     if not os.fspath(source) or not path.exists():
         raise InputError(
@@ -56,12 +66,21 @@ def load(
 
 
 def is_built_in(source: str) -> bool:
-    return source in BUILT_IN or source.startswith("digits:")
+    return _NAME.fullmatch(source) is not None
 
 
 def absolute(source: str) -> str:
     """The same source, named so that it can be found from any working directory."""
-    if source in BUILT_IN or not source:
-        return source
-    prefix = "digits:" if is_built_in(source) else ""
-    return prefix + os.path.abspath(os.path.expanduser(source.removeprefix(prefix)))
+    name, colon, path = source.partition(":") if is_built_in(source) else ("", "", source)
+    return name + colon + (path and os.path.abspath(os.path.expanduser(path)))
+
+
+def _built_in(source: str, split: str | None, size: int | None) -> Source:
+    head, _, idx = source.partition(":")
+    name, limited, listed = head.partition("@")
+    options: dict[str, object] = {"idx": Path(idx).expanduser()} if idx else {}
+    if limited:
+        if not set(counts := listed.split(",")) <= set(map(str, OBJECT_COUNTS)):
+            raise InputError(f"{head} must list numbers of objects from 1 to 4, as in {name}@1,3")
+        options["counts"] = sorted(set(map(int, counts)))
+    return BUILT_IN[name](split, size, **options)

@@ -26,14 +26,14 @@ from probvc.errors import InputError
 
 SMALL_BYTES = 2**25
 """A conversion that yields less than this is not worth keeping."""
-_VERSION = 1
+_VERSION = 2
 _READS_BETWEEN_RELEASES = 512
 
 
 class Rows:
     """Some rows of an array that may be far larger than memory. Index it as you would the array."""
 
-    def __init__(self, array: NDArray[Any], rows: NDArray[np.int64] | None = None) -> None:
+    def __init__(self, array: Any, rows: NDArray[np.int64] | None = None) -> None:
         self._array, self._rows, self._reads = array, np.arange(len(array)) if rows is None else rows, 0
         self.shape, self.dtype, self.ndim = (len(self._rows), *array.shape[1:]), array.dtype, array.ndim
 

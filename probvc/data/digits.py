@@ -2,14 +2,16 @@
 
 import colorsys
 import math
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from probvc.data.generated import OBJECT_COUNTS, Color
 from probvc.data.mnist import read_mnist
-from probvc.data.scenes import PATCH, Color, GeneratedScenes, Part
+from probvc.data.scenes import PATCH, GeneratedScenes, Part
 from probvc.data.source import SPLITS
 from probvc.errors import InputError
 
@@ -35,8 +37,10 @@ class Digits(GeneratedScenes):
     max_angle = math.pi / 6
     jitter = 0.6
 
-    def __init__(self, split: str | None, size: int | None, idx: Path | None = None) -> None:
-        super().__init__(split, size)
+    def __init__(
+        self, split: str | None, size: int | None, counts: Sequence[int] = OBJECT_COUNTS, idx: Path | None = None
+    ) -> None:
+        super().__init__(split, size, counts)
         images, labels = read_mnist(idx)
         # Each handwritten digit serves one split only, in the proportions of the scenes.
         self.pools: dict[tuple[str, str], NDArray[np.uint8]] = {}

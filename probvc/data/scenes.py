@@ -3,24 +3,21 @@
 Points are complex numbers, x + iy in pixels, so that rotating and scaling is one multiplication.
 """
 
-import colorsys
 import functools
 import math
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from probvc.data.source import SPLITS, Objects, Pixels, Source
+from probvc.data.generated import OBJECT_COUNTS, SIDE, GeneratedSource, point
+from probvc.data.source import Objects, Pixels
 
-SIDE = 128
-COUNTS = dict(zip(SPLITS, (64_000, 12_800, 12_800), strict=True))
 GAP = 4  # the least distance between the pixels of two objects
 SPRITE = 80  # the side of the square in which one object is drawn
 PATCH = 40  # the side of the square in which one part is drawn
-
-Color = tuple[float, float, float]
 
 
 class Part(NamedTuple):
@@ -41,63 +38,40 @@ class Sprite(NamedTuple):
     ink: NDArray[np.bool_]
 
 
-class GeneratedScenes(Source):
-    """Scenes that are a pure function of (split, index), so nothing is stored and splits are disjoint."""
+class GeneratedScenes(GeneratedSource):
+    """Flat objects of the given `types`, each turned by up to `max_angle`, with parts that `jitter` by some pixels."""
 
     types: tuple[tuple[Part, ...], ...]
     max_angle: float
     jitter: float
 
-    def __init__(self, split: str | None, size: int | None) -> None:
-        super().__init__(size)
+    def __init__(self, split: str | None, size: int | None, counts: Sequence[int] = OBJECT_COUNTS) -> None:
+        super().__init__(split, size, counts)
         self._scene = functools.lru_cache(64)(self._compose)  # scoring asks for a batch's labels, then its pixels
-        self.splits = SPLITS if split is None else (split,)
 
     @abstractmethod
     def coverage(self, part: Part, split: str, rng: np.random.Generator) -> NDArray[np.float32]:
         """How much of each pixel of a PATCH square the part covers; its centre is in that square's pixels."""
 
-    def colors(self, count: int, rng: np.random.Generator) -> list[Color]:
-        """A bright, random colour for each of an object's parts."""
-        return [colorsys.hsv_to_rgb(*hsv) for hsv in rng.uniform((0, 0.5, 0.7), 1, (count, 3)).tolist()]
-
-    def __len__(self) -> int:
-        return sum(COUNTS[split] for split in self.splits)
-
-    def name(self, index: int) -> str:
-        return "{}-{:05d}.png".format(*self._locate(index))
-
-    def shape(self, index: int) -> tuple[int, int]:
-        return SIDE, SIDE
-
     def pixels(self, index: int) -> Pixels:
-        canvas = np.zeros((3, SIDE + SPRITE, SIDE + SPRITE), np.uint8)
-        for sprite, (x, y) in self._scene(index):
-            region = canvas[:, y : y + SPRITE, x : x + SPRITE]
-            np.maximum(region, sprite.pixels, out=region)
-        inner = slice(SPRITE // 2, SPRITE // 2 + SIDE)
-        return canvas[:, inner, inner].transpose(1, 2, 0)
+        return _pasted([(sprite.pixels, place) for sprite, place in self._scene(index)]).transpose(1, 2, 0)
+
+    def mask(self, index: int) -> NDArray[np.uint8]:
+        numbered = enumerate(self._scene(index), start=1)
+        return _pasted([(sprite.ink[None] * np.uint8(number), place) for number, (sprite, place) in numbered])[0]
 
     def objects(self, index: int) -> Objects:
         objects = []
         for sprite, (x, y) in self._scene(index):
             centres = [part.centre + complex(x - SPRITE // 2, y - SPRITE // 2) for part in sprite.parts]
-            parts = [{**_point(c), "shape": part.shape} for c, part in zip(centres, sprite.parts, strict=True)]
-            objects.append({**_point(sum(centres) / len(centres)), "type": sprite.kind, "parts": parts})
+            parts = [{**point(c), "shape": part.shape} for c, part in zip(centres, sprite.parts, strict=True)]
+            objects.append({**point(sum(centres) / len(centres)), "type": sprite.kind, "parts": parts})
         return objects
 
-    def _locate(self, index: int) -> tuple[str, int]:
-        for split in self.splits:
-            if index < COUNTS[split]:
-                return split, index
-            index -= COUNTS[split]
-        raise IndexError("no such scene")
-
     def _compose(self, index: int) -> list[tuple[Sprite, tuple[int, int]]]:
-        split, number = self._locate(index)
-        rng = np.random.default_rng([SPLITS.index(split), number])
+        split, rng, count = self.begin(index)
         # A crowded scene is placed again with the same objects, so counts and types stay equally likely.
-        sprites = [self._sprite(split, rng) for _ in range(rng.integers(1, 5))]
+        sprites = [self._sprite(split, rng) for _ in range(count)]
         while (places := _place(sprites, rng)) is None:
             pass
         return list(zip(sprites, places, strict=True))
@@ -120,6 +94,14 @@ class GeneratedScenes(Source):
             patch = pixels[:, y : y + PATCH, x : x + PATCH]
             patch[:] = patch + alpha * (255 * np.array(color, np.float32)[:, None, None] - patch) + 0.5
         return Sprite(kind, parts, pixels, pixels.max(0) > 90)
+
+
+def _pasted(squares: list[tuple[NDArray[np.uint8], tuple[int, int]]]) -> NDArray[np.uint8]:
+    canvas = np.zeros((len(squares[0][0]), SIDE + SPRITE, SIDE + SPRITE), np.uint8)
+    for square, (x, y) in squares:
+        region = canvas[:, y : y + SPRITE, x : x + SPRITE]
+        np.maximum(region, square, out=region)
+    return canvas[:, SPRITE // 2 : -SPRITE // 2, SPRITE // 2 : -SPRITE // 2]
 
 
 def _place(sprites: list[Sprite], rng: np.random.Generator) -> list[tuple[int, int]] | None:
@@ -152,7 +134,3 @@ def _dilate(ink: NDArray[np.bool_]) -> NDArray[np.bool_]:
     for shift in range(-GAP, GAP + 1):
         grown |= widened[math.isqrt(GAP**2 - shift**2)][GAP + shift :][:SPRITE]
     return grown
-
-
-def _point(point: complex) -> dict[str, float]:
-    return {"x": round(point.real, 2), "y": round(point.imag, 2)}

@@ -120,15 +120,35 @@ def share_of(count: int, split: str) -> slice:
 
 
 def letterbox(pixels: Pixels, size: int) -> Pixels:
-    """Centre an image on a black square and resize that to `size`, so that nothing is stretched."""
+    """Centre an image on a square and resize that to `size`, so that nothing is stretched.
+
+    The margins go on in the colours of the image's edge, or they would look like things in front of its background.
+    """
     height, width = pixels.shape[:2]
     if (height, width) == (size, size):
         return pixels
     # A long, thin image is first reduced, or its square would dwarf it.
     image = Image.fromarray(pixels).reduce(math.ceil(max(height, width) / _LARGEST_SQUARE))
-    square = Image.new("RGB", (max(image.size),) * 2)
-    square.paste(image, letterbox_margins(image.height, image.width))
+    (left, top), side = letterbox_margins(image.height, image.width), max(image.size)
+    square, rows = (
+        Image.new("RGB", (side, side)),
+        np.asarray(image) if image.width == side else np.asarray(image).swapaxes(0, 1),
+    )
+    for edge, start in (rows[0], 0), (rows[-1], side // 2):
+        tones = np.array([[np.median(run, 0) for run in np.array_split(edge, min(4, len(edge)))]], np.uint8)
+        square.paste(Image.fromarray(tones).resize((side, side), Image.Resampling.BILINEAR), (0, start))
+    square = square.transpose(Image.Transpose.TRANSPOSE) if image.width < side else square
+    square.paste(image, (left, top))
     return np.asarray(square.resize((size, size), Image.Resampling.BILINEAR))
+
+
+def unletterbox_labels(labels: NDArray[Any], height: int, width: int) -> NDArray[Any]:
+    """Undo `letterbox` for a square of labels, which cannot be blended."""
+    (left, top), scale = letterbox_margins(height, width), len(labels) / max(height, width)
+    rows, columns = (
+        ((np.arange(length) + start + 0.5) * scale).astype(int) for length, start in ((height, top), (width, left))
+    )
+    return labels[np.ix_(rows, columns)]
 
 
 def unletterbox(square: Image.Image, height: int, width: int) -> Image.Image:

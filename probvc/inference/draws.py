@@ -10,7 +10,7 @@ from torch import Tensor
 from probvc.inference.likelihood import Callee, check_samples, exact_samples, particle_dim, weighed_draws
 from probvc.inference.parsing import latents
 
-_PLATES = {"images": "scene", "objects": "object", "parts": "part"}
+_PLATES = {"images": "scene", "groups": "group", "objects": "object", "parts": "part"}
 _EVENTS = {"pose": "pose", "addr": "template", "ratio": "side"}
 _LABELS = {"pose": ["x", "y", "log_scale", "angle", "depth"], "side": ["width", "height"]}
 

@@ -38,6 +38,10 @@ class Edit:
     @classmethod
     def of(cls, model: RICHModel, guide: RICHGuide, image: Tensor) -> "Edit":
         """Start from the likeliest parse of one image [3, H, W]."""
+        if len(model.levels) != 2:
+            raise InputError(
+                f"editing needs a tree of objects and parts, but this one has {', '.join(model.config.levels)}"
+            )
         found = likeliest(guide, image[None])
         objects = found["object_pres"][0, :, 0].nonzero()[:, 0].tolist()
         return cls(model, found, [(cell, found["part_pres"][0, cell].nonzero()[:, 0].tolist()) for cell in objects])

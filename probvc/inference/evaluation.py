@@ -1,6 +1,6 @@
 """Score a run on a source of images: every metric that the source's labels allow."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,24 +9,24 @@ import pyro
 import torch
 from numpy.typing import NDArray
 
-from probvc.data.source import Objects, Source
+from probvc.data.source import Objects, Source, unletterbox_labels
 from probvc.guides import VCTGuide
-from probvc.inference.batching import batches
+from probvc.inference.batching import batches, over_images
 from probvc.inference.concept_scores import concept_scores
 from probvc.inference.likelihood import Importance, exact_samples, importance, nll_floor
-from probvc.inference.parsing import Pixels
-from probvc.metrics import Detection, match_centres, purity
+from probvc.inference.parsing import Pixels, masks
+from probvc.metrics import Detection, fg_ari, match_centres, miou, msc, purity
 from probvc.models import RICHModel
 
-_RADIUS = 10 / 64  # the paper's 10 pixels at 128 x 128, in the model's coordinates
+_RADIUS = 10  # pixels of the model's image, as in the paper, or of 128 x 128 if it is smaller
 
 
 class DetectionTally:
     """Running counts of how a RICH guide's sampled trees match the labelled ones."""
 
-    def __init__(self, device: str | torch.device = "cpu") -> None:
-        self.device = device
-        self.levels = {"object": Detection(), "part": Detection()}
+    def __init__(self, device: str | torch.device = "cpu", depth: int = 2) -> None:
+        self.device, self.depth = device, depth
+        self.levels = {"group": Detection(), "object": Detection(), "part": Detection()}
         self.shapes: Counter[tuple[int, Any]] = Counter()
         """Matched parts, by (template, true shape)."""
 
@@ -36,22 +36,24 @@ class DetectionTally:
         labels = {index: objects for index in indices if (objects := source.objects(index)) is not None}
         if not labels:
             return
-        with pyro.plate("particles", samples, dim=-4):
-            tree = guide(source.images(labels, self.device))
+        x = source.images(labels, self.device)
+        with pyro.plate("particles", samples, dim=-2 - self.depth):
+            tree = guide(x)
         pixels = [Pixels(*source.shape(index)) for index in labels]
-        radius = np.array([_RADIUS * each.unit for each in pixels])
+        radius = np.array([2 * _RADIUS / max(128, x.shape[-1]) * each.unit for each in pixels])
         truths = {
+            "group": [_groups(objects) for objects in labels.values()],
             "object": list(labels.values()),
             "part": [[part for item in objects for part in item["parts"]] for objects in labels.values()],
         }
-        alive, with_parts = torch.ones(()), any(truths["part"]) or not any(truths["object"])
+        alive = torch.ones(())
         for name, nodes in tree.items():
             alive = alive * nodes.pres.cpu()
-            position = nodes.frame[..., :2].cpu().where(alive[..., None] > 0, torch.nan).flatten(2, 3)
+            position = nodes.frame[..., :2].cpu().where(alive[..., None] > 0, torch.nan).flatten(2, -2)
             found = torch.stack([each.point(position[:, i]) for i, each in enumerate(pixels)], 1).numpy()
             true = _padded_centres(truths[name])
             matches = match_centres(found, true, radius)
-            if name == "object" or with_parts:  # labels may mark the objects alone
+            if any(truths[name]) or (name != "group" and not any(truths["object"])):  # labels may mark objects alone
                 self.levels[name] += Detection.of(found, true, matches)
         self._count_shapes(tree["part"].addr.argmax(-1).flatten(2).cpu().numpy(), matches, truths["part"])
 
@@ -85,7 +87,7 @@ def evaluate(
     samples: int = 50,
     quick: bool = False,
 ) -> dict[str, float]:
-    """Detection on the first `limit` images, and the likelihood, which costs far more, on the first few of those.
+    """Detection on the first `limit` images, and the likelihood and masks, which cost more, on the first few of those.
 
     VCT has no evidence bound, so it gets the scores of its concepts instead; `quick` is for those.
     """
@@ -95,11 +97,13 @@ def evaluate(
     device = next(model.parameters()).device
     scores: dict[str, float] = {"images": count}
     if isinstance(model, RICHModel):
-        tally = DetectionTally(device)
+        tally = DetectionTally(device, len(model.levels))
         with exact_samples(model):
             for batch in batches(count, "detection"):
                 tally.add(guide, source, batch, samples)
         scores |= tally.scores()
+        if source.masks is not None and len(model.levels) > 1 and likelihood_limit:
+            scores |= mask_scores(lambda x: masks(guide, x).objects, source, min(count, likelihood_limit), device)
     if weighed := min(count, likelihood_limit):
         chunks = [
             importance(model, guide, source.images(batch, device), samples) for batch in batches(weighed, "likelihood")
@@ -113,6 +117,26 @@ def evaluate(
             "nll_excess": nll - nll_floor(model.config.sigma, model.config.image_size),
         }
     return scores
+
+
+def mask_scores(
+    segment: Callable[[torch.Tensor], torch.Tensor], source: Source, count: int, device: torch.device
+) -> dict[str, float]:
+    """How well `segment` labels the pixels of the first `count` images, at their own size."""
+    assert source.masks is not None
+    true = source.masks[:count]
+    squares = over_images(segment, source, range(count), device, "masks").short().numpy()
+    found = np.stack([unletterbox_labels(square, *true.shape[1:]) for square in squares])
+    return {"fg_ari": fg_ari(found, true), "miou": miou(found, true), "msc": msc(found, true)}
+
+
+def _groups(objects: Objects) -> Objects:
+    """The centre of each set of objects that share a `group`."""
+    members = defaultdict(list)
+    for item in objects:
+        if "group" in item:
+            members[str(item["group"])].append((item["x"], item["y"]))
+    return [dict(zip("xy", np.mean(centres, 0), strict=True)) for centres in members.values()]
 
 
 def _padded_centres(scenes: list[Objects]) -> NDArray[np.float64]:

@@ -7,6 +7,7 @@ import torch
 from pyro import poutine
 from torch import Tensor
 
+from probvc.errors import InputError
 from probvc.inference.likelihood import exact_samples
 from probvc.inference.parsing import latents, rendering
 from probvc.models import RICHModel
@@ -23,14 +24,18 @@ def generate(model: Callable[..., Any], count: int) -> Tensor:
 @torch.no_grad()
 def generate_objects(model: RICHModel, count: int) -> Scene:
     """`count` objects from the prior, each alone and unturned in the middle of its image."""
+    if len(model.levels) < 2:
+        raise InputError("this model has parts but no objects")
     with exact_samples(model):
         drawn = latents(poutine.trace(model).get_trace(batch_size=count))
-        pose, cells = drawn["object_pose"].clone(), model.levels[0].cells
-        centred, _ = cells.unconstrain(torch.zeros_like(pose[..., :4]))
-        pose[..., [0, 1, 3]] = centred[..., [0, 1, 3]]
-        # Any cell will do, since an object's appearance is drawn whether or not it is present.
-        chosen = torch.randint(len(cells), (count,), device=pose.device)
-        pres = torch.nn.functional.one_hot(chosen, len(cells))[..., None].to(pose.dtype)
-        alone = poutine.condition(model, drawn | {"object_pres": pres, "object_pose": pose})
+        for level in model.levels[:-1]:  # one node of each level is left, in the middle of its parent
+            pose, pres = drawn[f"{level.name}_pose"].clone(), drawn[f"{level.name}_pres"]
+            centred, _ = level.cells.unconstrain(torch.zeros_like(pose[..., :4]))
+            pose[..., [0, 1, 3]] = centred[..., [0, 1, 3]]
+            # Any cell will do, since a node's appearance is drawn whether or not it is present.
+            lots = torch.rand_like(pres)
+            only = (lots == lots.amax(level.dim, keepdim=True)).to(pres.dtype)
+            drawn |= {f"{level.name}_pres": only, f"{level.name}_pose": pose}
+        alone = poutine.condition(model, drawn)
         scene: Scene = alone(batch_size=count)
     return scene

@@ -1,9 +1,9 @@
 """The likeliest tree of an image, as latents, as a picture, and as the records of `scenes.jsonl`."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from pyro import poutine
@@ -12,10 +12,14 @@ from pyro.poutine.messenger import Messenger
 from pyro.poutine.trace_struct import Trace
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
+from torch.nn.functional import pad
 
 from probvc.data.source import letterbox_margins
+from probvc.guides import RICHGuide
+from probvc.models import RICHModel
+from probvc.models.rich import objects_and_parts
 from probvc.nn.frames import wrap
-from probvc.nn.render import Nodes
+from probvc.nn.render import Nodes, owners
 from probvc.nn.templates import SPREAD, mean_color
 
 DIAMETER = 2 * math.sqrt(2) * SPREAD
@@ -29,6 +33,13 @@ class _Modes(Messenger):
         if msg["value"] is None and not site_is_subsample(msg):
             mode = msg["fn"].mean if isinstance(msg["fn"], Delta) else msg["fn"].mode
             msg["value"] = mode.nan_to_num()  # a Bernoulli at exactly one half has NaN
+
+
+class Masks(NamedTuple):
+    """[images, H, W] each: 0 for the background, and 1, 2, ... for an image's nodes as `parse` lists them."""
+
+    objects: Tensor
+    parts: Tensor
 
 
 @dataclass(frozen=True)
@@ -83,33 +94,56 @@ def parse(guide: Callable[..., Any], x: Tensor) -> list[dict[str, Any]]:
     return records(trace_likeliest(guide, x), [Pixels(*x.shape[-2:])] * len(x))
 
 
+def masks(guide: RICHGuide, x: Tensor) -> Masks:
+    """Which object, and which part, shows in each pixel of the likeliest parse."""
+    tree: Any = trace_likeliest(guide, x).nodes["_RETURN"]["value"]
+    return masks_of(guide.model, tree)
+
+
+def masks_of(model: RICHModel, tree: dict[str, Nodes]) -> Masks:
+    objects, parts = objects_and_parts(tree)
+    owner = owners(list(tree.values()), model.memory, model.config.image_size)
+    numbers = objects.pres.cumsum(1).expand_as(parts.pres).flatten(1), (objects.pres * parts.pres).flatten(1).cumsum(1)
+    return Masks(*(pad(each.long(), (1, 0)).gather(1, owner.flatten(1) + 1).view_as(owner) for each in numbers))
+
+
 def records(trace: Trace, sources: Sequence[Pixels]) -> list[dict[str, Any]]:
-    """Describe the trees in a guide's trace. Objects, and the parts in each, come in the order of their cells."""
+    """Describe the trees in a guide's trace. The nodes of each level come in the order of their cells."""
     sites: Any = trace.nodes
-    objects, parts = (sites["_RETURN"]["value"][name] for name in ("object", "part"))
-
-    def describe(level: str, nodes: Nodes, at: tuple[int, int, int], extent: float) -> dict[str, Any]:
-        frame, pixels = nodes.frame[at], sources[at[0]]
-        x, y = pixels.point(frame[:2]).tolist()
-        return {
-            "x": round(x, 2),
-            "y": round(y, 2),
-            "size": round(extent * math.exp(frame[2]) * pixels.unit, 2),
-            "angle": round(float(wrap(frame[3])), 3),
-            "depth": round(float(nodes.depth[at]), 3),
-            "probability": round(float(sites[f"{level}_pres"]["fn"].probs[at]), 4),
-        }
-
+    tree: dict[str, Nodes] = sites["_RETURN"]["value"]
     scenes: list[dict[str, Any]] = [{"width": each.width, "height": each.height, "objects": []} for each in sources]
-    for image, cell, _ in objects.pres.nonzero().tolist():
-        found = describe("object", objects, (image, cell, 0), 2 * float(objects.box[image, cell].max()))
-        found["parts"] = [
-            {
-                **describe("part", parts, (image, cell, slot), DIAMETER),
-                "template": int(parts.addr[image, cell, slot].argmax()),
-                "color": [round(channel, 3) for channel in mean_color(parts.what[image, cell, slot]).tolist()],
-            }
-            for slot in parts.pres[image, cell].nonzero()[:, 0].tolist()
-        ]
-        scenes[image]["objects"].append(found)
+    parents: dict[tuple[int, ...], dict[str, Any]] = {}
+    alive: Any = 1
+    for depth, (name, nodes) in enumerate(tree.items(), start=1):
+        alive = alive * nodes.pres
+        places = [tuple(place[: depth + 1]) for place in alive.nonzero().tolist()]
+        found = _describe(nodes, sites[f"{name}_pres"]["fn"].probs, alive > 0, [sources[place[0]] for place in places])
+        for place, node in zip(places, found, strict=True):
+            scene, parent = scenes[place[0]], parents.get(place[:-1])
+            if name == "group":
+                parents[place] = {"group": len(scene.setdefault("groups", []))}
+                scene["groups"].append(node)
+            elif name == "object":
+                parents[place] = node | (parent or {}) | {"parts": []}
+                scene["objects"].append(parents[place])
+            elif parent is not None:
+                parent["parts"].append(node)
+            else:  # a model without objects lists each part as one
+                place_alone = {key: value for key, value in node.items() if key not in ("template", "color")}
+                scene["objects"].append(place_alone | {"parts": [node]})
     return scenes
+
+
+def _describe(nodes: Nodes, probability: Tensor, alive: Tensor, sources: list[Pixels]) -> Iterator[dict[str, Any]]:
+    """The nodes that are `alive`, each in the pixels of its own source."""
+    frame = nodes.frame[alive].cpu()
+    extent = frame[:, 2].exp() * (DIAMETER if nodes.box is None else 2 * nodes.box[alive].amax(-1).cpu())
+    numbers = torch.stack([extent, wrap(frame[:, 3]), nodes.depth[alive].cpu(), probability[alive].cpu()], 1).tolist()
+    looks: list[dict[str, Any]] = [{}] * len(frame)
+    if nodes.addr is not None:
+        pairs = zip(nodes.addr[alive].argmax(-1).tolist(), mean_color(nodes.what[alive]).tolist(), strict=True)
+        looks = [{"template": template, "color": [round(each, 3) for each in color]} for template, color in pairs]
+    for position, (size, angle, depth, chance), look, pixels in zip(frame[:, :2], numbers, looks, sources, strict=True):
+        x, y = pixels.point(position).tolist()
+        place = {"x": round(x, 2), "y": round(y, 2), "size": round(size * pixels.unit, 2), "angle": round(angle, 3)}
+        yield place | {"depth": round(depth, 3), "probability": round(chance, 4)} | look

@@ -2,7 +2,7 @@
 
 from probvc.metrics.detection import Detection, match_centres, purity
 from probvc.metrics.disentanglement import DCI, betavae, dci, factorvae, mig, principal_components
-from probvc.metrics.segmentation import fg_ari
+from probvc.metrics.segmentation import fg_ari, miou, msc
 from probvc.metrics.swaps import swap_accuracy
 
 __all__ = [
@@ -14,6 +14,8 @@ __all__ = [
     "fg_ari",
     "match_centres",
     "mig",
+    "miou",
+    "msc",
     "principal_components",
     "purity",
     "swap_accuracy",

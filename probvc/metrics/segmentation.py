@@ -1,11 +1,14 @@
 """How well predicted masks divide an image among its objects."""
 
+from typing import Any
+
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
+from scipy.optimize import linear_sum_assignment
 
 from probvc.errors import InputError
 
-__all__ = ["fg_ari"]
+__all__ = ["fg_ari", "miou", "msc"]
 
 
 def fg_ari(found: ArrayLike, true: ArrayLike) -> float:
@@ -16,12 +19,44 @@ def fg_ari(found: ArrayLike, true: ArrayLike) -> float:
     """
     from sklearn.metrics import adjusted_rand_score
 
-    found, true = np.asarray(found), np.asarray(true)
-    if true.ndim != 3 or found.shape != true.shape:
-        raise InputError(f"both masks must have one shape [images, height, width], not {found.shape} and {true.shape}")
+    found, true = _checked(found, true)
     scores = [
         adjusted_rand_score(right[right > 0], ours[right > 0])
         for ours, right in zip(found, true, strict=True)
         if right.any()
     ]
     return float(np.mean(scores)) if scores else 1.0
+
+
+def miou(found: ArrayLike, true: ArrayLike) -> float:
+    """The mean IoU of each true object with a found segment of its own, under the best one-to-one matching.
+
+    Like `fg_ari` it is averaged over the images that have an object. Every found label, 0 included, is a segment.
+    """
+    scores = [each[linear_sum_assignment(each, maximize=True)].sum() / len(each) for each in _overlaps(found, true)]
+    return float(np.mean(scores)) if scores else 1.0
+
+
+def msc(found: ArrayLike, true: ArrayLike) -> float:
+    """Mean segmentation covering: like `miou`, but each true object takes its best segment, shared or not."""
+    scores = [each.max(1).mean() for each in _overlaps(found, true)]
+    return float(np.mean(scores)) if scores else 1.0
+
+
+def _overlaps(found: ArrayLike, true: ArrayLike) -> list[NDArray[np.float64]]:
+    """For each image with an object, the IoU of [true objects, found segments]."""
+    from sklearn.metrics.cluster import contingency_matrix
+
+    tables = []
+    for ours, right in zip(*_checked(found, true), strict=True):
+        if right.any():
+            shared = contingency_matrix(right.ravel(), ours.ravel())
+            tables.append((shared / (shared.sum(0) + shared.sum(1, keepdims=True) - shared))[np.unique(right) > 0])
+    return tables
+
+
+def _checked(found: ArrayLike, true: ArrayLike) -> tuple[NDArray[Any], NDArray[Any]]:
+    found, true = np.asarray(found), np.asarray(true)
+    if true.ndim != 3 or found.shape != true.shape:
+        raise InputError(f"both masks must have one shape [images, height, width], not {found.shape} and {true.shape}")
+    return found, true

@@ -17,18 +17,20 @@ Pose = Float[Tensor, "*batch 5"]
 
 
 class Cells(nn.Module):
-    """The grid x grid overlapping cells of one level, laid along the plate dimension `dim`."""
+    """The grid x grid overlapping cells of one level, each `slots` times, laid along the plate dimension `dim`."""
 
     centres: Tensor
     orders: Tensor
 
-    def __init__(self, grid: int, overlap: float, scale: float, dim: int) -> None:
+    def __init__(self, grid: int, overlap: float, scale: float, dim: int, slots: int = 1) -> None:
         super().__init__()
         self.reach = (1 + overlap) / grid
         self.log_scale = math.log(scale)
-        centres = lattice(grid, torch.empty(0)).reshape(-1, *[1] * (-dim - 1), 2)
+        # The slots of one cell stand in a small ring, so that each has a side of the cell for its own.
+        ring = torch.polar(torch.tensor(0.4 / grid * (slots > 1)), torch.arange(slots) * (2 * math.pi / slots))
+        centres = (lattice(grid, torch.empty(0))[:, None] - torch.view_as_real(ring)).reshape(-1, *[1] * (-dim - 1), 2)
         self.register_buffer("centres", centres, persistent=False)
-        orders = torch.tensor(list(itertools.permutations(range(min(grid**2, _FEW)))))
+        orders = torch.tensor(list(itertools.permutations(range(min(len(centres), _FEW)))))
         self.register_buffer("orders", orders, persistent=False)
 
     def __len__(self) -> int:

@@ -17,6 +17,7 @@ from probvc.nn.frames import compose, glimpse, relative, through, ticks, wrap
 from probvc.nn.networks import shrink
 from probvc.nn.templates import SIDE, TemplateMemory, to_mask
 
+HUE_TOLERANCE = 0.03
 TURNS = 60  # angles tried; a multiple of 2 to 6, so that a symmetric template meets itself
 
 
@@ -47,6 +48,7 @@ class _Parts:
     color: Tensor
     shape: Tensor
     template: Tensor
+    ground: Tensor  # the background's colour there; `color` is a contrast with it
 
 
 class _Scale(NamedTuple):
@@ -57,6 +59,7 @@ class _Scale(NamedTuple):
     templates: Float[Tensor, "templates 1+shape_dim side side"]
     turned: Float[Tensor, "templates*turns points"]
     """Each undeformed template's mask at each turn."""
+    texture: Float[Tensor, "templates 3 points"] | None
 
 
 class _View(NamedTuple):
@@ -89,22 +92,38 @@ class TemplateFitter:
         coarse_first: bool = True,
     ) -> None:
         self.index, self.turns, templates = index, turns(images), memory.templates()
-        logits = through(templates[None, :, 0].expand(TURNS, -1, -1, -1), pad(-self.turns[:, None], (3, 0)), SIDE)
-        turned = to_mask(logits).transpose(0, 1).reshape(-1, 1, SIDE, SIDE)
-        self.fine = self.coarse = _Scale(SIDE, images, templates, turned.flatten(1))
+        turned = to_mask(self._at_each_turn(templates[:, :1]))
+        texture = None if memory.textures is None else memory.texture()
+
+        def scale(side: int, images: Tensor) -> _Scale:
+            pattern = None if texture is None else shrink(texture, side).flatten(2)
+            return _Scale(side, images, shrink(templates, side), shrink(turned, side).flatten(1), pattern)
+
+        self.fine = self.coarse = scale(SIDE, images)
         if coarse_first and visible is None:
             # The search for a template and its angle needs no detail, and takes a quarter of the work without it.
-            side, halved = SIDE // 2, shrink(images, images.shape[-1] // 2)
-            self.coarse = _Scale(side, halved, shrink(templates, side), shrink(turned, side).flatten(1))
+            self.coarse = scale(SIDE // 2, shrink(images, images.shape[-1] // 2))
+        self.patterns, self.hue_tolerance = None, torch.full_like(memory.rivalry, HUE_TOLERANCE)
+        if texture is not None and memory.variegation is not None:
+            mask = shrink(turned, SIDE // 2)
+            pattern = mask * self._at_each_turn(texture)
+            self.patterns = torch.cat([pattern, -mask * pattern, -0.5 * pattern * pattern], 1).flatten(1)
+            self.hue_tolerance = HUE_TOLERANCE + 6 * memory.variegation
         # A near tie goes to the busier template, so that copies of one shape fall out of use.
         self.favour = memory.rivalry * memory.log_usage()
         self.visible = None if visible is None else visible.to(images.dtype)
         self.sigma, self.max_angle = sigma, max_angle
 
-    def __call__(self, frame: Float[Tensor, "n 4"], color: Float[Tensor, "n 3"], solid: Bool[Tensor, " n"]) -> Fit:
+    def __call__(
+        self,
+        frame: Float[Tensor, "n 4"],
+        color: Float[Tensor, "n 3"],
+        solid: Bool[Tensor, " n"],
+        ground: Float[Tensor, "n 3"],
+    ) -> Fit:
         """Start from the proposed frames and colours. Only `solid` parts may hide the others."""
         shape = frame.new_zeros(len(frame), self.fine.templates.shape[1] - 1)
-        parts = _Parts(frame, color, shape, torch.zeros_like(self.index))
+        parts = _Parts(frame, color, shape, torch.zeros_like(self.index), ground)
         pairs = self._overlapping_pairs(frame, solid)
         # A match needs a good position and size, and those need a good match, so the two take turns.
         parts = self._match(parts, self._look(parts, pairs[:, :0], self.coarse))
@@ -112,6 +131,11 @@ class TemplateFitter:
         parts = self._match(parts, self._look(parts, pairs, self.coarse))
         parts, _ = self._step(parts, self._look(parts, pairs, self.fine))
         return self._summarise(parts, self._look(parts, pairs, self.fine), pairs)
+
+    def _at_each_turn(self, patches: Float[Tensor, "templates c _ _"]) -> Float[Tensor, "templates*turns c _ _"]:
+        stacked = patches.flatten(0, 1).expand(TURNS, -1, -1, -1)
+        turned = through(stacked, pad(-self.turns[:, None], (3, 0)), patches.shape[-1])
+        return turned.unflatten(1, patches.shape[:2]).transpose(0, 1).flatten(0, 1)
 
     def _overlapping_pairs(self, frame: Tensor, solid: Tensor) -> Int[Tensor, "2 pairs"]:
         radius = frame[:, 2].exp()
@@ -132,7 +156,7 @@ class TemplateFitter:
         i, j = pairs
         neighbours = to_mask(through(logits[j], relative(parts.frame[j], parts.frame[i]), side)).flatten(1)
         unclaimed = torch.ones_like(nats).index_add_(0, i, neighbours, alpha=-2).clamp_(min=0)
-        trust = nats * unclaimed * same_hue(pixels, parts.color)
+        trust = nats * unclaimed * same_hue(pixels, parts.color, self.hue_tolerance)
         return _View(scale, pixels, nats, trust, to_mask(logits).flatten(1), neighbours)
 
     def _scores(self, parts: _Parts, view: _View) -> Float[Tensor, "n templates turns"]:
@@ -141,6 +165,15 @@ class TemplateFitter:
         scores = (view.trust * _along(parts.color, view.pixels)) @ masks.T - 0.5 * energy * (
             view.trust @ (masks * masks).T
         )
+        if self.patterns is not None:  # the terms that a texture adds to the squared error, all in one product
+            trust, paint = view.trust[:, None], (parts.color + parts.ground)[..., None]
+            weights = torch.cat(
+                [view.pixels, parts.color[..., None].expand_as(view.pixels), paint.expand_as(view.pixels)], 1
+            )
+            weights = (trust * paint.repeat(1, 3, 1) * weights).unflatten(2, (view.scale.side, -1))
+            scores = (
+                scores + (2 * view.scale.side / SIDE) ** 2 * shrink(weights, SIDE // 2).flatten(1) @ self.patterns.T
+            )
         too_far = wrap(parts.frame[:, 3:] + self.turns).abs() > self.max_angle + 1e-3
         return scores.unflatten(1, (-1, TURNS)) - 1e4 * too_far[:, None]
 
@@ -148,21 +181,19 @@ class TemplateFitter:
         best = (self._scores(parts, view) + self.favour[:, None]).flatten(1).argmax(1)
         angle = wrap(parts.frame[:, 3] + self.turns[best % TURNS])
         frame = torch.cat([parts.frame[:, :3], angle[:, None]], -1)
-        return _Parts(frame, parts.color, torch.zeros_like(parts.shape), best // TURNS)
+        return replace(parts, frame=frame, shape=torch.zeros_like(parts.shape), template=best // TURNS)
 
     def _step(self, parts: _Parts, view: _View) -> tuple[_Parts, Float[Tensor, "n 4+shape_dim"]]:
         """One Gauss-Newton step on the frame and the shape, and the curvature along each."""
-        # The brightest points give the colour. Least squares would dim it to suit a blurred template, which
-        # would then never sharpen.
-        brightness = _along(parts.color / (parts.color.square().sum(-1, keepdim=True) + 0.01), view.pixels)
-        ink = view.trust * view.mask * brightness.clamp_(0, 1.5).square_().square_()
-        color = ((view.pixels * ink[:, None]).sum(-1) + parts.color) / (ink.sum(-1, keepdim=True) + 1)
-        energy = color.square().sum(-1, keepdim=True)
-        residual = _along(color, view.pixels) - energy * view.mask
-
-        jacobian = self._jacobian(parts, view)
-        weighted = jacobian * view.trust[:, None]
-        curvature = energy[..., None] * (weighted @ jacobian.transpose(1, 2))
+        parts = replace(parts, color=self._color(parts, view))
+        if view.scale.texture is None:  # all that matters lies along the part's colour, so one channel will do
+            seen = _along(normalize(parts.color, dim=-1), view.pixels)[:, None]
+            picture = parts.color.norm(dim=-1)[:, None, None] * view.mask[:, None]
+        else:
+            seen, picture = view.pixels, self._picture(parts, view)
+        jacobian = self._jacobian(parts, view, picture)
+        weighted = (jacobian * view.trust[:, None, None]).flatten(2)
+        curvature, residual = weighted @ jacobian.flatten(2).mT, (seen - picture).flatten(1)
         # The frame is damped, for directions that the image leaves open; z_shape is held by a unit prior.
         damping = pad(curvature.new_full((4,), 100.0), (0, parts.shape.shape[1]), value=1)
         slope = (weighted * residual[:, None]).sum(-1) - pad(parts.shape, (4, 0))
@@ -171,17 +202,36 @@ class TemplateFitter:
         frame = compose(parts.frame, step[:, :4].clamp(-0.12, 0.12))
         frame[:, 3] = wrap(frame[:, 3]).clamp(-self.max_angle, self.max_angle)
         shape = parts.shape + step[:, 4:].clamp(-1.5, 1.5)
-        return replace(parts, frame=frame, color=color, shape=shape), curvature.diagonal(dim1=1, dim2=2)
+        return replace(parts, frame=frame, shape=shape), curvature.diagonal(dim1=1, dim2=2)
 
-    def _jacobian(self, parts: _Parts, view: _View) -> Float[Tensor, "n 4+shape_dim points"]:
-        """How each mask changes as its frame moves, grows and turns, and with z_shape."""
+    def _color(self, parts: _Parts, view: _View) -> Float[Tensor, "n 3"]:
+        ink = view.trust * view.mask
+        if view.scale.texture is not None:
+            shortfall = ((view.pixels - self._picture(parts, view)) * ink[:, None]).sum(-1)
+            return parts.color + shortfall / ((ink * view.mask).sum(-1, keepdim=True) + 1)
+        # The brightest points give the colour. Least squares would dim it to suit a blurred template, which
+        # would then never sharpen.
+        brightness = _along(parts.color / (parts.color.square().sum(-1, keepdim=True) + 0.01), view.pixels)
+        ink = ink * brightness.clamp_(0, 1.5).square_().square_()
+        return ((view.pixels * ink[:, None]).sum(-1) + parts.color) / (ink.sum(-1, keepdim=True) + 1)
+
+    def _picture(self, parts: _Parts, view: _View) -> Float[Tensor, "n 3 points"]:
+        """What each part adds to the background."""
+        color = parts.color[..., None]
+        if view.scale.texture is not None:
+            color = color + (color + parts.ground[..., None]) * view.scale.texture[parts.template]
+        return view.mask[:, None] * color
+
+    def _jacobian(
+        self, parts: _Parts, view: _View, picture: Float[Tensor, "n c points"]
+    ) -> Float[Tensor, "n 4+shape_dim c points"]:
+        """How each picture changes as its frame moves, grows and turns, and with z_shape."""
         side = view.scale.side
-        mask = view.mask.view(-1, side, side)
-        padded, axis = pad(mask * (side / 4), (1, 1, 1, 1)), ticks(side, mask)
-        by_x, by_y = padded[:, 1:-1, :-2] - padded[:, 1:-1, 2:], padded[:, :-2, 1:-1] - padded[:, 2:, 1:-1]
+        padded, axis = pad(picture.unflatten(2, (side, side)) * (side / 4), (1, 1, 1, 1)), ticks(side, picture)
+        by_x, by_y = padded[..., 1:-1, :-2] - padded[..., 1:-1, 2:], padded[..., :-2, 1:-1] - padded[..., 2:, 1:-1]
         by_frame = torch.stack([by_x, by_y, axis * by_x + axis[:, None] * by_y, axis * by_y - axis[:, None] * by_x], 1)
-        by_shape = (mask * (1 - mask))[:, None] * view.scale.templates[parts.template, 1:]
-        return torch.cat([by_frame, by_shape], 1).flatten(2)
+        bends = view.scale.templates[parts.template, 1:].flatten(2) * (1 - view.mask[:, None])
+        return torch.cat([by_frame.flatten(3), bends[:, :, None] * picture[:, None]], 1)
 
     def _summarise(self, parts: _Parts, view: _View, pairs: Int[Tensor, "2 pairs"]) -> Fit:
         fitted, curvature = self._step(parts, view)
@@ -192,7 +242,7 @@ class TemplateFitter:
         def error(color: Tensor, pixels: Tensor) -> Tensor:
             return 0.5 * (pixels - color).square().sum(1)
 
-        misfit = (view.trust * error(view.mask[:, None] * fitted.color[..., None], view.pixels)).sum(-1)
+        misfit = (view.trust * error(self._picture(fitted, view), view.pixels)).sum(-1)
         gain = 0.5 * (view.trust * view.pixels.square().sum(1)).sum(-1) - misfit
         template_scores = (scores[:, :, 0] + self.favour - (gain + self.favour[parts.template])[:, None]).clamp(-200, 0)
         template_scores[rows, parts.template] = 0
@@ -218,10 +268,12 @@ class TemplateFitter:
         )
 
 
-def same_hue(pixels: Float[Tensor, "n 3 points"], color: Float[Tensor, "n 3"]) -> Float[Tensor, "n points"]:
+def same_hue(
+    pixels: Float[Tensor, "n 3 points"], color: Float[Tensor, "n 3"], tolerance: Tensor | float = HUE_TOLERANCE
+) -> Float[Tensor, "n points"]:
     """The colour filter: near one for any blend of `color` with black, near zero for other colours."""
     off_colour = pixels.square().sum(1) - _along(normalize(color, dim=-1), pixels).square()
-    return (off_colour.clamp(0, 0.5) / -0.03).exp()
+    return (off_colour.clamp(0, 0.5) / -tolerance).exp()
 
 
 def _along(color: Float[Tensor, "n 3"], pixels: Float[Tensor, "n 3 points"]) -> Float[Tensor, "n points"]:

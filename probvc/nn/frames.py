@@ -68,6 +68,10 @@ def through(patches: Float[Tensor, "n c _ _"], frame: Float[Tensor, "n 4"], side
     return sample(patches, map_grid(frame, ticks(side, frame), ticks(side, frame)))
 
 
+def color_at(images: Float[Tensor, "n c _ _"], points: Float[Tensor, "n points 2"]) -> Float[Tensor, "n points c"]:
+    return sample(images, points.mT[..., None])[..., 0].mT
+
+
 def glimpse(
     images: Float[Tensor, "images c size size"], index: Int[Tensor, " n"], frame: Float[Tensor, "n 4"], side: int
 ) -> tuple[Float[Tensor, "n c side side"], Bool[Tensor, "n side side"]]:
@@ -76,12 +80,15 @@ def glimpse(
     `index` must be sorted: each image then serves all of its frames in one call, without being copied.
     """
     grid = map_grid(frame, ticks(side, frame), ticks(side, frame))
+    inside = torch.maximum(*grid.abs().unbind(1)) < 1
+    if images.is_cuda:  # there a copy is cheap, and waiting for the counts is not
+        return grid_sample(images[index], grid.permute(0, 2, 3, 1), align_corners=False), inside
     grids = grid.permute(0, 2, 3, 1).split(torch.bincount(index, minlength=len(images)).tolist())
     seen = [
         grid_sample(image.expand(len(points), -1, -1, -1), points, align_corners=False)
         for image, points in zip(images, grids, strict=True)
     ]
-    return torch.cat(seen), torch.maximum(*grid.abs().unbind(1)) < 1
+    return torch.cat(seen), inside
 
 
 def _axis(frame: Frame) -> tuple[Tensor, Tensor]:

@@ -5,7 +5,7 @@ import math
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
-from torch.nn.functional import adaptive_avg_pool2d, pad, relu
+from torch.nn.functional import avg_pool2d, interpolate, pad, relu
 
 from probvc.nn.frames import lattice
 
@@ -19,26 +19,25 @@ def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
 
 
 def shrink(images: Float[Tensor, "n c _ _"], side: int) -> Float[Tensor, "n c side side"]:
-    """Average images down to side x side."""
+    """Average images down to side x side, or interpolate them up to it."""
     if images.shape[-1] == 2 * side:  # the usual case, in which pooling is three times slower
         rows = images[..., ::2, :] + images[..., 1::2, :]
         return (rows[..., ::2] + rows[..., 1::2]) / 4
-    return images if images.shape[-1] == side else adaptive_avg_pool2d(images, side)
+    if images.shape[-1] % side:
+        return interpolate(images, side, mode="bilinear", antialias=True)
+    return images if images.shape[-1] == side else avg_pool2d(images, images.shape[-1] // side)
 
 
 class ConvEncoder(nn.Module):
-    """Images to a GRID x GRID map of features. They are first averaged down to `resolution`."""
+    """Images to a grid x grid map of features. They are first brought to `stride` pixels for each of its cells."""
 
-    GRID = 8
-    SCENE_RESOLUTION, GLIMPSE_RESOLUTION = 64, 32
-
-    def __init__(self, resolution: int, width: int) -> None:
+    def __init__(self, width: int, grid: int = 8, stride: int = 8) -> None:
         super().__init__()
-        self.resolution = resolution
-        halvings = int(math.log2(resolution // self.GRID))
+        self.grid, self.resolution = grid, grid * stride
+        halvings = int(math.log2(stride))
         channels = [4, *(width * (layer + 1) // halvings for layer in range(halvings))]
         self.stem = nn.ModuleList(nn.Conv2d(channels[i], channels[i + 1], 4, 2, 1) for i in range(halvings))
-        self.position = nn.Parameter(torch.zeros(1, width, self.GRID, self.GRID))
+        self.position = nn.Parameter(torch.zeros(1, width, grid, grid))
         self.blocks = nn.ModuleList(
             nn.Sequential(nn.GroupNorm(1, width), nn.ReLU(inplace=True), nn.Conv2d(width, width, 3, padding=1))
             for _ in range(3)
@@ -46,7 +45,7 @@ class ConvEncoder(nn.Module):
         self.norm = nn.GroupNorm(1, width)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(self, images: Float[Tensor, "n 3 _ _"]) -> Float[Tensor, "n width 8 8"]:
+    def forward(self, images: Float[Tensor, "n 3 _ _"]) -> Float[Tensor, "n width grid grid"]:
         images = shrink(images, self.resolution)
         features = self.stem[0](
             2 * torch.cat([images, edges(images, 0.02)], 1).contiguous(memory_format=torch.channels_last)

@@ -5,12 +5,10 @@ from typing import NamedTuple
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.nn.functional import binary_cross_entropy_with_logits, logsigmoid
 
 from probvc.nn.frames import lattice
 from probvc.nn.networks import ConvEncoder
-
-_STRIDE = 2 / ConvEncoder.GRID  # between neighbouring positions, in the glimpse's coordinates
 
 
 class Proposals(NamedTuple):
@@ -27,22 +25,21 @@ class Proposer(nn.Module):
 
     anchors: Tensor
 
-    def __init__(self, resolution: int, width: int) -> None:
+    def __init__(self, width: int, grid: int, stride: int, signed: bool) -> None:
+        """Colours are `signed` if they are contrasts with a background."""
         super().__init__()
-        self.encoder = ConvEncoder(resolution, width)
+        self.encoder, self.signed = ConvEncoder(width, grid, stride), signed
+        self.spacing = 2 / grid  # between neighbouring positions, in the glimpse's coordinates
         self.head = nn.Linear(width, 7)
         nn.init.normal_(self.head.weight, std=0.01)
         nn.init.zeros_(self.head.bias)
-        self.register_buffer("anchors", lattice(ConvEncoder.GRID, torch.empty(0)), persistent=False)
+        self.register_buffer("anchors", lattice(grid, torch.empty(0)), persistent=False)
 
     def forward(self, glimpses: Float[Tensor, "glimpses 3 _ _"]) -> Proposals:
         out = self.head(self.encoder(glimpses).flatten(2).transpose(1, 2))
-        return Proposals(
-            logit=2 * out[..., 0] - 4,  # presence starts sparse
-            position=self.anchors + _STRIDE * out[..., 1:3],
-            log_scale=0.3 * out[..., 3],
-            color=torch.sigmoid(2 * out[..., 4:]),
-        )
+        logit = 2 * out[..., 0] - 4  # presence starts sparse
+        color = out[..., 4:].tanh() if self.signed else torch.sigmoid(2 * out[..., 4:])
+        return Proposals(logit, self.anchors + self.spacing * out[..., 1:3], 0.3 * out[..., 3], color)
 
     def loss(
         self,
@@ -59,26 +56,31 @@ class Proposer(nn.Module):
         distance, nearest = distance.where(present[:, None], torch.inf).min(-1)
         child = torch.arange(len(nearest), device=nearest.device)[:, None], nearest
         # A ring between "near" and "far" has no target for presence, but still points at the child.
-        near, far, pointing = distance < 0.85 * _STRIDE, distance > 1.1 * _STRIDE, distance < 1.35 * _STRIDE
+        distance = distance / self.spacing
+        near, far, pointing = distance < 0.85, distance > 1.1, distance < 1.35
         loss = binary_cross_entropy_with_logits(dense.logit, near.to(distance), reduction="none") * (near | far)
-        loss = loss + 6 * (dense.position - position[child]).abs().sum(-1) * pointing
+        loss = loss + 1.5 / self.spacing * (dense.position - position[child]).abs().sum(-1) * pointing
         if looks is not None:
             log_scale, color = (each[child] for each in looks)
             loss = loss + (3 * (dense.log_scale - log_scale).abs() + 2 * (dense.color - color).abs().sum(-1)) * near
         return loss.sum()
 
+    def pick(self, dense: Proposals, count: int) -> tuple[Proposals, Float[Tensor, "glimpses count"]]:
+        """The `count` best proposals of each glimpse, and their support. Each suppresses others of the same child.
 
-def pick(dense: Proposals, count: int) -> Proposals:
-    """The `count` best proposals of each glimpse, where each pick suppresses those that point at the same child."""
-    with torch.no_grad():
-        rows = torch.arange(len(dense.logit), device=dense.logit.device)
-        picks, penalties = [], []
-        penalty = torch.zeros_like(dense.logit)
-        for _ in range(count):
-            best = (dense.logit - penalty).argmax(1)
-            picks.append(best)
-            penalties.append(penalty[rows, best])
-            same_child = (dense.position - dense.position[rows, best, None]).norm(dim=-1) < 0.85 * _STRIDE
-            penalty = penalty.masked_fill(same_child, 50)
-    picked = Proposals(*(field[rows[:, None], torch.stack(picks, 1)] for field in dense))
-    return picked._replace(logit=picked.logit - torch.stack(penalties, 1))
+        A position half way between two children is sure of a child and points between them. So the best proposal
+        is the one with most support: the log of how many positions expect a child at the same spot.
+        """
+        with torch.no_grad():
+            rows = torch.arange(len(dense.logit), device=dense.logit.device)
+            apart = torch.cdist(dense.position, dense.position) / self.spacing
+            votes = ((1 - 4 * apart * apart).clamp_(min=0) @ dense.logit.sigmoid()[..., None])[..., 0]
+            support = logsigmoid(dense.logit) + (votes + 1).log()
+            picks, penalties, penalty = [], [], torch.zeros_like(dense.logit)
+            for _ in range(count):
+                picks.append(best := (support - penalty).argmax(1))
+                penalties.append(penalty[rows, best])
+                penalty = penalty.masked_fill(apart[rows, best] < 0.85, 50)
+        chosen, penalty = (rows[:, None], torch.stack(picks, 1)), torch.stack(penalties, 1)
+        picked = Proposals(*(field[chosen] for field in dense))
+        return picked._replace(logit=picked.logit - penalty), support[chosen] - penalty

@@ -11,9 +11,10 @@ canvas, as the equations read; it is the oracle for tests and the baseline for b
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 
 from probvc.nn.frames import invert, map_grid, sample, ticks
@@ -44,8 +45,65 @@ class Nodes:
     """[templates]: a leaf's one-hot address."""
 
 
-def render(levels: Sequence[Nodes], decode: Decoder, size: int) -> Float[Tensor, "*images 3 size size"]:
-    """Draw trees whose plate shape is [*images, n_1, ..., n_levels]."""
+class _Layers(NamedTuple):
+    """The leaves that are drawn, each in its own window."""
+
+    images: torch.Size
+    leaves: int  # for each image
+    leaf: Int[Tensor, " n"]  # counted through all of the images
+    pixel: Int[Tensor, "n side side"]
+    share: Float[Tensor, "n side side"]  # of that pixel's colour
+    paint: Float[Tensor, "n 3 #side #side"]
+
+
+def render(
+    levels: Sequence[Nodes], decode: Decoder, size: int, background: Tensor | None = None
+) -> Float[Tensor, "*images 3 size size"]:
+    """Draw trees whose plate shape is [*images, n_1, ..., n_levels], on `background` or on black."""
+    images, leaves, leaf, pixel, share, paint = _blend(levels, decode, size)
+    where = _planes(leaf // leaves, pixel, size).flatten()
+    if background is None:
+        canvas = share.new_zeros(images.numel() * 3 * size**2)
+    else:
+        canvas = background.expand(*images, 3, size, size).flatten()
+        paint, canvas = paint - canvas.gather(0, where).view(-1, 3, *share.shape[1:]), canvas.clone()
+    return canvas.scatter_add_(0, where, (share[:, None] * paint).flatten()).view(*images, 3, size, size)
+
+
+@torch.no_grad()
+def owners(levels: Sequence[Nodes], decode: Decoder, size: int) -> Int[Tensor, "*images size size"]:
+    """The leaf that shows most in each pixel, counted through its image's plates; -1 where the background does."""
+    images, leaves, leaf, pixel, share, _ = _blend(levels, decode, size)
+    where, share = ((leaf // leaves)[:, None, None] * size**2 + pixel).flatten(), share.flatten()
+    blank = share.new_zeros(images.numel() * size**2)
+    most, total = blank.scatter_reduce(0, where, share, "amax"), blank.scatter_add(0, where, share)
+    wins = (share == most[where]) & (total[where] > 0.5)
+    owner = (leaf % leaves)[:, None, None].expand_as(pixel).flatten()
+    return (blank.long() - 1).scatter_(0, where[wins], owner[wins]).view(*images, size, size)
+
+
+@torch.no_grad()
+def paste(
+    canvas: Float[Tensor, "images 3 size size"],
+    image: Int[Tensor, " n"],
+    frame: Float[Tensor, "n 4"],
+    logits: Float[Tensor, "n 1 side side"],
+    colors: Float[Tensor, "n 3 _ _"],
+    counts: list[int],
+) -> None:
+    """Lay parts on `canvas[image]`, in runs of the lengths `counts`, each run wholly over the last.
+
+    The blend of Eq. 3 has gradients for depth, but it darkens what lies behind a soft edge, as no camera does.
+    """
+    size, flat = canvas.shape[-1], canvas.view(-1)
+    xs, ys, pixel = _windows(frame, ink_radius(logits), size)
+    grid = map_grid(invert(frame), xs, ys)
+    layers = _planes(image, pixel, size), to_mask(sample(logits, grid)), _paint(colors, grid)
+    for where, mask, paint in zip(*(each.split(counts) for each in layers), strict=True):
+        flat.scatter_add_(0, where.flatten(), (mask * (paint - flat.take(where))).flatten())
+
+
+def _blend(levels: Sequence[Nodes], decode: Decoder, size: int) -> _Layers:
     shape = _leaf_shape(levels)
     degrees = shape[-len(levels) :]
     images = shape[: -len(levels)]
@@ -81,15 +139,12 @@ def render(levels: Sequence[Nodes], decode: Decoder, size: int) -> Float[Tensor,
         claim = share * mask * _nearness(of_leaves(level.depth))[:, None, None]  # sums to m² exp(-depth) in a node
         share = claim * mask / (total(claim, leaves_per_node) + _EPSILON)
 
-    paint = colors if colors.shape[-1] == 1 else sample(colors, grid)
-    planes = 3 * (leaf // leaves_per_node)[:, None] + torch.arange(3, device=leaf.device)
-    where = planes[:, :, None, None] * size**2 + pixel[:, None]
-    canvas = share.new_zeros(images.numel() * 3 * size**2)
-    canvas.scatter_add_(0, where.flatten(), (share[:, None] * paint).flatten())
-    return canvas.view(*images, 3, size, size)
+    return _Layers(torch.Size(images), leaves_per_node, leaf, pixel, share, _paint(colors, grid))
 
 
-def render_plainly(levels: Sequence[Nodes], decode: Decoder, size: int) -> Float[Tensor, "*images 3 size size"]:
+def render_plainly(
+    levels: Sequence[Nodes], decode: Decoder, size: int, background: Tensor | None = None
+) -> Float[Tensor, "*images 3 size size"]:
     """The same picture as `render`, with a full canvas for every node."""
     shape = _leaf_shape(levels)
 
@@ -109,7 +164,8 @@ def render_plainly(levels: Sequence[Nodes], decode: Decoder, size: int) -> Float
         claim = layers[..., :1, :, :] ** 2 * _nearness(level.depth)[..., None, None, None]
         alpha = claim / (claim.sum(-4 - height, keepdim=True) + _EPSILON)
         layers = (alpha * layers).sum(-4 - height, keepdim=True)
-    return layers[..., 1:, :, :].reshape(*shape[: -len(levels)], 3, size, size)
+    mask, image = layers.reshape(*shape[: -len(levels)], 4, size, size).split([1, 3], -3)
+    return image if background is None else image + (1 - mask) * background
 
 
 def box_masks(nodes: Nodes, size: int) -> Float[Tensor, "*nodes size size"]:
@@ -136,6 +192,15 @@ def _windows(frame: Float[Tensor, "n 4"], radius: Float[Tensor, " n"], size: int
     columns, rows = (corner[..., None] + torch.arange(side, device=frame.device)).unbind(1)
     axis = ticks(size, frame)
     return axis[columns], axis[rows], rows[:, :, None] * size + columns[:, None, :]
+
+
+def _planes(image: Int[Tensor, " n"], pixel: Int[Tensor, "n side side"], size: int) -> Int[Tensor, "n 3 side side"]:
+    """Where the windows' pixels lie in a flattened batch of images."""
+    return (3 * image[:, None] + torch.arange(3, device=image.device))[..., None, None] * size**2 + pixel[:, None]
+
+
+def _paint(colors: Tensor, grid: Tensor) -> Tensor:
+    return colors if colors.shape[-1] == 1 else sample(colors, grid)
 
 
 def _nearness(depth: Tensor) -> Tensor:

@@ -9,12 +9,13 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, logsigmoid, pad
 
+from probvc.config import RICHConfig
 from probvc.nn.frames import compose, glimpse
-from probvc.nn.networks import ConvEncoder, shrink
-from probvc.nn.proposals import Proposals, Proposer, pick
+from probvc.nn.networks import shrink
+from probvc.nn.proposals import Proposals, Proposer
 
 _WORTH_A_LOOK = -3.0
-_ABSENT = -10.0
+_ABSENT, _SURE = -10.0, 3.0
 
 
 class Candidates(NamedTuple):
@@ -25,6 +26,8 @@ class Candidates(NamedTuple):
     """The weakest logit on the way down to the node."""
     frame: Float[Tensor, "images nodes 4"]
     color: Float[Tensor, "images nodes 3"]
+    crowded: Bool[Tensor, " images"]
+    """Whether some parent has another child than its slots can hold."""
 
     @property
     def likely(self) -> Bool[Tensor, "images nodes"]:
@@ -33,21 +36,30 @@ class Candidates(NamedTuple):
 
 
 class TopDownSearch(nn.Module):
-    """Finds a tree whose levels have these out-degrees, and windows of these sizes (as shares of the image)."""
+    """Finds a tree with the levels of `config`."""
 
-    def __init__(self, degrees: Sequence[int], sizes: Sequence[float], image_size: int, width: int) -> None:
+    def __init__(self, config: RICHConfig) -> None:
         super().__init__()
-        self.degrees, self.sizes = degrees, sizes
-        sides = [ConvEncoder.SCENE_RESOLUTION, *[ConvEncoder.GLIMPSE_RESOLUTION] * (len(degrees) - 1)]
-        self.proposers = cast(Sequence[Proposer], nn.ModuleList(Proposer(side, width) for side in sides))
-        finest = max(side / size for side, size in zip(sides, [1, *sizes[:-1]], strict=True))
-        self.resolution = min(image_size, round(finest))
+        self.degrees = [level.degree for level in config.levels.values()]
+        self.sizes = sizes = [level.size for level in config.levels.values()]
+        # A few positions span each child's window. They are 4 pixels apart for parts, and 8 for anything larger.
+        self.across = across = [4] * (len(sizes) - 1) + [config.proposals]
+        grids = [
+            2 * min(max(round(count * above / size / 2), 4), 16)
+            for count, above, size in zip(across, [1, *sizes], sizes, strict=False)
+        ]
+        width, signed, image_size = config.width, bool(config.background), config.image_size
+        strides = [8] * (len(sizes) - 1) + [4]
+        proposers = (Proposer(width, grid, stride, signed) for grid, stride in zip(grids, strides, strict=True))
+        self.proposers = cast(Sequence[Proposer], nn.ModuleList(proposers))
+        whole = grids[0] * strides[0]
+        self.resolution = min(image_size, whole if whole * sizes[-1] >= 12 else 2 * whole)
         """The proposers see no finer detail than an image of this side holds."""
 
     def forward(self, x: Float[Tensor, "images 3 _ _"], visible: Tensor | None) -> list[Candidates]:
         x = shrink(x if visible is None else _bridge(x, visible), self.resolution)
         sure = x.new_full((len(x), 1), torch.inf)
-        levels = [Candidates(sure, sure, x.new_zeros(len(x), 1, 4), x.new_zeros(len(x), 1, 3))]
+        levels = [Candidates(sure, sure, x.new_zeros(len(x), 1, 4), x.new_zeros(len(x), 1, 3), sure[:, 0] < 0)]
         for level in range(len(self.degrees)):
             levels.append(self._children(level, x, levels[-1]))
         return levels[1:]
@@ -60,7 +72,10 @@ class TopDownSearch(nn.Module):
     def _children(self, level: int, x: Tensor, parents: Candidates) -> Candidates:
         likely = parents.likely.nonzero(as_tuple=True)
         windows = parents.frame[likely].detach()
-        found = pick(self.look(level, x, likely[0], windows), self.degrees[level])
+        found, support = self.proposers[level].pick(self.look(level, x, likely[0], windows), self.degrees[level] + 1)
+        spare = (found.logit[:, -1] > _SURE).to(x.dtype)
+        crowded = x.new_zeros(len(x)).index_add_(0, likely[0], spare) > 0
+        found, support = Proposals(*(field[:, :-1] for field in found)), support[:, :-1]
 
         def among_all(values: Tensor, default: float = 0.0) -> Tensor:
             blank = x.new_full((*parents.logit.shape, *values.shape[1:]), default)
@@ -73,17 +88,20 @@ class TopDownSearch(nn.Module):
         logit, color = among_all(found.logit, _ABSENT), among_all(found.color)
         above = parents.path_logit.repeat_interleave(self.degrees[level], 1)
         if level:
-            logit = logit.masked_fill(_outclaimed(logsigmoid(logit) + logsigmoid(above), frame, color), _ABSENT)
-        return Candidates(logit, torch.minimum(above, logit.detach()), frame, color)
+            logit = logit.masked_fill(
+                _outclaimed(among_all(support, _ABSENT) + logsigmoid(above), frame, color, self.across[level]), _ABSENT
+            )
+        return Candidates(logit, torch.minimum(above, logit.detach()), frame, color, crowded)
 
 
 @torch.no_grad()
-def _outclaimed(strength: Tensor, frame: Tensor, color: Tensor) -> Bool[Tensor, "images nodes"]:
+def _outclaimed(strength: Tensor, frame: Tensor, color: Tensor, proposals: int) -> Bool[Tensor, "images nodes"]:
     """The proposals for a child that a stronger proposal, under this parent or another, claims too."""
     # Two of one colour must be farther apart, or each would take a piece of one part.
-    reach = torch.where(torch.cdist(color, color) < 0.3, 0.65, 0.4) * frame[..., 2:3].exp()
+    reach = torch.where(torch.cdist(color, color) < 0.3, 0.65, 0.4) * 4 / proposals * frame[..., 2:3].exp()
     same = (frame[:, :, None, :2] - frame[:, None, :, :2]).norm(dim=-1) < torch.minimum(reach, reach.mT)
-    return (same & (strength[:, None, :] > strength[:, :, None])).any(-1)
+    beaten_by = same & (strength[:, None, :] > strength[:, :, None])
+    return (beaten_by & ~beaten_by.any(-1)[:, None]).any(-1)  # a claim that is itself beaten does not count
 
 
 def _bridge(x: Tensor, visible: Tensor, pixels: int = 4) -> Tensor:

@@ -11,11 +11,12 @@ from torch.nn.functional import pad, relu
 
 from probvc.nn.codebook import Codebook
 from probvc.nn.frames import lattice, through
-from probvc.nn.networks import BroadcastDecoder, plane_waves
+from probvc.nn.networks import BroadcastDecoder, plane_waves, shrink
 
 SIDE = 28  # pixels in the side of a template
 SPREAD = 0.42  # the root mean square radius of every template's ink, in half windows
 EMPTY = -12.0  # a logit whose mask is exactly zero
+MANY_HUES = 0.01  # the variegation above which parts are not of one hue each
 _FLOOR = 1e-3
 COLOR_MEAN, COLOR_SCALE = 0.5, 0.3  # a part's mean colour is COLOR_MEAN + COLOR_SCALE * z_color
 
@@ -47,10 +48,13 @@ class TemplateMemory(Codebook):
     rivalry: Tensor
     """How many nats of fit a template may lack, and still be chosen, for each e-fold of usage that it has more."""
 
+    variegation: Tensor | None
+    """With textures: the mean squared distance of a part's pixels from its own hue."""
+
     pliancy: Tensor
     """How much z_shape deforms a template. Training raises it from 0 to 1 once the templates have formed."""
 
-    def __init__(self, count: int, shape_dim: int) -> None:
+    def __init__(self, count: int, shape_dim: int, textured: bool = False) -> None:
         super().__init__(count)
         self.shape_dim = shape_dim
         self._decoded: Templates | None = None
@@ -58,6 +62,8 @@ class TemplateMemory(Codebook):
         self.embeddings = nn.Parameter(0.06 * torch.randn(count, self.waves.shape[1]))
         self.mask_decoder = BroadcastDecoder(self.waves.shape[1], 32, 1 + shape_dim, SIDE, frequencies=3)
         self.color_decoder = BroadcastDecoder(3, 16, 3, side=4)
+        self.textures = nn.Parameter(torch.zeros(count, 3, SIDE // 2, SIDE // 2)) if textured else None
+        self.register_buffer("variegation", torch.tensor(0.0) if textured else None)
         self.register_buffer("rivalry", torch.tensor(0.0))
         self.register_buffer("pliancy", torch.tensor(0.0))
         self.register_buffer("points", lattice(SIDE, torch.empty(0)), persistent=False)
@@ -88,16 +94,27 @@ class TemplateMemory(Codebook):
         fade = ((1 - radius) * SIDE / 2 - 0.5).clamp(0, 1)
         return templates * fade + pad((EMPTY * (1 - fade))[None], (0, 0, 0, 0, 0, templates.shape[1] - 1))
 
+    def texture(self) -> Float[Tensor, "templates 3 side/2 side/2"]:
+        """The share by which each point of a template is brighter, in each channel, than its mean colour."""
+        assert self.textures is not None and self.variegation is not None
+        ink = shrink(to_mask(self.templates()[:, :1].detach()), SIDE // 2)
+        # Parts of one hue get shading alone, or two that often meet would become one template of two colours.
+        pattern = self.textures.where(self.variegation > MANY_HUES, self.textures.mean(1, keepdim=True))
+        return 4 * (pattern - (ink * pattern).sum((2, 3), True) / (ink.sum((2, 3), True) + 1e-6))
+
     def forward(
         self, addr: Float[Tensor, "n templates"], what: Float[Tensor, "n what"]
-    ) -> tuple[Float[Tensor, "n 1 side side"], Float[Tensor, "n 3 4 4"]]:
+    ) -> tuple[Float[Tensor, "n 1 side side"], Float[Tensor, "n 3 _ _"]]:
         """Each part's mask logits and colours, over its window."""
         z_color, z_shape = what[:, :3], what[:, 3:]
         mix = addr[:, :, None] * pad(z_shape, (1, 0), value=1)[:, None, :]
         logits = (mix.flatten(1) @ self.templates().reshape(-1, SIDE * SIDE)).view(-1, 1, SIDE, SIDE)
+        color = COLOR_MEAN + COLOR_SCALE * z_color[..., None, None]
+        if self.textures is not None:
+            return logits, (color * (1 + torch.tensordot(addr, self.texture(), 1))).clamp(0, 1)
         shading = 0.1 * self.color_decoder(z_color)
         shading = shading - shading.mean((-1, -2), keepdim=True)
-        return logits, (COLOR_MEAN + COLOR_SCALE * z_color[..., None, None] + shading).clamp(0, 1)
+        return logits, (color + shading).clamp(0, 1)
 
     @torch.no_grad()
     def reseed(self) -> None:
@@ -105,6 +122,8 @@ class TemplateMemory(Codebook):
         if (idle := self.idle()) is not None:
             busy = int(torch.multinomial(self.usage**2 + 1e-12, 1))
             self.embeddings[idle] = self.embeddings[busy] + 0.02 * torch.randn_like(self.embeddings[busy])
+            if self.textures is not None:
+                self.textures[idle] = self.textures[busy]
             self.usage[[idle, busy]] = self.usage[busy] / 2
 
     def _ink_frame(self, logits: Float[Tensor, "templates side side"]) -> Float[Tensor, "templates 4"]:

@@ -1,16 +1,21 @@
-"""RICH's pictures: parses drawn over their images, and the templates."""
+"""RICH's pictures: parses drawn over their images, masks, faults, and the templates."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 import torch
 from matplotlib import colormaps
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 from torch import Tensor
 
+from probvc.data.source import letterbox, letterbox_margins
 from probvc.inference.parsing import DIAMETER, Pixels, reconstruct, trace_likeliest
 from probvc.models import RICHModel
+from probvc.models.rich import objects_and_parts
 from probvc.nn.frames import compose
+from probvc.nn.networks import shrink
 from probvc.nn.render import Nodes
 from probvc.nn.templates import to_mask
 from probvc.plots.grids import image_grid, to_picture
@@ -22,8 +27,8 @@ def overlay(picture: Image.Image, tree: dict[str, Nodes], index: int) -> Image.I
     """Image `index`'s objects as white boxes, and its parts as boxes in their template's colour."""
     picture = picture.copy()
     pen, pixels = ImageDraw.Draw(picture), Pixels(picture.height, picture.width)
-    objects, parts = tree["object"], tree["part"]
-    assert objects.box is not None and parts.addr is not None
+    objects, parts = objects_and_parts(tree)
+    assert parts.addr is not None
 
     def draw_box(frame: Tensor, half: Tensor | float, color: Any) -> None:
         corners = frame.new_tensor([[-1, -1], [1, -1], [1, 1], [-1, 1]]) * half
@@ -33,8 +38,12 @@ def overlay(picture: Image.Image, tree: dict[str, Nodes], index: int) -> Image.I
     for cell, slot in (objects.pres * parts.pres)[index].nonzero().tolist():
         template = int(parts.addr[index, cell, slot].argmax())
         draw_box(parts.frame[index, cell, slot], DIAMETER / 2, _template_color(template))
-    for cell, _ in objects.pres[index].nonzero().tolist():
-        draw_box(objects.frame[index, cell, 0], objects.box[index, cell, 0], "white")
+    alive = parts.pres.new_ones(())
+    for name, nodes in tree.items():
+        alive = alive * nodes.pres[index]
+        if nodes.box is not None:
+            for frame, box in zip(nodes.frame[index][alive > 0], nodes.box[index][alive > 0], strict=True):
+                draw_box(frame, box, "white" if name == "object" else "gray")
     return picture
 
 
@@ -48,13 +57,45 @@ def parse_grid(model: RICHModel, guide: Callable[..., Any], x: Tensor) -> Image.
     return image_grid([x, parses, reconstruct(model, guide, x)], side)
 
 
+def label_picture(labels: NDArray[Any]) -> Image.Image:
+    """Each pixel's value is its label. Up to 255 labels, a palette also makes them easy to see."""
+    if labels.max() > 255:
+        return Image.fromarray(labels.astype(np.uint16))
+    picture = Image.fromarray(labels.astype(np.uint8))
+    picture.putpalette(
+        [0, 0, 0, *(channel for label in range(labels.max()) for channel in _template_color(label))], "RGB"
+    )
+    return picture
+
+
+def blame_grid(scored: Iterable[tuple[Image.Image, dict[str, Any]]], side: int = 192) -> Image.Image:
+    """Each picture with its surprise, and a ring around what is to blame."""
+    tiles = []
+    for picture, score in scored:
+        tiles.append(Image.fromarray(letterbox(np.asarray(picture), side)))
+        pen, text = ImageDraw.Draw(tiles[-1]), f"{score['surprise']:.1f}"
+        if blame := score["blame"]:
+            place = (
+                np.add((blame["x"], blame["y"]), letterbox_margins(picture.height, picture.width))
+                * side
+                / max(picture.size)
+            )
+            for radius, color in (side / 11, "black"), (side / 11 - 2, "white"):
+                pen.ellipse([*(place - radius), *(place + radius)], outline=color, width=2)
+            text += f" {blame['fault']}"
+        pen.text((4, 2), text, "white", stroke_width=1, stroke_fill="black")
+    return image_grid((tiles[start : start + 8] for start in range(0, len(tiles), 8)), side)
+
+
 @torch.no_grad()
 def template_grid(model: RICHModel) -> Image.Image:
-    """The templates in use, each with its number and in the colour of its boxes."""
+    """The templates in use, each with its number and in the colour of its boxes, or else in its own texture."""
     logits = torch.nn.functional.interpolate(model.memory.templates()[:, :1], 96, mode="bilinear")
     pictures = []
     for template in (model.memory.usage >= min(_IN_USE, model.memory.usage.max().item())).nonzero()[:, 0].tolist():
         color = logits.new_tensor(_template_color(template))[:, None, None] / 255
+        if model.memory.textures is not None:
+            color = (0.55 * (1 + shrink(model.memory.texture(), 96)[template])).clamp(0, 1)
         pictures.append(to_picture(to_mask(logits[template]) * color))
         ImageDraw.Draw(pictures[-1]).text((3, 1), str(template), "white")
     return image_grid(pictures[start : start + 12] for start in range(0, len(pictures), 12))

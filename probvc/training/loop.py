@@ -14,7 +14,7 @@ import torch
 from tqdm import tqdm
 
 from probvc import data
-from probvc.config import TrainingConfig, differences, model_name
+from probvc.config import TrainingConfig, differences, model_name, settle
 from probvc.errors import InputError
 from probvc.plots.curves import plot_curves
 from probvc.training import ranks
@@ -41,20 +41,20 @@ def train(
     """
     folder, device = RunFolder(out), torch.device(device)
     with ranks.joined(device), torch.random.fork_rng(devices=[]), pyro.validation_enabled(False), ExitStack() as held:
-        ranks.from_first(partial(_check_folder, folder, config, resume))
+        config = ranks.from_first(partial(_agreed, folder, config, resume))
         images = data.load(config.data, "train", config.model.image_size, **config.reading())
         identity = {"count": len(images), "checksum": images.checksum()}
         torch.manual_seed(config.seed)
-        objective = OBJECTIVES[model_name(config)](config).to(device)
+        objective = OBJECTIVES[model_name(config)].for_images(config, images).to(device)
+        given, config = config, objective.config
         if config.init is not None and not resume:
             _start_from(RunFolder.find(config.init), objective, config)
 
         def prepare() -> None:
             if resume:
                 _check_images(folder, config, identity)
-            objective.check(images.images(range(min(8, len(images))), device))
             held.enter_context(folder.locked())
-            _check_folder(folder, config, resume)  # another trainer may have come and gone meanwhile
+            _agreed(folder, given, resume)  # another trainer may have come and gone meanwhile
 
         ranks.from_first(prepare)
         interrupted = held.enter_context(_deferred_interrupts())
@@ -62,6 +62,7 @@ def train(
         counts = _restore(folder, stepper) if resume else _begin(folder, stepper)
         ranks.from_first(partial(folder.write_config, config, identity))
         _run(folder, stepper, counts, interrupted)
+        ranks.from_first(partial(objective.check, images))
     objective.eval().zero_grad()
     return Run(objective.model, objective.guide, config)
 
@@ -141,19 +142,21 @@ def _start_from(source: RunFolder, objective: Objective, config: TrainingConfig)
         raise
 
 
-def _check_folder(folder: RunFolder, config: TrainingConfig, resume: bool) -> None:
+def _agreed(folder: RunFolder, config: TrainingConfig, resume: bool) -> TrainingConfig:
+    """Check `config` against the folder. What it leaves open comes from the run that it resumes or starts from."""
     if not resume:
         if folder.holds_a_run():
             raise InputError(f"{folder.path} already holds a run. Continue it with --resume, or choose another --out")
-        return
+        return config if config.init is None else settle(config, RunFolder.find(config.init).read_config())
     if not folder.holds_a_run():
         raise InputError(f"there is no run to resume in {folder.path}")
     stored = dataclasses.replace(folder.read_config(), steps=config.steps)  # a run may be made longer
-    if changes := differences(stored, config):
+    if changes := differences(stored, config := settle(config, stored)):
         raise InputError(
             f"cannot resume {folder.path} with other settings: {'; '.join(changes)}. "
             f"To go on with these, start a new run with --init {folder.path}"
         )
+    return config
 
 
 @contextmanager

@@ -31,6 +31,15 @@ class Objective(nn.Module, ABC):
     model: Any
     guide: Any
 
+    def __init__(self, config: Any) -> None:
+        super().__init__()
+        self.config = config
+
+    @classmethod
+    def for_images(cls, config: Any, images: Source) -> "Objective":
+        """An objective that is ready to train on `images`. Its `config` has nothing left open."""
+        return cls(config)
+
     @abstractmethod
     def forward(self, x: Tensor, progress: float) -> dict[str, Tensor]:
         """The `loss` per image, and any other figures to log, when `progress` (0 to 1) of the run is done."""
@@ -46,8 +55,8 @@ class Objective(nn.Module, ABC):
         """The share of the peak learning rate to use at `step`."""
         return trapezoid(step, steps)
 
-    def check(self, x: Tensor) -> None:
-        """Warn, before training, if the images `x` are not of a kind that the model can learn."""
+    def check(self, images: Source) -> None:
+        """Warn, after training, if the model has not suited `images`."""
 
     def after_step(self, step: int, progress: float) -> None:
         """Any change to the weights or buffers that is not a gradient step.

@@ -3,6 +3,7 @@
 import logging
 import math
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -10,20 +11,23 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from probvc.config import RICHTraining
+from probvc.data import Source
 from probvc.guides import RICHGuide
 from probvc.inference import generate, generate_objects
+from probvc.inference.diagnosis import diagnose
 from probvc.models import RICHModel
-from probvc.models.rich import Composite, Scene
+from probvc.models.rich import Composite, Scene, objects_and_parts
 from probvc.nn.fitting import same_hue
-from probvc.nn.frames import glimpse, relative
+from probvc.nn.frames import color_at, glimpse, relative
 from probvc.nn.optimizer import split_for_muon
-from probvc.nn.render import Nodes
 from probvc.nn.templates import mean_color
 from probvc.plots import image_grid, parse_grid, template_grid
 from probvc.training import ranks
 from probvc.training.dreams import dream
 from probvc.training.objective import Group, Objective, frozen, negative_elbo, ramp, weight_sites
 from probvc.training.replay import Replay
+from probvc.training.stock import Stock
+from probvc.training.survey import survey
 
 _SLEEP_ALONE_UNTIL = 0.08  # the share of a run before the guide is worth showing real images
 _ANNEALED_BY = 0.6
@@ -38,17 +42,29 @@ class RICHObjective(Objective):
     Without the sleep term there is no KL warm-up either, which leaves the paper's objective.
     """
 
+    config: RICHTraining
     model: RICHModel
     guide: RICHGuide
+    stock: Stock
 
     def __init__(self, config: RICHTraining) -> None:
-        super().__init__()
-        self.config = config
+        super().__init__(config)
         self.model = RICHModel(config.model)
         self.model.temperature = config.temperature
         self.guide = RICHGuide(self.model)
-        self.replay = Replay(config.model)
+        self.replay = Replay(config.model, wary=config.occlusion > 0)
         self._parsed: tuple[Tensor, Scene] | None = None
+
+    @classmethod
+    def for_images(cls, config: RICHTraining, images: Source) -> "RICHObjective":
+        found = survey(images.images(_some(images, max(64, 20 * config.batch_size))), config.model)
+        objective = cls(replace(config, model=found.config))
+        objective.stock = Stock(found, objective.guide.reader.search.resolution)
+        if (background := objective.model.background) is not None:
+            background.start_from(found.backgrounds)
+        if (variegation := objective.model.memory.variegation) is not None:
+            variegation.fill_(found.specimens.variances()[1])
+        return objective
 
     def forward(self, x: Tensor, progress: float) -> dict[str, Tensor]:
         with self.model.memory.decoded_once():
@@ -65,10 +81,12 @@ class RICHObjective(Objective):
             terms["surrogate"], scene = self.wake_loss(x, annealing, config.ratio_noise * (1 - progress))
             loss = loss + terms["surrogate"]
             if config.boundary_weight:
-                terms["boundary"] = boundary_loss(x, scene.nodes)
+                terms["boundary"] = boundary_loss(x, scene)
                 loss = loss + config.boundary_weight * annealing * terms["boundary"]
-            objects, parts = (nodes.pres.detach() for nodes in scene.nodes.values())
-            terms |= {"objects": objects.sum() / len(x), "parts": (objects * parts).sum() / len(x)}
+            alive: Tensor | float = 1.0
+            for name, nodes in scene.nodes.items():
+                alive = nodes.pres.detach() * alive
+                terms[f"{name}s"] = alive.sum() / len(x)
             self._parsed = x, scene
         return {"loss": loss, **terms}
 
@@ -77,7 +95,7 @@ class RICHObjective(Objective):
         scenes = []
         # At full weight from the start, their KL would silence these latents before anything could read them.
         kl_weight = 0.03**annealing if self.config.sleep_weight else 1.0
-        warm_up = weight_sites({"scene_what", "object_pose", "object_what"}, kl_weight)
+        warm_up = weight_sites({"scene_what", "group_pose", "group_what", "object_pose", "object_what"}, kl_weight)
         model = warm_up(lambda x: scenes.append(self.model.forward(x)))
         # Beside the sleep term the ELBO adds only noise to the proposers' gradient, at a tenth of the step's time.
         resting = frozen(self.guide.reader.search) if self.config.sleep_weight else nullcontext()
@@ -85,46 +103,53 @@ class RICHObjective(Objective):
             return negative_elbo(model, warm_up(self.guide.forward), x), scenes[0]
 
     def sleep_loss(self, count: int, maturity: float) -> Tensor:
-        """How badly the guide's proposals find the objects and parts of `count` dreams, per dream."""
+        """How badly the guide's proposals find the nodes of `count` dreams, per dream."""
         search = self.guide.reader.search
-        images, objects, parts = dream(self.model, self.replay, count, search.resolution, maturity)
-        placed, position = objects.pres[..., 0] > 0, objects.frame[..., 0, :2]
-        loss = search.proposers[0].loss(search.proposers[0](images), placed, position)
-
-        # The real glimpses will be a little off centre, so these are too.
-        frame = objects.frame[placed]
-        frame = frame + pad(0.06 * frame[..., 2:3].exp() * torch.randn_like(frame[..., :2]), (0, 2))
-        loss = loss + search.proposers[1].loss(
-            search.look(1, images, placed.nonzero()[:, 0], frame[:, 0]),
-            present=parts.pres[placed] > 0,
-            position=relative(frame, parts.frame[placed])[..., :2],
-            looks=(
-                parts.frame[placed][..., 2] - math.log(self.config.model.parts.size),
-                mean_color(parts.what)[placed],
-            ),
-        )
+        dreamt = dream(self.model, self.stock, self.replay, count, search.resolution, maturity, self.config.occlusion)
+        image = parent = torch.arange(count, device=dreamt.images.device)
+        parents, frame, loss = count, dreamt.images.new_zeros(count, 4), dreamt.images.new_zeros(())
+        for level, (places, size) in enumerate(zip(dreamt.levels, search.sizes, strict=True)):
+            present, position = (field.view(parents, -1) for field in places)
+            position, is_leaf = pad(torch.view_as_real(position), (0, 2)), level == len(search.sizes) - 1
+            loss = loss + search.proposers[level].loss(
+                search.look(level, dreamt.images, image, frame),
+                present[parent],
+                relative(frame[:, None], position[parent])[..., :2],
+                looks=(
+                    dreamt.log_size.view(parents, -1)[parent] - math.log(size),
+                    dreamt.color.view(parents, -1, 3)[parent],
+                )
+                if is_leaf
+                else None,
+            )
+            if not is_leaf:
+                parents, parent = present.numel(), present.flatten().nonzero()[:, 0]
+                image, centre = parent // (parents // count), position.flatten(0, 1)[parent, :2]
+                # The real glimpses will be a little off centre, so these are too.
+                frame = pad(pad(centre + 0.06 * size * torch.randn_like(centre), (0, 1), value=math.log(size)), (0, 1))
         return loss / count
 
     def parameter_groups(self) -> list[Group]:
         search, memory = self.guide.reader.search, list(self.model.memory.parameters())
         mixtures = [parameter for name, parameter in self.model.named_parameters() if ".components." in name]
-        taken = {*memory, *search.parameters(), *mixtures}
-        matrices, others = ([each for each in kind if each not in taken] for kind in split_for_muon(self))
+        background = [] if self.model.background is None else list(self.model.background.parameters())
+        taken = {*memory, *search.parameters(), *mixtures, *background}
         proposer_matrices, proposer_others = split_for_muon(search)
         # For trained proposers the ELBO's gradient is mostly noise, which the optimiser would follow at full speed.
         pace = 0.003 if self.config.init is not None and not self.config.sleep_weight else 1.0
-        return [
+        groups = [
             Group(proposer_matrices, 4 * pace, muon=True),
             Group(proposer_others, pace),
             Group(memory, 3.0),
             Group(mixtures, 10.0),
-            Group(matrices, 2.0, muon=True),
-            Group(others, 1.5),
+            Group(background, 0.003),  # it starts nearly right, and has little room to be wrong
+            Group([parameter for parameter in self.parameters() if parameter not in taken], 1.5),
         ]
+        return [group for group in groups if group.params]
 
-    def check(self, x: Tensor) -> None:
-        if x.amax(1).median() > 0.15:
-            log.warning("RICH draws its parts on black, and these images are mostly not black; expect a poor parse")
+    def check(self, images: Source) -> None:
+        for warning in diagnose(self.guide, images.images(_some(images, 64), self.replay.rows.device)):
+            log.warning(warning)
 
     @torch.no_grad()
     def after_step(self, step: int, progress: float) -> None:
@@ -132,24 +157,21 @@ class RICHObjective(Objective):
             return
         (x, scene), memory, progress = self._parsed, self.model.memory, self._stage(progress)
         self.replay.remember(x, scene, memory.rare())
-        objects, parts = scene.nodes.values()
+        objects, parts = objects_and_parts(scene.nodes)
         assert parts.addr is not None
         memory.count(ranks.gather(parts.addr * (objects.pres * parts.pres)[..., None]).sum((0, 1, 2)))
         # First every template is put to work; then copies of one shape are left to die out.
         if progress < 0.35 and step % 10 == 0:
             memory.reseed()
-        self._tend_mixture(ranks.gather(objects.what)[ranks.gather(objects.pres) > 0.5], reseed=progress < 0.7)
+        if step % 20 == 0:
+            self.replay.review()
+        alive: Tensor | float = 1.0
+        for level, nodes in zip(self.model.levels, scene.nodes.values(), strict=True):
+            alive = nodes.pres * alive
+            if isinstance(level.appearance, Composite):
+                _tend_mixture(level.appearance, ranks.gather(nodes.what)[ranks.gather(alive) > 0.5], progress < 0.7)
         memory.pliancy.fill_(ramp(progress, 0.5, 0.6))
         memory.rivalry.fill_(8 * ramp(progress, 0.35, 0.5))
-
-    def _tend_mixture(self, what: Tensor, reseed: bool) -> None:
-        """Follow each component's share of the objects `what`, and put idle components back to work."""
-        appearance = self.model.levels[0].appearance
-        assert isinstance(appearance, Composite)
-        shares = appearance.what_prior(what.new_zeros(appearance.kinds)).log_joint(what).softmax(-1)
-        appearance.components.count(shares.sum(0))
-        if reseed:
-            appearance.components.reseed(what)
 
     def _stage(self, progress: float) -> float:
         """A run that starts from trained weights has its annealing behind it."""
@@ -158,15 +180,33 @@ class RICHObjective(Objective):
     def draw(self, x: Tensor, folder: Path) -> None:
         parse_grid(self.model, self.guide, x).save(folder / "parses.png")
         template_grid(self.model).save(folder / "templates.png")
-        image_grid([generate(self.model, 8), generate_objects(self.model, 8).image]).save(folder / "samples.png")
+        objects = [generate_objects(self.model, 8).image] if "object" in self.config.model.levels else []
+        image_grid([generate(self.model, 8), *objects]).save(folder / "samples.png")
 
 
-def boundary_loss(x: Tensor, tree: dict[str, Nodes], side: int = 16) -> Tensor:
+def _some(images: Source, most: int) -> list[int]:
+    """Up to `most` indices, evenly spread."""
+    count = min(len(images), most)
+    return [index * len(images) // count for index in range(count)]
+
+
+def _tend_mixture(appearance: Composite, what: Tensor, reseed: bool) -> None:
+    """Follow each component's share of the nodes `what`, and put idle components back to work."""
+    shares = appearance.what_prior(what.new_zeros(appearance.kinds)).log_joint(what).softmax(-1)
+    appearance.components.count(shares.sum(0))
+    if reseed:
+        appearance.components.reseed(what)
+
+
+def boundary_loss(x: Tensor, scene: Scene, side: int = 16) -> Tensor:
     """Points of a part's own colour on the rim of its glimpse, per image: signs that it holds only a piece (A.2)."""
-    parts = tree["part"]
-    alive = (tree["object"].pres * parts.pres).detach() > 0.5
+    objects, parts = objects_and_parts(scene.nodes)
+    alive, color = (objects.pres * parts.pres).detach() > 0.5, mean_color(parts.what).detach()
+    if scene.background is not None:
+        behind = scene.background.detach()
+        x, color = x - behind, color - color_at(behind, parts.frame[..., :2].detach().flatten(1, 2)).view_as(color)
     pixels, _ = glimpse(x, alive.nonzero()[:, 0], parts.frame[alive], side)
     rim = pad(x.new_zeros(side - 2, side - 2, dtype=torch.bool), (1, 1, 1, 1), value=True)
-    pixels, color = pixels[..., rim], mean_color(parts.what)[alive].detach()
+    pixels, color = pixels[..., rim], color[alive]
     brightness = (pixels * color[..., None]).sum(1) / (color.square().sum(-1, keepdim=True) + 0.01)
     return (brightness * same_hue(pixels, color)).sum() / len(x)

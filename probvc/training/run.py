@@ -32,7 +32,12 @@ from probvc.training.vct import VCTObjective
 
 FORMAT_VERSION = 1
 SHIPPED = Path(__file__).parents[1] / "weights"
-OBJECTIVES: dict[str, Callable[[Any], Objective]] = {"rich": RICHObjective, "vae": VAEObjective, "vct": VCTObjective}
+OBJECTIVES: dict[str, type[Objective]] = {
+    "rich": RICHObjective,
+    "spair": RICHObjective,
+    "vae": VAEObjective,
+    "vct": VCTObjective,
+}
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ class VAEObjective(Objective):
     """loss = -ELBO."""
 
     def __init__(self, config: VAETraining) -> None:
-        super().__init__()
+        super().__init__(config)
         self.model = VAEModel(config.model)
         self.guide = VAEGuide(self.model)
 

@@ -34,11 +34,11 @@ class VCTObjective(Objective):
     The first two terms are the paper's. The noise ε and the last two terms limit what each token can carry.
     """
 
+    config: VCTTraining
     recent: Tensor
 
     def __init__(self, config: VCTTraining) -> None:
-        super().__init__()
-        self.config = config
+        super().__init__(config)
         self.model = VCTModel(config.model)
         self.guide = VCTGuide(self.model)
         self.joint = config.model.tokenizer == "joint"

@@ -1,0 +1,63 @@
+"""`probvc score RUN SOURCE --out DIR`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import tyro
+
+from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, Split, at_least, open_run, save_picture
+from probvc.errors import InputError
+
+SCORES, PICTURE = "scores.jsonl", "most_surprising.png"
+_SHOWN = 16
+
+
+def score(
+    run: str,
+    source: str,
+    /,
+    out: Path,
+    split: Split | None = None,
+    limit: int | None = None,
+    device: str = "auto",
+    reading: ReadingFlags = UNAMBIGUOUS,
+) -> None:
+    """Write how surprising each image is, and the part that is most to blame, to scores.jsonl.
+
+    Args:
+        run: A RICH run folder, or shipped weights such as rich-shapes2d.
+        source: An image, a folder of images, a file of arrays, or a built-in set.
+        out: The folder to write.
+        split: Score only this split.
+        limit: Score only the first so many images.
+        device: cpu, cuda, or auto for CUDA where there is one.
+    """
+    at_least(1, limit=limit)
+    from PIL import Image
+
+    from probvc import data
+    from probvc.inference import surprise
+    from probvc.inference.batching import batches
+    from probvc.inference.parsing import Pixels
+    from probvc.plots.rich import blame_grid
+
+    loaded, chosen = open_run(run, device, rich="score")
+    images = data.load(source, split, loaded.config.model.image_size, **reading.reading())
+    if images.lies_in(out):
+        raise InputError(f"{out} holds the images themselves; choose another --out")
+    if (out / PICTURE).exists() and not (out / SCORES).exists():
+        raise InputError(f"{out / PICTURE} exists and would be overwritten; choose another --out")
+    lines: list[dict[str, Any]] = []
+    for batch in batches(len(range(len(images))[:limit]), "scoring"):
+        scores = surprise(loaded.guide, images.images(batch, chosen), [Pixels(*images.shape(index)) for index in batch])
+        lines += [{"image": images.name(index), **each} for index, each in zip(batch, scores, strict=True)]
+    out.mkdir(parents=True, exist_ok=True)
+    (out / SCORES).write_text("".join(json.dumps(line) + "\n" for line in lines))
+    worst = sorted(range(len(lines)), key=lambda index: -lines[index]["surprise"])[:_SHOWN]
+    save_picture(blame_grid((Image.fromarray(images.pixels(index)), lines[index]) for index in worst), out / PICTURE)
+    print(f"Scored {len(lines)} image{'s' * (len(lines) != 1)}: {out / SCORES}. The most surprising: {out / PICTURE}")
+
+
+def main(args: list[str]) -> None:
+    tyro.cli(score, args=args, prog="probvc score")
