@@ -25,7 +25,7 @@ def main(
     models: tuple[Literal["rich", "vae"], ...] = ("rich", "vae"),
     experiments: tuple[Literal["all", "generalisation"], ...] = ("all", "generalisation"),
     seeds: tuple[int, ...] = (0,),
-    steps: int | None = None,
+    vae_steps: int = 2400,
     limit: int | None = None,
     likelihood_limit: int = 1000,
     out: Path = Path("runs/tables"),
@@ -38,7 +38,8 @@ def main(
             for model in models:
                 for seed in seeds:
                     config = default_config(model, name)
-                    config = dataclasses.replace(config, data=name + trained_on, seed=seed, steps=steps or config.steps)
+                    steps = vae_steps if model == "vae" else config.steps
+                    config = dataclasses.replace(config, data=name + trained_on, seed=seed, steps=steps)
                     folder = out / f"{model}-{config.data}-{seed}"
                     run = train(config, folder, resume=(folder / "config.json").exists(), device=choose_device(device))
                     for counts in tested_on:

@@ -90,7 +90,7 @@ class ImageConfig(Checked):
 class RICHConfig(ImageConfig):
     """RICH's model and guide."""
 
-    objects: LevelConfig = LevelConfig(overlap=1.5)
+    objects: LevelConfig = LevelConfig(overlap=3.0)
     parts: LevelConfig = LevelConfig()
     templates: int = bounded(8, 1, 256)
     """Slots in the template memory."""
@@ -110,7 +110,7 @@ class RICHConfig(ImageConfig):
     """Positions from which the guide looks for a part, across its window. Raise it where parts' centres lie close."""
     depth: int = bounded(2, 1, 3)
     """Levels below the scene: 1 is parts alone, 2 is objects of parts, and 3 is groups of objects of parts."""
-    groups: LevelConfig = LevelConfig(overlap=1.5)
+    groups: LevelConfig = LevelConfig(overlap=3.0)
 
     @property
     def levels(self) -> dict[str, LevelConfig]:
@@ -209,7 +209,7 @@ class TrainingConfig(Reading):
     model: ImageConfig = ImageConfig()
     data: str = "shapes2d"
     """A built-in set such as shapes2d or digits, a folder of images, or a file of arrays."""
-    steps: int = bounded(1500, 1)
+    steps: int = bounded(1200, 1)
     """Optimiser steps; every schedule stretches to this."""
     seed: int = bounded(0, 0, 2**31)
     """Seeds the weights, the order of the images and every sample."""
@@ -257,7 +257,7 @@ class VAETraining(TrainingConfig):
 
     model: VAEConfig = VAEConfig()
     steps: int = bounded(6000, 1)
-    """Optimiser steps; the default takes about as long as RICH's."""
+    """Optimiser steps; 2400 take about as long as a default RICH run."""
 
 
 @dataclass(frozen=True)

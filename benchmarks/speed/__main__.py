@@ -1,6 +1,6 @@
 """How fast each model trains and infers, where the time goes, and how it scales. Run it on an idle Linux machine.
 
-python benchmarks/speed                  everything, in about twenty minutes
+python benchmarks/speed                  everything, in about half an hour
 python benchmarks/speed rich scaling     some sections
 """
 
@@ -19,7 +19,7 @@ from timing import matmul_peak, matrix_work, python_shares, side_by_side
 from workloads import late_steps
 
 import probvc
-from probvc.config import PAPER_VCT, LevelConfig, RICHConfig, RICHTraining, VCTTraining
+from probvc.config import PAPER_VCT, RICHConfig, RICHTraining, VCTTraining
 from probvc.inference import nll, parse
 from probvc.nn.render import render, render_plainly
 from probvc.training.machine import tune_process
@@ -77,12 +77,12 @@ def vct():
     guides = probvc.load("vct-room").guide, probvc.guides.VCTGuide(probvc.models.VCTModel(paper.model))
     with torch.no_grad():
         compare("VCT encode", lambda: guides[0].encode(x), lambda: guides[1].encode(x[:4]), (64, 4))
-    breakdown("VCT step", lambda: [step() for _ in range(256)])  # one whole cycle of its cache of image tokens
+    breakdown("VCT step", step)
     breakdown("VCT step of pretraining", late_steps(config, first=0))
 
 
 def scaling():
-    wide = LevelConfig(size=0.5, grid=4), LevelConfig(size=0.25, grid=4)
+    wide = replace(RICHConfig.objects, grid=4), replace(RICHConfig.parts, grid=4)
     variants = {
         "256 x 256 (4 times the pixels)": RICHConfig(image_size=256),
         "4 x 4 objects (4 times the nodes)": RICHConfig(objects=wide[0]),

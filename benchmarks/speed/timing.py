@@ -45,7 +45,7 @@ def matrix_work(action):
     return busy / whole, counter.get_total_flops() / whole
 
 
-def python_shares(action, seconds=8):
+def python_shares(action, seconds=15):
     """The shares of `action`'s time in Pyro's own code, and in making batches, from samples of the stack."""
     spent, last = Counter(), time.perf_counter()
     pyro_folder, data_folder = (str(Path(module.__file__).parent) for module in (pyro, probvc.data))

@@ -42,7 +42,7 @@ def late_steps(config, weights=None, first=None):
 
 
 def throughput(name):
-    config, count = MODELS[name](), {"rich": 40, "vct": 256}[name]
+    config, count = MODELS[name](), {"rich": 32, "vct": 256}[name]
     step = late_steps(config, SHIPPED[name])
     for _ in range(count // 4):
         step()

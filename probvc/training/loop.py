@@ -57,17 +57,17 @@ def train(
             _agreed(folder, given, resume)  # another trainer may have come and gone meanwhile
 
         ranks.from_first(prepare)
-        interrupted = held.enter_context(_deferred_interrupts())
         stepper = Stepper(objective, config, images)
+        held.enter_context(_deferred_interrupts(stepper.interrupted))
         counts = _restore(folder, stepper) if resume else _begin(folder, stepper)
         ranks.from_first(partial(folder.write_config, config, identity))
-        _run(folder, stepper, counts, interrupted)
+        _run(folder, stepper, counts)
         ranks.from_first(partial(objective.check, images))
     objective.eval().zero_grad()
     return Run(objective.model, objective.guide, config)
 
 
-def _run(folder: RunFolder, stepper: Stepper, counts: dict[str, int], interrupted: threading.Event) -> None:
+def _run(folder: RunFolder, stepper: Stepper, counts: dict[str, int]) -> None:
     config, failures = stepper.config, 0
     steps, name = range(counts["step"], config.steps), model_name(config)
     with tqdm(
@@ -86,10 +86,9 @@ def _run(folder: RunFolder, stepper: Stepper, counts: dict[str, int], interrupte
             if terms and (last or step == 0 or counts["step"] % config.log_every == 0):
                 ranks.from_first(partial(folder.log, counts | {name: round(term, 4) for name, term in terms.items()}))
                 bar.set_postfix(loss=f"{terms['loss']:.5g}", refresh=False)
-            stop = ranks.any_of(interrupted.is_set(), stepper.device)
-            if stop or last or counts["step"] % config.save_every == 0:
+            if stepper.stopping or last or counts["step"] % config.save_every == 0:
                 ranks.from_first(partial(folder.write_checkpoint, stepper.objective, stepper.optimizer, counts))
-                if stop:
+                if stepper.stopping:
                     raise KeyboardInterrupt
                 if not last:
                     ranks.from_first(partial(_draw, folder, stepper))
@@ -160,13 +159,12 @@ def _agreed(folder: RunFolder, config: TrainingConfig, resume: bool) -> Training
 
 
 @contextmanager
-def _deferred_interrupts() -> Iterator[threading.Event]:
+def _deferred_interrupts(interrupted: threading.Event) -> Iterator[None]:
     """Turn Ctrl-C and SIGTERM into an event, so that a run stops between steps rather than inside one."""
-    interrupted = threading.Event()
     names = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     before = {name: signal.signal(name, lambda *_: interrupted.set()) for name in names}
     try:
-        yield interrupted
+        yield
     finally:
         for name, handler in before.items():
             signal.signal(name, handler)

@@ -55,11 +55,6 @@ def mean(value: Tensor) -> Tensor:
     return gather(value[None]).mean(0)
 
 
-def any_of(flag: bool, device: torch.device) -> bool:
-    """Whether `flag` is set on any rank."""
-    return flag if count() == 1 else bool(gather(torch.tensor([float(flag)], device=device)).any())
-
-
 def from_first(action: Callable[[], Result]) -> Result:
     """Do `action` on rank 0, and give every rank its result, or its error, so that none waits for ever."""
     if count() == 1:

@@ -1,7 +1,11 @@
 """One step of SVI with a torch optimiser, in one process or in several."""
 
 import functools
+import inspect
+import math
+import threading
 import warnings
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,10 +31,9 @@ class Stepper:
         self.objective, self.config, self.images = objective, config, images
         self.device = next(objective.parameters()).device
         self.optimizer = Optimizer([group._asdict() for group in objective.parameter_groups()])
-        self._loss: torch.nn.Module = objective
-        if ranks.count() > 1:
-            # Each stage of a run leaves some weights out. Buffers need no copying: `after_step` keeps them equal.
-            self._loss = DistributedDataParallel(objective, find_unused_parameters=True, broadcast_buffers=False)
+        self.interrupted, self.stopping = threading.Event(), False
+        """Once any rank's `interrupted` is set, the next step turns `stopping` on in all of them."""
+        self._loss = objective if ranks.count() == 1 else _shared(objective)
 
     def step(self, step: int) -> dict[str, float]:
         """Returns the objective's terms, averaged over the ranks, or nothing if the step was skipped as non-finite."""
@@ -43,9 +46,12 @@ class Stepper:
             terms["loss"].backward()
         groups = self.optimizer.param_groups
         norms = [torch.nn.utils.clip_grad_norm_(group["params"], 1.0, foreach=True) for group in groups]
-        # All that the host must know about the step comes over in this one transfer.
-        report = ranks.mean(torch.stack([each.detach().to(terms["loss"]) for each in (*terms.values(), *norms)])).cpu()
-        if not report.isfinite().all():
+        # All that the host, and the other ranks, must know about the step comes over in this one transfer.
+        flag = terms["loss"].new_full((), self.interrupted.is_set())
+        report = torch.stack([each.detach().to(flag) for each in (*terms.values(), *norms, flag)])
+        *figures, stopping = ranks.mean(report).tolist()
+        self.stopping = stopping > 0
+        if not all(map(math.isfinite, figures)):
             return {}
         for group in groups:
             group["lr"] = config.lr * group["rate"] * objective.schedule(step, config.steps)
@@ -53,7 +59,7 @@ class Stepper:
         if ranks.count() > 1:
             self._seed(step, ranks.count())  # a stream that no rank has used, and all now share
         objective.after_step(step, progress)
-        return dict(zip(terms, report.tolist(), strict=False))
+        return dict(zip(terms, figures, strict=False))
 
     def fetch(self, number: int, size: int) -> Tensor:
         """This rank's `number`th batch. Epochs run into each other, so a batch is full even with very few images."""
@@ -62,7 +68,20 @@ class Stepper:
         return self.images.images(rows, self.device)
 
     def _seed(self, step: int, stream: int) -> None:
-        torch.manual_seed(int(np.random.SeedSequence([self.config.seed, step, stream]).generate_state(1)[0]))
+        seed = int(np.random.SeedSequence([self.config.seed, step, stream]).generate_state(1)[0])
+        # `torch.manual_seed` also leaves a stack trace for each kind of device that is not in use, which is slow.
+        (torch.default_generator.manual_seed if self.device.type == "cpu" else torch.manual_seed)(seed)
+
+
+def _shared(objective: Objective) -> DistributedDataParallel:
+    """The objective, with its gradients averaged over the ranks."""
+    # Buffers need no copying, since `after_step` keeps them equal. torch 2.13 renamed that setting.
+    known = inspect.signature(DistributedDataParallel).parameters
+    buffers: Any = {"forward_sync_buffers" if "forward_sync_buffers" in known else "broadcast_buffers": False}
+    # Each stage of a run leaves some weights out. These models are small, so one exchange carries them whole.
+    return DistributedDataParallel(
+        objective, find_unused_parameters=True, bucket_cap_mb=64, gradient_as_bucket_view=True, **buffers
+    )
 
 
 @functools.lru_cache(maxsize=2)

@@ -138,10 +138,13 @@ class VCTObjective(Objective):
         if step < self.pretraining_steps:
             self.model.image_tokenizer.track(ranks.gather(seen))
             return
-        concepts, usable = ranks.gather(seen), self.guide.tokenizer.usable
+        if error is not None:  # it rides along with the concepts, since each exchange makes the ranks wait
+            seen = torch.cat([seen, error.expand_as(seen[:1])])
+        pooled, usable = ranks.gather(seen).unflatten(0, (ranks.count(), -1)), self.guide.tokenizer.usable
+        concepts = pooled[:, : self.config.batch_size].flatten(0, 1)
         self.model.power.lerp_(usable * (concepts.square().mean(0).sum(-1) / usable.sum(-1))[:, None], 0.05)
         if error is not None:  # the likelihood keeps its best variance, so the weights suit any data
-            self.model.token_variance.lerp_(ranks.mean(error) + 1e-4, 0.02)
+            self.model.token_variance.lerp_(pooled[:, -1, 0, 0].mean() + 1e-4, 0.02)
         self.recent.copy_(torch.cat([concepts, self.recent])[:_REMEMBERED])
         volume = self.guide.tokenizer.volume
         volume.sub_((volume < 1) / _REVIEW_EVERY).clamp_(min=0)
