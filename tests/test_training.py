@@ -155,7 +155,7 @@ def test_the_deformable_preset_trains_on_one_image(tmp_path, scenes):
 )
 def test_dreams_show_their_parts_where_their_trees_say(config, scenes):
     objective = RICHObjective.for_images(replace(config, batch_size=1), scenes)
-    dreamt = dream(objective.model, objective.stock, objective.replay, 32, 128, 0.0, config.occlusion)
+    dreamt = dream(objective.model, objective.stock, objective.replay, replace(config, dreams=32), 128, 0.0)
     assert [len(level.present[0]) for level in dreamt.levels] == list(
         itertools.accumulate((level.degree for level in config.model.levels.values()), operator.mul)
     )

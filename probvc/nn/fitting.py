@@ -121,7 +121,10 @@ class TemplateFitter:
         solid: Bool[Tensor, " n"],
         ground: Float[Tensor, "n 3"],
     ) -> Fit:
-        """Start from the proposed frames and colours. Only `solid` parts may hide the others."""
+        """Start from the proposed frames and colours. Only `solid` parts may hide the others.
+
+        The images and colours are contrasts with the background, whose colour behind each part is `ground`.
+        """
         shape = frame.new_zeros(len(frame), self.fine.templates.shape[1] - 1)
         parts = _Parts(frame, color, shape, torch.zeros_like(self.index), ground)
         pairs = self._overlapping_pairs(frame, solid)
@@ -162,20 +165,19 @@ class TemplateFitter:
     def _scores(self, parts: _Parts, view: _View) -> Float[Tensor, "n templates turns"]:
         """The log-likelihood of each undeformed template at each further turn, against an empty window."""
         masks, energy = view.scale.turned, parts.color.square().sum(-1, keepdim=True)
-        scores = (view.trust * _along(parts.color, view.pixels)) @ masks.T - 0.5 * energy * (
-            view.trust @ (masks * masks).T
-        )
-        if self.patterns is not None:  # the terms that a texture adds to the squared error, all in one product
-            trust, paint = view.trust[:, None], (parts.color + parts.ground)[..., None]
-            weights = torch.cat(
-                [view.pixels, parts.color[..., None].expand_as(view.pixels), paint.expand_as(view.pixels)], 1
-            )
-            weights = (trust * paint.repeat(1, 3, 1) * weights).unflatten(2, (view.scale.side, -1))
-            scores = (
-                scores + (2 * view.scale.side / SIDE) ** 2 * shrink(weights, SIDE // 2).flatten(1) @ self.patterns.T
-            )
+        overlap = (view.trust * _along(parts.color, view.pixels)) @ masks.T
+        scores = overlap - 0.5 * energy * (view.trust @ (masks * masks).T)
+        if self.patterns is not None:
+            scores = scores + self._texture_scores(parts, view, self.patterns)
         too_far = wrap(parts.frame[:, 3:] + self.turns).abs() > self.max_angle + 1e-3
         return scores.unflatten(1, (-1, TURNS)) - 1e4 * too_far[:, None]
+
+    def _texture_scores(self, parts: _Parts, view: _View, patterns: Tensor) -> Float[Tensor, "n templates*turns"]:
+        """What a texture s adds to `_scores`: the sum of c·s·m (pixel - contrast·m - c·s·m / 2), for a colour c."""
+        color = (parts.color + parts.ground)[..., None]
+        factors = torch.cat(torch.broadcast_tensors(view.pixels, parts.color[..., None], color), 1)
+        weights = (view.trust[:, None] * color.repeat(1, 3, 1) * factors).unflatten(2, (view.scale.side, -1))
+        return (2 * view.scale.side / SIDE) ** 2 * shrink(weights, SIDE // 2).flatten(1) @ patterns.T
 
     def _match(self, parts: _Parts, view: _View) -> _Parts:
         best = (self._scores(parts, view) + self.favour[:, None]).flatten(1).argmax(1)

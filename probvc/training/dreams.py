@@ -12,7 +12,7 @@ import torch
 from jaxtyping import Bool, Complex, Float
 from torch import Tensor
 
-from probvc.config import RICHConfig
+from probvc.config import RICHConfig, RICHTraining
 from probvc.models import RICHModel
 from probvc.nn.render import paste
 from probvc.training.layouts import Outlines, Parts, centre_of, choose, grow, scatter
@@ -36,11 +36,9 @@ class Dream(NamedTuple):
 
 
 @torch.no_grad()
-def dream(
-    model: RICHModel, stock: Stock, replay: Replay, count: int, size: int, maturity: float, occlusion: float = 0.0
-) -> Dream:
-    """Dream `count` scenes of side `size`. As `maturity` goes from 0 to 1, they come to look like the data."""
-    config, outline = model.config, stock.outlines(model.memory)
+def dream(model: RICHModel, stock: Stock, replay: Replay, training: RICHTraining, size: int, maturity: float) -> Dream:
+    """Dream scenes of side `size`. As `maturity` goes from 0 to 1, they come to look like the data."""
+    config, count, occlusion, outline = model.config, training.dreams, training.occlusion, stock.outlines(model.memory)
     degrees, part_size = [level.degree for level in config.levels.values()], config.levels["part"].size
     per_parent = degrees[-2] if len(degrees) > 1 else math.ceil(degrees[0] / replay.slots)
     parents = count * math.prod(degrees[:-2])
@@ -53,18 +51,10 @@ def dream(
     else:  # the objects of a group lie nearer to each other than any two groups do
         centres, placed = scatter(parts, outline, gap, part_size / 2, span=config.levels["group"].size)
         centres = centres - centre_of(centres, placed)
-        groups = _moved(parts, centres, placed)
-        homes, housed = scatter(
-            Parts(*(field.flatten(1, 2).unflatten(0, (count, -1)) for field in groups)), outline, part_size
-        )
+        homes, housed = scatter(_regrouped(_moved(parts, centres, placed), count, degrees[0]), outline, part_size)
         centres, placed = centres + homes.view(-1, 1), placed & housed.view(-1, 1)
         levels = [Places(housed, homes), Places(placed.view(count, -1), centres.view(count, -1))]
-    parts = Parts(
-        *(
-            field.reshape(count, math.prod(field.shape[:2]) // count, *field.shape[2:])
-            for field in _moved(parts, centres, placed)
-        )
-    )
+    parts = _regrouped(_moved(parts, centres, placed), count, placed.numel() // count)
 
     images = _draw(model, stock, parts, size, overlapping=occlusion > 0)
     present, position, log_size, _, _, _, color, _ = (field.flatten(1, 2) for field in parts)
@@ -130,6 +120,13 @@ def _shuffle(recalled: Parts, max_angle: float) -> Parts:
 
 def _moved(parts: Parts, centres: Tensor, placed: Tensor) -> Parts:
     return parts._replace(present=parts.present & placed[..., None], position=parts.position + centres[..., None])
+
+
+def _regrouped(parts: Parts, scenes: int, sets: int) -> Parts:
+    """The same parts, in the same order, as so many scenes of so many sets."""
+    return Parts(
+        *(field.flatten(0, 2).unflatten(0, (scenes, sets, parts.present.numel() // (scenes * sets))) for field in parts)
+    )
 
 
 def _draw(model: RICHModel, stock: Stock, parts: Parts, size: int, overlapping: bool) -> Tensor:

@@ -1,7 +1,6 @@
 """RICH's objective: Pyro's ELBO on real images, plus the sleep term on dreamt ones."""
 
 import logging
-import math
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +17,7 @@ from probvc.inference.diagnosis import diagnose
 from probvc.models import RICHModel
 from probvc.models.rich import Composite, Scene, objects_and_parts
 from probvc.nn.fitting import same_hue
-from probvc.nn.frames import color_at, glimpse, relative
+from probvc.nn.frames import color_at, glimpse
 from probvc.nn.optimizer import split_for_muon
 from probvc.nn.templates import mean_color
 from probvc.plots import image_grid, parse_grid, template_grid
@@ -26,6 +25,7 @@ from probvc.training import ranks
 from probvc.training.dreams import dream
 from probvc.training.objective import Group, Objective, frozen, negative_elbo, ramp, weight_sites
 from probvc.training.replay import Replay
+from probvc.training.sleep import sleep_loss
 from probvc.training.stock import Stock
 from probvc.training.survey import survey
 
@@ -46,6 +46,7 @@ class RICHObjective(Objective):
     model: RICHModel
     guide: RICHGuide
     stock: Stock
+    """Only `for_images` gives it one; without it an objective can hold weights, but not dream."""
 
     def __init__(self, config: RICHTraining) -> None:
         super().__init__(config)
@@ -74,7 +75,9 @@ class RICHObjective(Objective):
         config, terms = self.config, {}
         loss = x.new_zeros(())
         if config.sleep_weight:
-            terms["sleep"] = self.sleep_loss(config.dreams, maturity=ramp(progress, 0.15, 0.3))
+            search, maturity = self.guide.reader.search, ramp(progress, 0.15, 0.3)
+            dreamt = dream(self.model, self.stock, self.replay, config, search.resolution, maturity)
+            terms["sleep"] = sleep_loss(search, dreamt)
             loss = loss + config.sleep_weight * terms["sleep"]
         if progress >= _SLEEP_ALONE_UNTIL or not config.sleep_weight:
             annealing = 1 - ramp(progress, 0, _ANNEALED_BY)
@@ -101,33 +104,6 @@ class RICHObjective(Objective):
         resting = frozen(self.guide.reader.search) if self.config.sleep_weight else nullcontext()
         with self.model.using("relaxed", ratio_noise), resting:
             return negative_elbo(model, warm_up(self.guide.forward), x), scenes[0]
-
-    def sleep_loss(self, count: int, maturity: float) -> Tensor:
-        """How badly the guide's proposals find the nodes of `count` dreams, per dream."""
-        search = self.guide.reader.search
-        dreamt = dream(self.model, self.stock, self.replay, count, search.resolution, maturity, self.config.occlusion)
-        image = parent = torch.arange(count, device=dreamt.images.device)
-        parents, frame, loss = count, dreamt.images.new_zeros(count, 4), dreamt.images.new_zeros(())
-        for level, (places, size) in enumerate(zip(dreamt.levels, search.sizes, strict=True)):
-            present, position = (field.view(parents, -1) for field in places)
-            position, is_leaf = pad(torch.view_as_real(position), (0, 2)), level == len(search.sizes) - 1
-            loss = loss + search.proposers[level].loss(
-                search.look(level, dreamt.images, image, frame),
-                present[parent],
-                relative(frame[:, None], position[parent])[..., :2],
-                looks=(
-                    dreamt.log_size.view(parents, -1)[parent] - math.log(size),
-                    dreamt.color.view(parents, -1, 3)[parent],
-                )
-                if is_leaf
-                else None,
-            )
-            if not is_leaf:
-                parents, parent = present.numel(), present.flatten().nonzero()[:, 0]
-                image, centre = parent // (parents // count), position.flatten(0, 1)[parent, :2]
-                # The real glimpses will be a little off centre, so these are too.
-                frame = pad(pad(centre + 0.06 * size * torch.randn_like(centre), (0, 1), value=math.log(size)), (0, 1))
-        return loss / count
 
     def parameter_groups(self) -> list[Group]:
         search, memory = self.guide.reader.search, list(self.model.memory.parameters())
@@ -185,8 +161,8 @@ class RICHObjective(Objective):
 
 
 def _some(images: Source, most: int) -> list[int]:
-    """Up to `most` indices, evenly spread."""
-    count = min(len(images), most)
+    """Up to `most` indices, evenly spread; fewer of very large images, which would fill the memory."""
+    count = min(len(images), most, 2**24 // (images.size or 128) ** 2)
     return [index * len(images) // count for index in range(count)]
 
 
