@@ -9,8 +9,8 @@ train: .venv/installed
 # The tests' tensors are small, and on a busy machine more threads make them many times slower.
 test: export OMP_NUM_THREADS = 1
 test: lint
-	$(BIN)/python -m pytest
-	PROBVC_QUICK=1 PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m pytest --nbmake tutorials
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	PROBVC_QUICK=1 PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m pytest --numprocesses 2 --nbmake tutorials
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -9,7 +9,7 @@ import struct
 import h5py
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 from records import example, tfrecords
 
 from probvc import InputError, data
@@ -83,8 +83,8 @@ def test_damaged_files(tmp_path, name):
 def test_a_long_thin_image_is_not_padded_to_a_vast_square(tmp_path):
     Image.new("L", (3_000_000, 1), 255).save(tmp_path / "a.png")
     read_everything(tmp_path)
-    Image.new("L", (9000, 4500), 255).save(tmp_path / "a.png")
-    assert (data.load(tmp_path, size=8).resized(0)[:, 0, 0] > 127).tolist() == [0, 0, 1, 1, 1, 1, 0, 0]
+    ImageOps.expand(Image.new("L", (8960, 4460), 255), 20).save(tmp_path / "a.png")
+    assert (data.load(tmp_path, size=8).resized(0)[:, 4, 0] > 127).tolist() == [0, 0, 1, 1, 1, 1, 0, 0]
 
 
 def test_a_header_of_absurd_length_is_not_read(tmp_path):

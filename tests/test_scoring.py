@@ -15,7 +15,7 @@ from probvc.models import RICHModel
 
 BODY, LEFT, RIGHT = TYPES[6]  # a large circle with two small ones for ears
 FAULTS = {
-    "missing": (BODY, LEFT),
+    "missing": (LEFT, RIGHT),
     "wrong": (BODY, LEFT, RIGHT._replace(shape="square", size=15)),
     "misplaced": (BODY, LEFT, RIGHT._replace(centre=18 + 6j)),
 }

@@ -58,10 +58,8 @@ class Designs(NamedTuple):
         spread = (size * slope * deviation[..., :4])[..., :2].square().mean(-1)
         least = (model.config.levels["part"].size / 20) ** 2  # a parse is no more exact than this
         variance = torch.stack([spread + least, deviation[..., 2] ** 2 + 0.05**2, deviation[..., 3] ** 2], -1)
-        position, addr_probs = (
-            size * torch.complex(frame[..., 0], frame[..., 1]),
-            level.appearance.addr_logits(prior).softmax(-1),
-        )
+        position = size * torch.complex(frame[..., 0], frame[..., 1])
+        addr_probs = level.appearance.addr_logits(prior).softmax(-1)
         fields = (prior.pres_logit, position, frame[..., 2] + math.log(size), frame[..., 3], variance, addr_probs)
         # Slots that no design uses need not be tried.
         logits = prior.pres_logit.flatten(0, -2)
