@@ -19,7 +19,7 @@ from probvc.training.stepper import Stepper
 
 SHIPPED = {"rich": "rich-shapes2d", "vct": "vct-room"}
 DETECTION = ["object_precision", "object_recall", "part_precision", "part_recall"]
-GOALS = {"rich": (DETECTION, 0.99, 25, 1000), "vct": (["dci"], 0.8, 500, 3000)}  # scores, bar, every, images
+GOALS = {"rich": (DETECTION, 0.99, 25, 1000), "vct": (["quick_dci"], 0.8, 500, 3000)}  # scores, bar, every, images
 
 
 def stepper(config, weights=None):
