@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import torch
     from PIL import Image
 
+    from probvc.data import Source
     from probvc.training.run import Run
 
 Split = Literal["train", "validation", "test"]
@@ -42,6 +43,16 @@ def open_run(run: str, device: str, seed: int = 0, **needs: str) -> tuple[Run, t
             raise InputError(f"{use} needs a {name} run, but {run} is a {model_name(loaded.config)} run")
     torch.manual_seed(seed)
     return loaded, chosen
+
+
+def open_images(source: str, split: Split | None, run: Run, reading: Reading, out: Path) -> Source:
+    """A source at the run's size, for a verb that will write pictures into the folder `out`."""
+    from probvc import data
+
+    images = data.load(source, split, run.config.model.image_size, **reading.reading())
+    if images.lies_in(out):
+        raise InputError(f"{out} holds the images themselves; choose another --out")
+    return images
 
 
 def at_least(minimum: int, **flags: int | None) -> None:

@@ -7,8 +7,16 @@ from typing import Any
 
 import tyro
 
-from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, Split, at_least, open_run, picture_paths, save_picture
-from probvc.errors import InputError
+from probvc.commands.common import (
+    UNAMBIGUOUS,
+    ReadingFlags,
+    Split,
+    at_least,
+    open_images,
+    open_run,
+    picture_paths,
+    save_picture,
+)
 
 SCENES, MASKS = "scenes.jsonl", "masks"
 
@@ -41,7 +49,7 @@ def parse(
     import torch
     from PIL import Image
 
-    from probvc import data, inference
+    from probvc import inference
     from probvc.data.source import unletterbox_labels
     from probvc.inference.batching import batches
     from probvc.inference.diagnosis import crowding, crowding_warnings
@@ -49,9 +57,7 @@ def parse(
     from probvc.plots.rich import label_picture, overlay
 
     loaded, chosen = open_run(run, device, rich="parse")
-    images = data.load(source, split, loaded.config.model.image_size, **reading.reading())
-    if images.lies_in(out):
-        raise InputError(f"{out} holds the images themselves; choose another --out")
+    images = open_images(source, split, loaded, reading, out)
     names = [images.name(index) for index in range(len(images))[:limit]]
     paths = picture_paths(names, out, SCENES)
     if masks:

@@ -6,7 +6,7 @@ from typing import Any
 
 import tyro
 
-from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, Split, at_least, open_run, save_picture
+from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, Split, at_least, open_images, open_run, save_picture
 from probvc.errors import InputError
 
 SCORES, PICTURE = "scores.jsonl", "most_surprising.png"
@@ -36,16 +36,13 @@ def score(
     at_least(1, limit=limit)
     from PIL import Image
 
-    from probvc import data
     from probvc.inference import surprise
     from probvc.inference.batching import batches
     from probvc.inference.parsing import Pixels
     from probvc.plots.rich import blame_grid
 
     loaded, chosen = open_run(run, device, rich="score")
-    images = data.load(source, split, loaded.config.model.image_size, **reading.reading())
-    if images.lies_in(out):
-        raise InputError(f"{out} holds the images themselves; choose another --out")
+    images = open_images(source, split, loaded, reading, out)
     if (out / PICTURE).exists() and not (out / SCORES).exists():
         raise InputError(f"{out / PICTURE} exists and would be overwritten; choose another --out")
     lines: list[dict[str, Any]] = []
