@@ -80,7 +80,7 @@ def blame_grid(scored: Iterable[tuple[Image.Image, dict[str, Any]]], side: int =
                 * side
                 / max(picture.size)
             )
-            for radius, color in (side / 11, "black"), (side / 11 - 2, "white"):
+            for radius, color in (side / 7, "black"), (side / 7 - 2, "white"):
                 pen.ellipse([*(place - radius), *(place + radius)], outline=color, width=2)
             text += f" {blame['fault']}"
         pen.text((4, 2), text, "white", stroke_width=1, stroke_fill="black")
