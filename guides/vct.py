@@ -1,20 +1,19 @@
 """VCT's guide: a deterministic encoder from an image to its concept tokens."""
 
-import pyro
-import pyro.distributions as dist
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from probvc.models.program import Program, observed_images
+from probvc.guides.concepts import ConceptGuide
+from probvc.models.program import observed_images
 from probvc.models.vct import VCTModel
 from probvc.nn.concepts import ConceptTokenizer
 
 
-class VCTGuide(Program):
+class VCTGuide(ConceptGuide):
     """q(concepts | x) = δ(V_T(P, I_T(x))), where V_T is `tokenizer` and I_T is the model's image tokenizer."""
 
-    amortised = True
+    model: VCTModel
     group_of: Tensor
 
     def __init__(self, model: VCTModel) -> None:
@@ -22,12 +21,6 @@ class VCTGuide(Program):
         self.model = model
         self.tokenizer = ConceptTokenizer(model.config, model.image_tokenizer.streams)
         self.register_buffer("group_of", torch.arange(model.config.concepts))
-
-    def forward(self, x: Tensor | None = None, *, batch_size: int | None = None) -> Float[Tensor, "n concepts width"]:
-        x = observed_images(x, batch_size, None, self.model.config.image_size)
-        with self.model.images_plate(len(x)), self.model.concepts_plate():
-            concepts: Tensor = pyro.sample("concepts", dist.Delta(self.encode(x), event_dim=1))
-        return concepts
 
     def encode(self, x: Tensor) -> Float[Tensor, "n concepts width"]:
         """The concept tokens of the images `x`. A token that training left unused is zero."""

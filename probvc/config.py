@@ -13,6 +13,8 @@ from probvc.errors import InputError
 
 __all__ = [
     "LevelConfig",
+    "MaskConfig",
+    "MaskTraining",
     "RICHConfig",
     "RICHTraining",
     "SPAIRTraining",
@@ -181,6 +183,37 @@ class VCTConfig(ImageConfig):
             raise InputError(f"concepts must be even, to be shared between colours and outlines, not {self.concepts}")
 
 
+@dataclass(frozen=True)
+class MaskConfig(ImageConfig):
+    """The model and guide of VCT with its mask decoder."""
+
+    image_size: int = bounded(64, 16, 1024)
+    """Images are padded to a square and resized to this side."""
+    sigma: float = bounded(0.1, 1e-3)
+    """The standard deviation of a pixel about its layer's colour."""
+    width: int = bounded(32, 4)
+    """Channels in the convolutional encoder."""
+    concepts: int = bounded(6, 1, 255)
+    """Tokens: as many as the objects and stretches of scenery in the fullest scene, less a plain backdrop."""
+    token_width: int = bounded(18, 3)
+    """Numbers in each token. The first two are its place."""
+    grid: int = bounded(16, 2, 128)
+    """An image is about grid x grid image tokens."""
+    hidden: int = bounded(64, 8)
+    """The width of the tokenizer and of the mask decoder; a multiple of 8."""
+    iterations: int = bounded(3, 1)
+    """Rounds in which the tokens compete for the image."""
+    reach: float = bounded(1.0, 0.01)
+    """How far a token reaches before training, as a share of half the image's side."""
+    starts: int = bounded(8, 1)
+    """Draws of the tokens' seeds, of which the guide keeps the likeliest. Training uses one."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.hidden % 8:
+            raise InputError(f"hidden must be a multiple of 8, not {self.hidden}")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Reading(Checked):
     """How to read a file of arrays, where it is ambiguous."""
@@ -312,6 +345,32 @@ class VCTTraining(TrainingConfig):
             raise InputError("batch-size must be at least 2, since the disentangling loss swaps between two images")
 
 
+@dataclass(frozen=True)
+class MaskTraining(TrainingConfig):
+    """Learn a token for each object, from unlabelled scenes."""
+
+    model: MaskConfig = MaskConfig()
+    data: str = "objects-room"
+    """A built-in set such as tetris, a folder of images, or a file of arrays."""
+    steps: int = bounded(4000, 1)
+    """Optimiser steps; every schedule stretches to this."""
+    batch_size: int = bounded(16, 1)
+    """Images per step."""
+    lr: float = bounded(4e-3, 0, 1)
+    """The peak learning rate."""
+    log_every: int = bounded(100, 1)
+    """Steps between lines of metrics.jsonl."""
+    save_every: int = bounded(1000, 1)
+    """Steps between checkpoints and figures."""
+    pixels: int = bounded(256, 1)
+    """Pixels of each image that a step draws and scores."""
+    noise: float = bounded(0.1, 1e-3)
+    """Noise on each token's appearance, in training only."""
+    weight_decay: float = bounded(0.02, 0)
+    """Decoupled weight decay."""
+
+
+TETRIS = MaskTraining(model=MaskConfig(image_size=35, concepts=3, reach=0.5), data="tetris")
 PAPER_VCT = VCTTraining(
     model=VCTConfig(
         tokenizer="vq",
@@ -360,17 +419,19 @@ def _one_level(config: RICHTraining) -> SPAIRTraining:
 MODELS: dict[str, type[TrainingConfig]] = {
     "rich": RICHTraining,
     "vct": VCTTraining,
+    "vct-masks": MaskTraining,
     "vae": VAETraining,
     "spair": SPAIRTraining,
 }
 _TREES = {"rigid": RICHTraining(), "deformable": DEFORMABLE, "solid": SOLID}
 PRESETS: dict[str, dict[str, TrainingConfig]] = {  # each model's first is its default ...
     "rich": dict(_TREES),
-    "vct": {"compact": VCTTraining(), "paper": PAPER_VCT},
+    "vct": {"compact": VCTTraining(), "paper": PAPER_VCT, "objects": MaskTraining(), "tetris": TETRIS},
     "vae": {"default": VAETraining()},
     "spair": {name: _one_level(config) for name, config in _TREES.items()},
 }
-_SUITED = {"digits": "deformable", "shapes3d": "solid"}  # ... but for these built-in sets, if it has that one
+# ... but for these built-in sets, if it has that one.
+_SUITED = {"digits": "deformable", "shapes3d": "solid", "tetris": "tetris", "objects-room": "objects"}
 
 
 def default_config(model: str, data: str = "", preset: str | None = None) -> TrainingConfig:
@@ -384,6 +445,11 @@ def default_config(model: str, data: str = "", preset: str | None = None) -> Tra
 def model_name(config: TrainingConfig) -> str:
     names = {kind: name for name, kind in MODELS.items()}
     return next(names[kind] for kind in type(config).__mro__ if kind in names)
+
+
+def family(config: TrainingConfig) -> str:
+    """The MODEL of `probvc train MODEL` that makes such a run."""
+    return model_name(config).partition("-")[0]
 
 
 def settle(config: Config, earlier: Any) -> Config:

@@ -28,7 +28,7 @@ def open_run(run: str, device: str, seed: int = 0, **needs: str) -> tuple[Run, t
     import pyro
     import torch
 
-    from probvc.config import MODELS, model_name
+    from probvc.config import MODELS, family, model_name
     from probvc.training.machine import choose_device, tune_process
     from probvc.training.run import load
 
@@ -39,7 +39,7 @@ def open_run(run: str, device: str, seed: int = 0, **needs: str) -> tuple[Run, t
     chosen = choose_device(device)
     loaded = load(run, chosen)
     for name, use in needs.items():
-        if not isinstance(loaded.config, MODELS[name]):
+        if not isinstance(loaded.config, MODELS[name]) and family(loaded.config) != name:
             raise InputError(f"{use} needs a {name} run, but {run} is a {model_name(loaded.config)} run")
     torch.manual_seed(seed)
     return loaded, chosen

@@ -11,10 +11,10 @@ from typing import Annotated, Any
 import tyro
 
 from probvc.commands.common import print_table
-from probvc.config import MODELS, TrainingConfig, default_config, model_name
+from probvc.config import PRESETS, TrainingConfig, default_config, family, model_name
 from probvc.errors import InputError
 
-_QUICK_IMAGES, _QUICK_LIKELIHOODS = {"rich": 320, "spair": 320, "vct": 3000}, 64
+_QUICK_IMAGES, _QUICK_LIKELIHOODS = {"rich": 320, "spair": 320, "vct": 3000, "vct-masks": 320}, 64
 _NEXT = dict.fromkeys(["rich", "spair"], "parse {run} {data} --limit 20 --out parsed")
 _FINE_TUNING_LR = 7e-4
 
@@ -22,10 +22,10 @@ _FINE_TUNING_LR = 7e-4
 def main(args: list[str]) -> None:
     name, *flags = args or ["--help"]
     if name in ("-h", "--help"):
-        print(f"usage: probvc train {{{','.join(MODELS)}}} ...    (probvc train MODEL --help for its flags)")
+        print(f"usage: probvc train {{{','.join(PRESETS)}}} ...    (probvc train MODEL --help for its flags)")
         return
-    if name not in MODELS:
-        raise InputError(f"there is no model {name!r}; choose from {', '.join(MODELS)}")
+    if name not in PRESETS:
+        raise InputError(f"there is no model {name!r}; choose from {', '.join(PRESETS)}")
     defaults = _defaults(name, flags)
 
     def command(
@@ -41,13 +41,14 @@ def main(args: list[str]) -> None:
             out: The run folder.
             preset: A set of defaults. RICH and SPAIR have rigid; deformable, for handwriting, which --data digits
                 chooses; and solid, for upright things that hide each other, which --data shapes3d chooses. VCT
-                has compact, and paper, which needs a GPU.
+                has compact; paper, which needs a GPU; and objects and tetris, which use the mask decoder to find
+                objects, and which --data objects-room and --data tetris choose.
             resume: Continue the run in --out from its last checkpoint, with its own settings.
             device: cpu, cuda, or auto for CUDA where there is one.
         """
         _train(config, out, resume, device)
 
-    command.__annotations__["config"] = Annotated[MODELS[name], tyro.conf.arg(name="")]
+    command.__annotations__["config"] = Annotated[type(defaults), tyro.conf.arg(name="")]
     tyro.cli(command, args=flags, prog=f"probvc train {name}")
 
 
@@ -66,7 +67,7 @@ def _defaults(name: str, flags: list[str]) -> TrainingConfig:
         if given.resume and not RunFolder(given.out).holds_a_run():
             raise InputError(f"there is no run to resume in {given.out}")
         stored = RunFolder.find(given.out if given.resume else given.init).read_config()
-        if model_name(stored) != name:
+        if family(stored) != name:
             raise InputError(f"{given.out if given.resume else given.init} is a {model_name(stored)} run, not {name}")
         return stored if given.resume else dataclasses.replace(stored, lr=_FINE_TUNING_LR)
     return default_config(name, given.data or "", given.preset)
@@ -81,7 +82,7 @@ def _train(config: TrainingConfig, out: Path, resume: bool, device: str) -> None
     from probvc.training.machine import choose_device, tune_process
 
     tune_process()
-    name, folder = model_name(config), shlex.quote(str(out))
+    name, folder = family(config), shlex.quote(str(out))
     config = dataclasses.replace(config, data=data.absolute(config.data))
     first = os.environ.get("RANK", "0") == "0"  # under torchrun, one process speaks for all
     try:
@@ -102,7 +103,7 @@ def _train(config: TrainingConfig, out: Path, resume: bool, device: str) -> None
     print(f"Figures: {out / 'figures'}")
     print("Next:    python -m probvc", _NEXT.get(name, "evaluate {run}").format(run=folder, data=source))
     torch.manual_seed(config.seed)
-    limit = _QUICK_IMAGES.get(name, _QUICK_LIKELIHOODS)
+    limit = _QUICK_IMAGES.get(model_name(config), _QUICK_LIKELIHOODS)
     try:
         held_out = data.load(config.data, "validation", config.model.image_size, **config.reading())
         scores = evaluate(run.model, run.guide, held_out, limit=limit, likelihood_limit=_QUICK_LIKELIHOODS, quick=True)

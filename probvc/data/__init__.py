@@ -9,10 +9,12 @@ from probvc.config import Reading
 from probvc.data.digits import Digits
 from probvc.data.files import open_path
 from probvc.data.generated import OBJECT_COUNTS
+from probvc.data.objects_room import ObjectsRoom
 from probvc.data.room import Room
 from probvc.data.shapes2d import Shapes2D
 from probvc.data.shapes3d import Shapes3D
 from probvc.data.source import SPLITS, Source
+from probvc.data.tetris import Tetris
 from probvc.errors import InputError
 
 __all__ = ["Source", "load"]
@@ -22,8 +24,10 @@ BUILT_IN: dict[str, Callable[..., Source]] = {
     "digits": Digits,
     "shapes3d": Shapes3D,
     "room": Room,
+    "tetris": Tetris,
+    "objects-room": ObjectsRoom,
 }
-_NAME = re.compile(r"room|(?:shapes2d|shapes3d)(?:@[\d,]*)?|digits(?:@[\d,]*)?(?::.*)?", re.DOTALL)
+_NAME = re.compile(r"room|tetris|objects-room|(?:shapes2d|shapes3d)(?:@[\d,]*)?|digits(?:@[\d,]*)?(?::.*)?", re.DOTALL)
 
 
 def load(
@@ -38,8 +42,8 @@ def load(
     """Open a source of images.
 
     Args:
-        source: A built-in set (`shapes2d`, `digits`, `shapes3d`, `room`), an image, a folder, or a file of arrays.
-            `shapes2d@1,3` has scenes of one and three objects only.
+        source: A built-in set (`shapes2d`, `digits`, `shapes3d`, `room`, `tetris`, `objects-room`), an image, a
+            folder, or a file of arrays. `shapes2d@1,3` has scenes of one and three objects only.
         split: `train`, `validation` or `test`; None for all of the images.
         size: The side of the square that images are padded and resized to; None keeps their own size.
         key: The name of the array of images, in a file that holds several.

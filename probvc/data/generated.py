@@ -1,4 +1,4 @@
-"""What RICH's three built-in sets share: each scene is a pure function of its split and its number."""
+"""What the built-in sets of scenes share: each scene is a pure function of its split and its number."""
 
 import colorsys
 from abc import abstractmethod
@@ -21,10 +21,12 @@ Color = tuple[float, float, float]
 class GeneratedSource(Source):
     """Nothing is stored, and splits are disjoint. A scene is equally likely to hold each of `counts` objects."""
 
+    side = SIDE
+
     def __init__(self, split: str | None, size: int | None, counts: Sequence[int] = OBJECT_COUNTS) -> None:
         super().__init__(size)
         self.splits, self.counts = SPLITS if split is None else (split,), counts
-        self.masks = Rows(_Drawn(self.mask, len(self)))
+        self.masks = Rows(_Drawn(self.mask, len(self), self.side))
 
     @abstractmethod
     def mask(self, index: int) -> NDArray[np.uint8]:
@@ -41,7 +43,7 @@ class GeneratedSource(Source):
         return "{}-{:05d}.png".format(*self._locate(index))
 
     def shape(self, index: int) -> tuple[int, int]:
-        return SIDE, SIDE
+        return self.side, self.side
 
     def begin(self, index: int) -> tuple[str, np.random.Generator, int]:
         """A scene's split, its own random numbers, and its number of objects."""
@@ -62,14 +64,15 @@ class _Drawn:
 
     dtype, ndim, base = np.dtype(np.uint8), 3, None
 
-    def __init__(self, draw: Callable[[int], NDArray[np.uint8]], count: int) -> None:
-        self._draw, self.shape = draw, (count, SIDE, SIDE)
+    def __init__(self, draw: Callable[[int], NDArray[np.uint8]], count: int, side: int) -> None:
+        self._draw, self.shape = draw, (count, side, side)
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def __getitem__(self, rows: Any) -> NDArray[np.uint8]:
-        return np.array([self._draw(int(row)) for row in np.ravel(rows)], np.uint8).reshape(*np.shape(rows), SIDE, SIDE)
+        drawn = np.array([self._draw(int(row)) for row in np.ravel(rows)], np.uint8)
+        return drawn.reshape(*np.shape(rows), *self.shape[1:])
 
 
 def point(position: complex) -> dict[str, float]:

@@ -7,12 +7,12 @@ from jaxtyping import Float
 from torch import Tensor
 
 from probvc.errors import InputError
-from probvc.guides import VCTGuide
+from probvc.guides.concepts import ConceptGuide
 
 
 @torch.no_grad()
 def swap(
-    guide: VCTGuide, x: Tensor, donors: Tensor, concepts: int | Iterable[int], amount: float = 1.0
+    guide: ConceptGuide, x: Tensor, donors: Tensor, concepts: int | Iterable[int], amount: float = 1.0
 ) -> Float[Tensor, "n 3 side side"]:
     """The images `x`, redrawn with some concepts taken from `donors`.
 

@@ -9,13 +9,14 @@ import pyro
 import torch
 from numpy.typing import NDArray
 
-from probvc.data.source import Objects, Source, unletterbox_labels
-from probvc.guides import VCTGuide
+from probvc.data.source import Objects, Source
+from probvc.guides import MaskGuide, VCTGuide
 from probvc.inference.batching import batches, over_images
 from probvc.inference.concept_scores import concept_scores
 from probvc.inference.likelihood import Importance, exact_samples, importance, nll_floor
+from probvc.inference.mask_scores import mask_scores, object_scores
 from probvc.inference.parsing import Pixels, masks
-from probvc.metrics import Detection, fg_ari, match_centres, miou, msc, purity
+from probvc.metrics import Detection, match_centres, purity
 from probvc.models import RICHModel
 
 _RADIUS = 10  # pixels of the model's image, as in the paper, or of 128 x 128 if it is smaller
@@ -89,11 +90,13 @@ def evaluate(
 ) -> dict[str, float]:
     """Detection on the first `limit` images, and the likelihood and masks, which cost more, on the first few of those.
 
-    VCT has no evidence bound, so it gets the scores of its concepts instead; `quick` is for those.
+    VCT has no evidence bound, so it gets the scores of its concepts or its masks instead; `quick` is for concepts.
     """
     if isinstance(guide, VCTGuide):
         return concept_scores(guide, source, limit, quick)
     count = len(source) if limit is None else min(limit, len(source))
+    if isinstance(guide, MaskGuide):
+        return object_scores(guide, source, count)
     device = next(model.parameters()).device
     scores: dict[str, float] = {"images": count}
     if isinstance(model, RICHModel):
@@ -103,7 +106,10 @@ def evaluate(
                 tally.add(guide, source, batch, samples)
         scores |= tally.scores()
         if source.masks is not None and len(model.levels) > 1 and likelihood_limit:
-            scores |= mask_scores(lambda x: masks(guide, x).objects, source, min(count, likelihood_limit), device)
+            indices = range(min(count, likelihood_limit))
+            scores |= mask_scores(
+                over_images(lambda x: masks(guide, x).objects, source, indices, device, "masks"), source
+            )
     if weighed := min(count, likelihood_limit):
         chunks = [
             importance(model, guide, source.images(batch, device), samples) for batch in batches(weighed, "likelihood")
@@ -117,17 +123,6 @@ def evaluate(
             "nll_excess": nll - nll_floor(model.config.sigma, model.config.image_size),
         }
     return scores
-
-
-def mask_scores(
-    segment: Callable[[torch.Tensor], torch.Tensor], source: Source, count: int, device: torch.device
-) -> dict[str, float]:
-    """How well `segment` labels the pixels of the first `count` images, at their own size."""
-    assert source.masks is not None
-    true = source.masks[:count]
-    squares = over_images(segment, source, range(count), device, "masks").short().numpy()
-    found = np.stack([unletterbox_labels(square, *true.shape[1:]) for square in squares])
-    return {"fg_ari": fg_ari(found, true), "miou": miou(found, true), "msc": msc(found, true)}
 
 
 def _groups(objects: Objects) -> Objects:

@@ -85,7 +85,8 @@ def reconstruct(
 def rendering(model: Callable[..., Any], count: int) -> Tensor:
     """Run any model without data, and return its images [count, 3, H, W] without their pixel noise."""
     sites: Any = poutine.trace(model).get_trace(batch_size=count).nodes
-    mean: Tensor = sites["image"]["fn"].mean if "image" in sites else sites["_RETURN"]["value"]  # VCT observes codes
+    returned = sites["_RETURN"]["value"]  # VCT returns its images, since it may observe codes or a list of pixels
+    mean: Tensor = returned if "concepts" in sites else sites["image"]["fn"].mean
     return mean.flatten(0, -4).clamp(0, 1)
 
 

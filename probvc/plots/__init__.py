@@ -3,7 +3,17 @@
 from probvc.plots.curves import plot_curves
 from probvc.plots.diagnostics import plot_importance
 from probvc.plots.grids import image_grid
+from probvc.plots.masks import token_grid
 from probvc.plots.rich import parse_grid, template_grid
 from probvc.plots.vct import attention_grid, swap_grid
 
-__all__ = ["attention_grid", "image_grid", "parse_grid", "plot_curves", "plot_importance", "swap_grid", "template_grid"]
+__all__ = [
+    "attention_grid",
+    "image_grid",
+    "parse_grid",
+    "plot_curves",
+    "plot_importance",
+    "swap_grid",
+    "template_grid",
+    "token_grid",
+]

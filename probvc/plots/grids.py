@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from PIL import Image
+from PIL import Image, ImageDraw
 from torch import Tensor
 
 _GUTTER = 2
@@ -25,3 +25,14 @@ def image_grid(rows: Iterable[Iterable[Tensor | Image.Image]], side: int | None 
         for x, picture in enumerate(row):
             grid.paste(picture.resize((side, side), Image.Resampling.BILINEAR), (x * pitch, y * pitch))
     return grid
+
+
+def labelled_grid(rows: dict[str, Tensor]) -> Image.Image:
+    """`image_grid`, with each row's name beside it. Tiny images are enlarged."""
+    side, margin = next(iter(rows.values())).shape[-1], 100
+    grid = image_grid(rows.values(), side * -(-64 // side))
+    picture = Image.new("RGB", (margin + grid.width, grid.height), "white")
+    picture.paste(grid, (margin, 0))
+    for number, label in enumerate(rows):
+        ImageDraw.Draw(picture).text((4, (number + 0.5) * grid.height / len(rows) - 6), label, fill="black")
+    return picture

@@ -7,25 +7,26 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
-from PIL import Image, ImageDraw
+from PIL import Image
 from torch import Tensor
 from torch.nn.functional import interpolate
 
 from probvc.data import Source
 from probvc.guides import VCTGuide
+from probvc.guides.concepts import ConceptGuide
 from probvc.inference.batching import over_images
 from probvc.inference.concepts import swap
 from probvc.metrics.disentanglement import FEWEST_IMAGES, explained_entropy, principal_components
 from probvc.models import VCTModel
-from probvc.plots.grids import image_grid
+from probvc.plots.grids import labelled_grid
 
 _MATRIX_IMAGES = 1500
 
 
-def swap_grid(guide: VCTGuide, x: Tensor, donors: Tensor) -> Image.Image:
+def swap_grid(guide: ConceptGuide, x: Tensor, donors: Tensor) -> Image.Image:
     """The paper's Fig. 3: a row of images, a row of donors, and a row for each concept, taken from the donors."""
     swaps = {f"concept {concept}": swap(guide, x, donors, concept) for concept in range(len(guide.groups()))}
-    return _labelled({"image": x, "donor": donors.expand_as(x), **swaps})
+    return labelled_grid({"image": x, "donor": donors.expand_as(x), **swaps})
 
 
 @torch.no_grad()
@@ -39,7 +40,7 @@ def attention_grid(guide: VCTGuide, x: Tensor) -> Image.Image:
         rows[f"concept {concept}"] = (0.3 + 0.7 * x) * interpolate(
             looks / looks.amax((2, 3), keepdim=True), x.shape[-1]
         )
-    return _labelled(rows)
+    return labelled_grid(rows)
 
 
 def plot_factor_matrix(shares: ArrayLike, tokens: Sequence[str], factors: Sequence[str]) -> Figure:
@@ -63,7 +64,7 @@ def draw_concepts(model: VCTModel, guide: VCTGuide, x: Tensor, folder: Path) -> 
         "from image tokens": model.image_tokenizer.decode(tokens),
         "from concepts": model.decode(guide.encode(x)),
     }
-    _labelled(rows).save(folder / "reconstructions.png")
+    labelled_grid(rows).save(folder / "reconstructions.png")
     swap_grid(guide, x, x.roll(1, 0)).save(folder / "swaps.png")
     attention_grid(guide, x).save(folder / "attention.png")
 
@@ -80,12 +81,3 @@ def draw_factor_matrix(guide: VCTGuide, images: Source, folder: Path) -> None:
     shares = explained_entropy(principal_components(tokens[:, list(names)].numpy()), images.factors[indices])
     factors = [name for name, varies in zip(images.factor_names, varying, strict=True) if varies]
     plot_factor_matrix(shares, list(names.values()), factors).savefig(folder / "factors.png")
-
-
-def _labelled(rows: dict[str, Tensor]) -> Image.Image:
-    grid, margin = image_grid(rows.values()), 100
-    picture = Image.new("RGB", (margin + grid.width, grid.height), "white")
-    picture.paste(grid, (margin, 0))
-    for number, label in enumerate(rows):
-        ImageDraw.Draw(picture).text((4, (number + 0.5) * grid.height / len(rows) - 6), label, fill="black")
-    return picture

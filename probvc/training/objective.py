@@ -11,6 +11,7 @@ from pyro.poutine.messenger import Messenger
 from torch import Tensor, nn
 
 from probvc.data import Source
+from probvc.nn.optimizer import split_for_muon
 
 _WARM_UP_STEPS = 50
 
@@ -70,6 +71,13 @@ class Objective(nn.Module, ABC):
 
     def draw_labelled(self, images: Source, folder: Path) -> None:
         """Save any pictures that set the model beside the labels of `images`. It must change nothing."""
+
+
+def muon_groups(module: nn.Module, weight_decay: float) -> list[Group]:
+    """Muon for the weight matrices, and AdamW for the rest."""
+    orthogonal, rest = split_for_muon(module)
+    groups = Group(rest, 1.0, weight_decay), Group(orthogonal, 1.7, weight_decay, muon=True)
+    return [group for group in groups if group.params]
 
 
 def ramp(progress: float, start: float, end: float) -> float:

@@ -25,6 +25,7 @@ import torch
 from probvc import __version__
 from probvc.config import MODELS, TrainingConfig, from_dict, model_name
 from probvc.errors import InputError
+from probvc.training.masks import MaskObjective
 from probvc.training.objective import Objective
 from probvc.training.rich import RICHObjective
 from probvc.training.vae import VAEObjective
@@ -37,6 +38,7 @@ OBJECTIVES: dict[str, type[Objective]] = {
     "spair": RICHObjective,
     "vae": VAEObjective,
     "vct": VCTObjective,
+    "vct-masks": MaskObjective,
 }
 
 

@@ -15,11 +15,10 @@ from probvc.data import Source
 from probvc.guides import VCTGuide
 from probvc.models import VCTModel
 from probvc.nn.image_tokenizers import VQAutoencoder
-from probvc.nn.optimizer import split_for_muon
 from probvc.plots.vct import draw_concepts, draw_factor_matrix
 from probvc.training import ranks
 from probvc.training.disentangling import disentangling_loss, token_information
-from probvc.training.objective import Group, Objective, negative_elbo, ramp, trapezoid, weight_sites
+from probvc.training.objective import Group, Objective, muon_groups, negative_elbo, ramp, trapezoid, weight_sites
 from probvc.training.redundancy import find_groups, redundant_token
 
 _REMEMBERED, _KERNELS = 1024, 160  # images whose concepts are kept, and how many of those estimate the density
@@ -167,9 +166,8 @@ class VCTObjective(Objective):
         return (step - self.pretraining_steps) / max(1, self.config.steps - self.pretraining_steps)
 
     def parameter_groups(self) -> list[Group]:
-        orthogonal, rest = split_for_muon(self) if self.config.muon else ([], list(self.parameters()))
-        groups = Group(rest, 1.0, self.config.weight_decay), Group(orthogonal, 1.7, self.config.weight_decay, muon=True)
-        return [group for group in groups if group.params]
+        decay = self.config.weight_decay
+        return muon_groups(self, decay) if self.config.muon else [Group(list(self.parameters()), 1.0, decay)]
 
     def schedule(self, step: int, steps: int) -> float:
         """Each of the two stages has a warm-up and a decay of its own."""
