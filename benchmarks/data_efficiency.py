@@ -97,12 +97,16 @@ def main(
     /,
     sizes: tuple[int, ...] = (50, 100, 200, 400, 800, 1600, 3200, 6400),
     tests: int = 3200,
+    spair_steps: int = 1800,
     out: Path = Path("runs/tables"),
 ) -> None:
-    runs = {}
-    for model in ("rich", "spair"):
-        config, folder = dataclasses.replace(default_config(model, name), data=name), out / f"{model}-{name}-0"
-        runs[model] = train(config, folder, resume=(folder / "config.json").exists())
+    """RICH is the shipped run. SPAIR's steps are quicker, so it gets more of them, to fill the same time."""
+    config = dataclasses.replace(default_config("spair", name), data=name, steps=spair_steps)
+    folder = out / f"spair-{name}-0"
+    runs = {
+        "rich": probvc.load(f"rich-{name}"),
+        "spair": train(config, folder, resume=(folder / "config.json").exists()),
+    }
     # The classifiers learn from scenes that neither model has seen.
     (inputs, y), (test_inputs, test_y) = (
         encode(runs, name, "validation", HELD_OUT + max(sizes)),

@@ -16,16 +16,19 @@ class VCTGuide(ConceptGuide):
     model: VCTModel
     group_of: Tensor
 
-    def __init__(self, model: VCTModel) -> None:
+    def __init__(self, model: VCTModel, streams: tuple[int, ...] | None = None) -> None:
         super().__init__()
         self.model = model
-        self.tokenizer = ConceptTokenizer(model.config, model.image_tokenizer.streams)
+        self.tokenizer = ConceptTokenizer(model.config, streams or model.image_tokenizer.streams)
         self.register_buffer("group_of", torch.arange(model.config.concepts))
 
     def encode(self, x: Tensor) -> Float[Tensor, "n concepts width"]:
         """The concept tokens of the images `x`. A token that training left unused is zero."""
         x = observed_images(x, None, None, self.model.config.image_size)
-        return self.tokenizer(self.model.image_tokenizer.encode(x)) * self.model.in_use()[:, None]
+        return self.tokenizer(self.image_tokens(x)) * self.model.in_use()[:, None]
+
+    def image_tokens(self, x: Tensor) -> Float[Tensor, "n tokens features"]:
+        return self.model.image_tokenizer.encode(x)
 
     def groups(self) -> list[list[int]]:
         """The concepts that can be swapped: each is a token in use, or several that training found to move together."""

@@ -54,7 +54,8 @@ class MaskModel(Program):
             with self.concepts_plate():
                 prior = dist.Normal(self.backdrop.new_zeros(self.config.token_width), 1.0)
                 concepts = pyro.sample("concepts", prior.to_event(1))
-            with pyro.plate("pixels", len(self.places), subsample_size, dim=-1, device=self.places.device) as at:
+            with pyro.plate("pixels", len(self.places), subsample_size, dim=-1) as at:
+                assert at is not None
                 pixels = self.likelihood(concepts, at, sigma)
                 pyro.sample("image", pixels, obs=None if x is None else x.flatten(2).mT[:, at])
         return pixels

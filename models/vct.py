@@ -6,11 +6,12 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from probvc import generators
 from probvc.config import VCTConfig
 from probvc.distributions import ImageNormal
 from probvc.models.program import Program, count_images
 from probvc.nn.concepts import ConceptDetokenizer
-from probvc.nn.image_tokenizers import Autoencoder, ImageTokenizer, Patches, VQAutoencoder
+from probvc.nn.image_tokenizers import Autoencoder, Frozen, ImageTokenizer, Patches, VQAutoencoder
 
 
 class VCTModel(Program):
@@ -92,6 +93,8 @@ class VCTModel(Program):
 
 
 def _image_tokenizer(config: VCTConfig) -> ImageTokenizer:
+    if config.generator is not None:
+        return Frozen(generators.find(config.generator), config.image_size, config.grid)
     if config.tokenizer == "patch":
         return Patches(config.image_size, config.grid)
     if config.tokenizer == "vq":

@@ -11,6 +11,7 @@ __all__ = [
     "config",
     "data",
     "distributions",
+    "generators",
     "guides",
     "inference",
     "load",
@@ -25,7 +26,7 @@ if not (_here / "models").is_dir():  # a checkout without symlinks
     __path__.append(str(_here.parent))
 
 if TYPE_CHECKING:
-    from probvc import config, data, distributions, guides, inference, metrics, models, plots, training
+    from probvc import config, data, distributions, generators, guides, inference, metrics, models, plots, training
     from probvc.errors import InputError
     from probvc.training.run import Run, load
 

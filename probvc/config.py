@@ -12,12 +12,15 @@ from typing import Any, Literal, TypeVar
 from probvc.errors import InputError
 
 __all__ = [
+    "HubConfig",
+    "HubTraining",
     "LevelConfig",
     "MaskConfig",
     "MaskTraining",
     "RICHConfig",
     "RICHTraining",
     "SPAIRTraining",
+    "TextTraining",
     "VAEConfig",
     "VAETraining",
     "VCTConfig",
@@ -169,18 +172,32 @@ class VCTConfig(ImageConfig):
     """Let the concepts attend to each other in the tokenizer (Table 2, "w/ self-attention")."""
     detokenizer: Literal["concept", "transformer", "cnn"] = "concept"
     """Cross-attention, or Table 2's alternatives to it."""
+    generator: str | None = None
+    """The name of your own frozen encoder and decoder, to use in place of the tokenizer; see probvc.generators."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         strides = {"ae": 8, "joint": 8, "vq": 4, "patch": 1}
         if self.tokenizer not in strides or self.detokenizer not in ("concept", "transformer", "cnn"):
             raise InputError(f"the tokenizer {self.tokenizer!r} or the detokenizer {self.detokenizer!r} is unknown")
+        if self.generator is not None:
+            return
         if self.image_size % (unit := strides[self.tokenizer] * self.grid):
             raise InputError(
                 f"image-size must be a multiple of {unit} with this tokenizer and grid, not {self.image_size}"
             )
         if self.tokenizer in ("ae", "joint") and self.concepts % 2:
             raise InputError(f"concepts must be even, to be shared between colours and outlines, not {self.concepts}")
+
+
+@dataclass(frozen=True)
+class HubConfig(VCTConfig):
+    """VCT with a pretrained encoder as its image tokenizer. `tokenizer` then names only what draws the images."""
+
+    encoder: str = "google/siglip-base-patch16-224"
+    """A hub id or a local folder: CLIP or SigLIP to follow text, or any vision encoder."""
+    components: int = bounded(384, 1)
+    """The principal components of its features that are kept."""
 
 
 @dataclass(frozen=True)
@@ -346,6 +363,48 @@ class VCTTraining(TrainingConfig):
 
 
 @dataclass(frozen=True)
+class HubTraining(VCTTraining):
+    """Learn concepts from what a pretrained encoder makes of unlabelled images."""
+
+    model: HubConfig = HubConfig()
+    disentangling_weight: float = bounded(0.0, 0)
+    """Weight of the Concept Disentangling Loss, which would run the encoder at every step, and so must be 0."""
+    embedded: int = bounded(2048, 2)
+    """So many images are embedded, once."""
+    embedding_noise: float = bounded(0.3, 0)
+    """Noise on their components, in training only."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.disentangling_weight or self.model.tokenizer == "joint":
+            raise InputError("a hub encoder allows neither the disentangling loss nor the joint tokenizer")
+
+
+@dataclass(frozen=True)
+class TextTraining(TrainingConfig):
+    """Teach a CLIP-style encoder the concepts of a trained run, so that text can draw and edit them."""
+
+    model: HubConfig = HubConfig()
+    """All but `encoder` and `components` are replaced by the teacher's."""
+    data: str = "room"
+    """Images like those that the teacher was trained on."""
+    steps: int = bounded(2000, 1)
+    """Optimiser steps; every schedule stretches to this."""
+    batch_size: int = bounded(64, 1)
+    """Images per step."""
+    log_every: int = bounded(100, 1)
+    """Steps between lines of metrics.jsonl."""
+    save_every: int = bounded(1000, 1)
+    """Steps between checkpoints and figures."""
+    teacher: str = "vct-room"
+    """The VCT run whose concepts are learned. Its weights are copied into this run."""
+    embedded: int = bounded(2048, 2)
+    """So many images are embedded, once."""
+    embedding_noise: float = bounded(0.5, 0)
+    """Noise on their components, in training only."""
+
+
+@dataclass(frozen=True)
 class MaskTraining(TrainingConfig):
     """Learn a token for each object, from unlabelled scenes."""
 
@@ -419,14 +478,23 @@ def _one_level(config: RICHTraining) -> SPAIRTraining:
 MODELS: dict[str, type[TrainingConfig]] = {
     "rich": RICHTraining,
     "vct": VCTTraining,
+    "vct-hub": HubTraining,
     "vct-masks": MaskTraining,
+    "vct-text": TextTraining,
     "vae": VAETraining,
     "spair": SPAIRTraining,
 }
 _TREES = {"rigid": RICHTraining(), "deformable": DEFORMABLE, "solid": SOLID}
 PRESETS: dict[str, dict[str, TrainingConfig]] = {  # each model's first is its default ...
     "rich": dict(_TREES),
-    "vct": {"compact": VCTTraining(), "paper": PAPER_VCT, "objects": MaskTraining(), "tetris": TETRIS},
+    "vct": {
+        "compact": VCTTraining(),
+        "paper": PAPER_VCT,
+        "objects": MaskTraining(),
+        "tetris": TETRIS,
+        "hub": HubTraining(),
+        "text": TextTraining(),
+    },
     "vae": {"default": VAETraining()},
     "spair": {name: _one_level(config) for name, config in _TREES.items()},
 }

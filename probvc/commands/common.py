@@ -23,8 +23,8 @@ ReadingFlags = Annotated[Reading, tyro.conf.arg(name="")]
 UNAMBIGUOUS = Reading()
 
 
-def open_run(run: str, device: str, seed: int = 0, **needs: str) -> tuple[Run, torch.device]:
-    """Load a run and seed what follows. `rich="parse"` says that `parse` needs a RICH run."""
+def open_run(run: str, device: str, seed: int = 0, unless: str = "", **needs: str) -> tuple[Run, torch.device]:
+    """Load a run and seed what follows. `rich="parse"` says that `parse` needs a RICH run, or one of model `unless`."""
     import pyro
     import torch
 
@@ -38,9 +38,10 @@ def open_run(run: str, device: str, seed: int = 0, **needs: str) -> tuple[Run, t
         raise InputError(f"--seed must be between 0 and {2**31}, not {seed}")
     chosen = choose_device(device)
     loaded = load(run, chosen)
+    config = loaded.config
     for name, use in needs.items():
-        if not isinstance(loaded.config, MODELS[name]) and family(loaded.config) != name:
-            raise InputError(f"{use} needs a {name} run, but {run} is a {model_name(loaded.config)} run")
+        if not isinstance(config, MODELS[name]) and not {name, unless} & {family(config), model_name(config)}:
+            raise InputError(f"{use} needs a {name} run, but {run} is a {model_name(config)} run")
     torch.manual_seed(seed)
     return loaded, chosen
 
@@ -61,12 +62,12 @@ def at_least(minimum: int, **flags: int | None) -> None:
             raise InputError(f"--{name.replace('_', '-')} must be at least {minimum}, not {value}")
 
 
-def picture_paths(names: list[str], out: Path, manifest: str) -> list[Path]:
-    """Where each image's PNG goes. Only a folder with `manifest`, and so an earlier result, may be written over."""
+def picture_paths(names: list[str], out: Path, manifest: Path) -> list[Path]:
+    """Where each image's PNG goes. Only an earlier result, which `manifest` marks, may be written over."""
     paths = [out / (name if name.lower().endswith(".png") else f"{name}.png") for name in names]
     if len(set(paths)) < len(paths):  # a.jpg and a.jpg.png
         paths = [out / f"{name}.png" for name in names]
-    if not (out / manifest).exists() and (taken := next((path for path in paths if path.exists()), None)):
+    if not manifest.exists() and (taken := next((path for path in paths if path.exists()), None)):
         raise InputError(f"{taken} exists and would be overwritten; choose another --out")
     return paths
 

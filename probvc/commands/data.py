@@ -59,7 +59,7 @@ def export(
     if taken := next((out / name for name in (SCENES, FACTORS, MASKS) if (out / name).exists()), None):
         raise InputError(f"{taken} exists and would be overwritten; choose another --out")
     factors, masks, lines = images.factors, images.masks, []
-    paths = picture_paths([images.name(index) for index in indices], out, SCENES)
+    paths = picture_paths([images.name(index) for index in indices], out, out / SCENES)
     names = [path.relative_to(out).as_posix() for path in paths]
     for index, path in enumerate(progress("exporting", len(paths), paths)):
         save_picture(Image.fromarray(images.pixels(index)), path)

@@ -1,11 +1,15 @@
 """`probvc parse RUN SOURCE --out DIR`."""
 
+from __future__ import annotations
+
 import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tyro
+from PIL import Image
 
 from probvc.commands.common import (
     UNAMBIGUOUS,
@@ -17,6 +21,16 @@ from probvc.commands.common import (
     picture_paths,
     save_picture,
 )
+from probvc.errors import InputError
+
+if TYPE_CHECKING:
+    import torch
+
+    from probvc.data import Source
+    from probvc.training.run import Run
+
+    Parses = Iterator[tuple[dict[str, Any], Image.Image, dict[str, torch.Tensor]]]
+    """Each image's line of scenes.jsonl, its overlay, and its masks at the model's size."""
 
 SCENES, MASKS = "scenes.jsonl", "masks"
 
@@ -36,7 +50,7 @@ def parse(
     """Write each image's likeliest tree of objects and parts to scenes.jsonl, and draw it over the image.
 
     Args:
-        run: A RICH run folder, or shipped weights such as rich-shapes2d.
+        run: A run of RICH or of VCT with masks, or shipped weights such as rich-shapes2d.
         source: An image, a folder of images, a file of arrays, or a built-in set.
         out: The folder to write.
         split: Parse only this split.
@@ -46,42 +60,69 @@ def parse(
         masks: Also write which object and which part shows in each pixel, as PNGs of their numbers.
     """
     at_least(1, limit=limit)
+    from probvc.config import model_name
+    from probvc.data.source import unletterbox_labels
+    from probvc.plots.rich import label_picture
+
+    loaded, chosen = open_run(run, device, rich="parse", unless="vct-masks")
+    by_tokens = model_name(loaded.config) == "vct-masks"
+    if by_tokens and refine:
+        raise InputError(f"--refine needs a rich run, but {run} is a vct-masks run")
+    images = open_images(source, split, loaded, reading, out)
+    names = [images.name(index) for index in range(len(images))[:limit]]
+    paths = picture_paths(names, out, out / SCENES)
+    if masks:
+        for level in ("objects", "parts"):
+            picture_paths(names, out / MASKS / level, out / SCENES)
+    out.mkdir(parents=True, exist_ok=True)
+    parses = (
+        _tokens(loaded, images, len(names), chosen)
+        if by_tokens
+        else _trees(loaded, images, len(names), chosen, refine, masks)
+    )
+    with (out / SCENES).open("w") as file:
+        for index, (scene, picture, labels) in enumerate(parses):
+            file.write(json.dumps({"image": names[index], **scene}) + "\n")
+            save_picture(picture, paths[index])
+            for level, square in labels.items() if masks else ():
+                picture = label_picture(unletterbox_labels(square.cpu().numpy(), *images.shape(index)))
+                save_picture(picture, out / MASKS / level / paths[index].relative_to(out))
+    beside = f"an overlay for each beside it{f', and masks in {out / MASKS}' * masks}"
+    print(f"Parsed {len(names)} image{'s' * (len(names) != 1)}: {out / SCENES}, with {beside}.")
+
+
+def _trees(run: Run, images: Source, count: int, device: torch.device, refine: bool, masks: bool) -> Parses:
     import torch
-    from PIL import Image
 
     from probvc import inference
-    from probvc.data.source import unletterbox_labels
     from probvc.inference.batching import batches
     from probvc.inference.diagnosis import crowding, crowding_warnings
     from probvc.inference.parsing import Pixels, masks_of, records, trace_likeliest
-    from probvc.plots.rich import label_picture, overlay
+    from probvc.plots.rich import overlay
 
-    loaded, chosen = open_run(run, device, rich="parse")
-    images = open_images(source, split, loaded, reading, out)
-    names = [images.name(index) for index in range(len(images))[:limit]]
-    paths = picture_paths(names, out, SCENES)
-    if masks:
-        for level in ("objects", "parts"):
-            picture_paths(names, out / MASKS / level, f"../../{SCENES}")
-    out.mkdir(parents=True, exist_ok=True)
     crowded = []
-    with (out / SCENES).open("w") as file:
-        for batch in batches(len(names), "parsing"):
-            x = images.images(batch, chosen)
-            trace: Any = trace_likeliest(inference.refine(loaded.model, loaded.guide, x) if refine else loaded.guide, x)
-            tree, scenes = trace.nodes["_RETURN"]["value"], records(trace, [Pixels(*images.shape(at)) for at in batch])
-            labels = masks_of(loaded.model, tree)._asdict() if masks else {}
-            crowded.append(crowding(loaded.guide, x))
-            for row, (index, scene) in enumerate(zip(batch, scenes, strict=True)):
-                file.write(json.dumps({"image": names[index], **scene}) + "\n")
-                save_picture(overlay(Image.fromarray(images.pixels(index)), tree, row), paths[index])
-                for level, squares in labels.items():
-                    picture = label_picture(unletterbox_labels(squares[row].cpu().numpy(), *images.shape(index)))
-                    save_picture(picture, out / MASKS / level / paths[index].relative_to(out))
-    for warning in crowding_warnings(loaded.guide, torch.cat(crowded)):
+    for batch in batches(count, "parsing"):
+        x = images.images(batch, device)
+        trace: Any = trace_likeliest(inference.refine(run.model, run.guide, x) if refine else run.guide, x)
+        tree, scenes = trace.nodes["_RETURN"]["value"], records(trace, [Pixels(*images.shape(at)) for at in batch])
+        labels = masks_of(run.model, tree)._asdict() if masks else {}
+        crowded.append(crowding(run.guide, x))
+        for row, (index, scene) in enumerate(zip(batch, scenes, strict=True)):
+            picture = overlay(Image.fromarray(images.pixels(index)), tree, row)
+            yield scene, picture, {level: squares[row] for level, squares in labels.items()}
+    for warning in crowding_warnings(run.guide, torch.cat(crowded)):
         print(f"probvc: {warning}", file=sys.stderr)
-    beside = f"an overlay for each beside it{f', and masks in {out / MASKS}' * masks}"
-    print(f"Parsed {len(names)} image{'s' * (len(names) != 1)}: {out / SCENES}, with {beside}.")
+
+
+def _tokens(run: Run, images: Source, count: int, device: torch.device) -> Parses:
+    from probvc.inference.batching import batches
+    from probvc.inference.segmentation import record, segment
+    from probvc.plots.masks import overlay
+
+    for batch in batches(count, "parsing"):
+        for index, labels in zip(batch, segment(run.guide, images.images(batch, device)).cpu(), strict=True):
+            scene = record(labels, run.config.model.concepts, *images.shape(index))
+            yield scene, overlay(images.pixels(index), labels, scene), {"objects": labels}
 
 
 def main(args: list[str]) -> None:

@@ -9,7 +9,16 @@ from probvc.commands.common import at_least, open_run, save_picture
 _COLUMNS = 8
 
 
-def sample(run: str, /, out: Path, count: int = 32, objects: bool = False, seed: int = 0, device: str = "auto") -> None:
+def sample(
+    run: str,
+    /,
+    out: Path,
+    count: int = 32,
+    objects: bool = False,
+    seed: int = 0,
+    device: str = "auto",
+    text: str | None = None,
+) -> None:
     """Draw new scenes from a run's learned priors.
 
     Args:
@@ -19,15 +28,16 @@ def sample(run: str, /, out: Path, count: int = 32, objects: bool = False, seed:
         objects: Draw single objects instead of scenes (RICH only).
         seed: Seeds the draws.
         device: cpu, cuda, or auto for CUDA where there is one.
+        text: Draw scenes that fit this prompt (VCT with a CLIP-style encoder only).
     """
     at_least(1, count=count)
-    from probvc.inference import generate, generate_objects
+    from probvc.inference import draw_text, generate, generate_objects
     from probvc.plots import image_grid
 
     loaded, _ = open_run(run, device, seed, **({"rich": "sample --objects"} if objects else {}))
     lengths = (min(_COLUMNS, count - done) for done in range(0, count, _COLUMNS))
     rows = (generate_objects(loaded.model, n).image if objects else generate(loaded.model, n) for n in lengths)
-    save_picture(image_grid(rows), out)
+    save_picture(image_grid(rows if text is None else draw_text(loaded.guide, text, count).split(_COLUMNS)), out)
     print(f"Wrote {out}")
 
 

@@ -41,8 +41,9 @@ def main(args: list[str]) -> None:
             out: The run folder.
             preset: A set of defaults. RICH and SPAIR have rigid; deformable, for handwriting, which --data digits
                 chooses; and solid, for upright things that hide each other, which --data shapes3d chooses. VCT
-                has compact; paper, which needs a GPU; and objects and tetris, which use the mask decoder to find
-                objects, and which --data objects-room and --data tetris choose.
+                has compact; paper, which needs a GPU; objects and tetris, which find objects with the mask decoder, and
+                which --data objects-room and --data tetris choose; hub, which --model.encoder chooses; and text,
+                which teaches a CLIP-style encoder the concepts of another run.
             resume: Continue the run in --out from its last checkpoint, with its own settings.
             device: cpu, cuda, or auto for CUDA where there is one.
         """
@@ -55,7 +56,7 @@ def main(args: list[str]) -> None:
 def _defaults(name: str, flags: list[str]) -> TrainingConfig:
     """The settings that the flags override: the resumed run's, the --init run's, or a preset."""
     peek = argparse.ArgumentParser(f"probvc train {name}", add_help=False, allow_abbrev=False)
-    for flag in ("--data", "--preset", "--init"):
+    for flag in ("--data", "--preset", "--init", "--model.encoder"):
         peek.add_argument(flag)
     peek.add_argument("--out", default=Path("runs", name))
     peek.add_argument("--resume", action="store_true")
@@ -70,7 +71,8 @@ def _defaults(name: str, flags: list[str]) -> TrainingConfig:
         if family(stored) != name:
             raise InputError(f"{given.out if given.resume else given.init} is a {model_name(stored)} run, not {name}")
         return stored if given.resume else dataclasses.replace(stored, lr=_FINE_TUNING_LR)
-    return default_config(name, given.data or "", given.preset)
+    implied = "hub" if name == "vct" and vars(given)["model.encoder"] else None
+    return default_config(name, given.data or "", given.preset or implied)
 
 
 def _train(config: TrainingConfig, out: Path, resume: bool, device: str) -> None:

@@ -1,4 +1,4 @@
-"""What to do with a trained model and guide: likelihoods, parses, surprise, samples, edits, swaps and ArviZ."""
+"""What to do with a trained model and guide: likelihoods, parses, surprise, samples, edits, masks, text and ArviZ."""
 
 from probvc.inference.concepts import swap
 from probvc.inference.draws import to_arviz
@@ -8,10 +8,14 @@ from probvc.inference.likelihood import Importance, importance, nll
 from probvc.inference.parsing import likeliest, masks, parse, reconstruct
 from probvc.inference.refinement import refine
 from probvc.inference.scoring import surprise
+from probvc.inference.segmentation import segment
+from probvc.inference.text import draw_text, edit_by_text
 
 __all__ = [
     "Edit",
     "Importance",
+    "draw_text",
+    "edit_by_text",
     "generate",
     "generate_objects",
     "importance",
@@ -21,6 +25,7 @@ __all__ = [
     "parse",
     "reconstruct",
     "refine",
+    "segment",
     "surprise",
     "swap",
     "to_arviz",

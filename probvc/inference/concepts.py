@@ -23,14 +23,18 @@ def swap(
         concepts: Which concepts to take, as places in `guide.groups()`.
         amount: How far to go, from 0 (the images' own concepts) to 1 (the donors').
     """
+    tokens = tokens_of(guide, concepts)
+    if len(donors) not in (1, len(x)):
+        raise InputError(f"there are {len(x)} images but {len(donors)} donors; give one donor each, or one for all")
+    return guide.model.decode(mix(guide.encode(x), guide.encode(donors), tokens, amount))
+
+
+def tokens_of(guide: ConceptGuide, concepts: int | Iterable[int]) -> list[int]:
     groups = guide.groups()
     chosen = [concepts] if isinstance(concepts, int) else list(concepts)
     if unknown := [concept for concept in chosen if not 0 <= concept < len(groups)]:
         raise InputError(f"there is no concept {unknown[0]}: this run has {len(groups)}, counted from 0")
-    if len(donors) not in (1, len(x)):
-        raise InputError(f"there are {len(x)} images but {len(donors)} donors; give one donor each, or one for all")
-    tokens = [token for concept in chosen for token in groups[concept]]
-    return guide.model.decode(mix(guide.encode(x), guide.encode(donors), tokens, amount))
+    return [token for concept in chosen for token in groups[concept]]
 
 
 def mix(own: Tensor, donors: Tensor, tokens: list[int], amount: float = 1.0) -> Tensor:

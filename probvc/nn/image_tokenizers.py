@@ -8,6 +8,8 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, batch_norm, mse_loss, pixel_unshuffle
 
+from probvc.errors import InputError
+from probvc.generators import Generator
 from probvc.nn.codebook import Quantiser
 from probvc.nn.networks import edges
 
@@ -40,6 +42,9 @@ class ImageTokenizer(nn.Module, ABC):
         """What a tokenizer with weights minimises before it is frozen, and the features to pass to `track`."""
         return _log_error(self.decode(tokens := self.encode(x)), x), tokens
 
+    def calibrate(self, x: Images) -> None:
+        """Take any statistics that are fixed before training."""
+
     def track(self, features: Tensor) -> None:
         """Update any running statistics, after a step of pretraining."""
 
@@ -63,6 +68,40 @@ class Patches(ImageTokenizer):
 
     def decode(self, tokens: Tokens) -> Images:
         return (self._to_maps(tokens, self.cells) + 1) / 2
+
+
+class Frozen(ImageTokenizer):
+    """A user's generator, with its tokens centred and scaled. A run neither trains nor stores its weights."""
+
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, generator: Generator, side: int, grid: int) -> None:
+        with torch.no_grad():
+            tokens = generator.encode(blank := torch.zeros(2, 3, side, side))
+            if tokens.dim() != 3 or tokens.shape[:2] != (2, grid**2):
+                raise InputError(
+                    f"with grid {grid}, the generator must encode 2 images as [2, {grid**2}, features], not "
+                    f"{list(tokens.shape)}; set the grid to the side of its square of tokens"
+                )
+            if (drawn := generator.decode(tokens).shape) != blank.shape:
+                raise InputError(f"the generator must decode to {list(blank.shape)}, as it encodes, not {list(drawn)}")
+        super().__init__(grid, (tokens.shape[-1],))
+        self._encode, self._decode = generator.encode, generator.decode  # a method is not adopted as a submodule
+        self.register_buffer("mean", torch.zeros(tokens.shape[-1]))
+        self.register_buffer("scale", torch.ones(()))
+
+    @torch.no_grad()
+    def calibrate(self, x: Images) -> None:
+        tokens = self._encode(x)
+        self.mean.copy_(tokens.mean((0, 1)))
+        self.scale.copy_((tokens - self.mean).square().mean().sqrt() + 1e-6)
+
+    def encode(self, x: Images) -> Tokens:
+        return (self._encode(x).to(x.device) - self.mean) / self.scale
+
+    def decode(self, tokens: Tokens) -> Images:
+        return self._decode(tokens * self.scale + self.mean).to(tokens.device)
 
 
 class Autoencoder(ImageTokenizer):

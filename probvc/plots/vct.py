@@ -33,7 +33,7 @@ def swap_grid(guide: ConceptGuide, x: Tensor, donors: Tensor) -> Image.Image:
 def attention_grid(guide: VCTGuide, x: Tensor) -> Image.Image:
     """A row for each concept, with the images lit where its tokens look."""
     side = guide.model.config.grid
-    maps = guide.tokenizer.attention(guide.model.image_tokenizer.encode(x)).unflatten(-1, (side, side))
+    maps = guide.tokenizer.attention(guide.image_tokens(x)).unflatten(-1, (side, side))
     rows = {"image": x}
     for concept, tokens in enumerate(guide.groups()):
         looks = maps[:, tokens].mean(1, keepdim=True)

@@ -25,9 +25,11 @@ import torch
 from probvc import __version__
 from probvc.config import MODELS, TrainingConfig, from_dict, model_name
 from probvc.errors import InputError
+from probvc.training.hub import HubObjective
 from probvc.training.masks import MaskObjective
 from probvc.training.objective import Objective
 from probvc.training.rich import RICHObjective
+from probvc.training.text import TextObjective
 from probvc.training.vae import VAEObjective
 from probvc.training.vct import VCTObjective
 
@@ -38,7 +40,9 @@ OBJECTIVES: dict[str, type[Objective]] = {
     "spair": RICHObjective,
     "vae": VAEObjective,
     "vct": VCTObjective,
+    "vct-hub": HubObjective,
     "vct-masks": MaskObjective,
+    "vct-text": TextObjective,
 }
 
 

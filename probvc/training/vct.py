@@ -24,6 +24,7 @@ from probvc.training.redundancy import find_groups, redundant_token
 _REMEMBERED, _KERNELS = 1024, 160  # images whose concepts are kept, and how many of those estimate the density
 _ROUND, _ROUNDS = 64, 4  # behind a frozen image tokenizer, each run of 64 batches is encoded once and used four times
 _REVIEW_EVERY = 250  # steps between looks for groups and redundant tokens, and over which such a token fades
+_CALIBRATING = 64
 _SETTLING_STEPS = 500  # the rate penalty takes at least this long to come in
 
 
@@ -35,17 +36,25 @@ class VCTObjective(Objective):
 
     config: VCTTraining
     recent: Tensor
+    guide_class: type[VCTGuide] = VCTGuide
 
     def __init__(self, config: VCTTraining) -> None:
         super().__init__(config)
         self.model = VCTModel(config.model)
-        self.guide = VCTGuide(self.model)
-        self.joint = config.model.tokenizer == "joint"
-        pretrained = config.model.tokenizer in ("ae", "vq")
+        self.guide = self.guide_class(self.model)
+        own = config.model.generator is None
+        self.joint = own and config.model.tokenizer == "joint"
+        pretrained = own and config.model.tokenizer in ("ae", "vq")
         self.pretraining_steps = round(config.pretraining * config.steps) if pretrained else 0
         self.register_buffer("recent", torch.zeros(_REMEMBERED, *self.model.power.shape))
         self._encoded: dict[int, Tensor] = {}
         self._pending: tuple[Tensor, Tensor | None] | None = None
+
+    @classmethod
+    def for_images(cls, config: VCTTraining, images: Source) -> "VCTObjective":
+        objective = cls(config)
+        objective.model.image_tokenizer.calibrate(images.images(range(min(_CALIBRATING, len(images)))))
+        return objective
 
     def batch(self, fetch: Callable[[int, int], Tensor], step: int, size: int) -> Tensor:
         """Images while the image tokenizer learns, and after that their tokens."""
@@ -70,10 +79,9 @@ class VCTObjective(Objective):
 
         # Penalties that act from the first step would leave the tokens empty, so each is brought in later.
         settled = max(0.2, self._share_done(self.pretraining_steps + _SETTLING_STEPS))
-        tokens = model.image_tokenizer.encode(batch) if self.joint else batch
-        concepts = self.guide.tokenizer(tokens)
+        concepts, observed = self.read(batch)
         rate_weight = config.rate_weight * ramp(done, 0.2 * settled, settled)
-        loss, noisy, error = self._reconstruction(concepts, batch, rate_weight)
+        loss, noisy, error = self._reconstruction(concepts, observed, rate_weight)
         terms = {} if error is None else {"token_error": error}
         if config.disentangling_weight and done >= config.disentangling_start:
             terms["disentangling"] = self._disentangling(concepts)
@@ -83,6 +91,10 @@ class VCTObjective(Objective):
             loss = loss + config.information_weight * share * terms["information"]
         self._pending = concepts.detach(), error
         return {"loss": loss, **terms, "tokens_in_use": model.in_use().sum()}
+
+    def read(self, batch: Tensor) -> tuple[Tensor, Tensor]:
+        """A batch's concepts, and the images or image tokens that the model must explain by them."""
+        return self.guide.tokenizer(self.model.image_tokenizer.encode(batch) if self.joint else batch), batch
 
     def _reconstruction(
         self, concepts: Tensor, batch: Tensor, rate_weight: float
