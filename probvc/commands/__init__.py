@@ -16,7 +16,8 @@ VERBS = {
     "score": "rank images by how wrongly assembled their objects are",
     "encode": "turn images into concept tokens",
     "sample": "draw new scenes or objects from a run's prior",
-    "edit": "change an object or a part (RICH), or swap concepts (VCT)",
+    "edit": "change an object or a part, swap concepts, or follow a text",
+    "report": "write one HTML page of what a run has learned",
     "data": "describe a source of images (info), or write it out as PNGs (export)",
 }
 USAGE = "usage: probvc VERB ...    (probvc VERB --help for more)\n\n" + "\n".join(

@@ -56,6 +56,17 @@ def open_images(source: str, split: Split | None, run: Run, reading: Reading, ou
     return images
 
 
+def held_out(run: Run, source: str | None, split: Split | None, reading: Reading) -> Source:
+    """By default the test split of the run's own data or of a built-in set, or all of any other source."""
+    from probvc import data
+
+    own = source is None or data.absolute(source) == run.config.data
+    if split is None and (source is None or data.is_built_in(source)):
+        split = "test"
+    options = (run.config if own and reading == UNAMBIGUOUS else reading).reading()
+    return data.load(source or run.config.data, split, run.config.model.image_size, **options)
+
+
 def at_least(minimum: int, **flags: int | None) -> None:
     for name, value in flags.items():
         if value is not None and value < minimum:

@@ -4,7 +4,7 @@ import json as json_format
 
 import tyro
 
-from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, Split, at_least, open_run, print_table
+from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, Split, at_least, held_out, open_run, print_table
 
 
 def evaluate(
@@ -37,15 +37,10 @@ def evaluate(
     """
     at_least(1, limit=limit, samples=samples)
     at_least(0, likelihood_limit=likelihood_limit)
-    from probvc import data as sources
     from probvc.inference import evaluation
 
     loaded, _ = open_run(run, device, seed)
-    own = data is None or sources.absolute(data) == loaded.config.data
-    if split is None and (data is None or sources.is_built_in(data)):
-        split = "test"
-    options = (loaded.config if own and reading == UNAMBIGUOUS else reading).reading()
-    source = sources.load(data or loaded.config.data, split, loaded.config.model.image_size, **options)
+    source = held_out(loaded, data, split, reading)
     scores = evaluation.evaluate(
         loaded.model, loaded.guide, source, limit=limit, likelihood_limit=likelihood_limit, samples=samples, quick=quick
     )

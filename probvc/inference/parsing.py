@@ -16,6 +16,7 @@ from torch.nn.functional import pad
 
 from probvc.data.source import letterbox_margins
 from probvc.guides import RICHGuide
+from probvc.inference.display import Parse, Parses
 from probvc.models import RICHModel
 from probvc.models.rich import objects_and_parts
 from probvc.nn.frames import wrap
@@ -91,8 +92,11 @@ def rendering(model: Callable[..., Any], count: int) -> Tensor:
 
 
 def parse(guide: Callable[..., Any], x: Tensor) -> list[dict[str, Any]]:
-    """RICH's likeliest parse of each image, as in a line of `scenes.jsonl`, in the pixels of `x`."""
-    return records(trace_likeliest(guide, x), [Pixels(*x.shape[-2:])] * len(x))
+    """RICH's likeliest parse of each image, as in a line of `scenes.jsonl`, in the pixels of `x`.
+
+    A notebook shows the list, or any one of its parses, as a picture.
+    """
+    return Parses(map(Parse, records(trace_likeliest(guide, x), [Pixels(*x.shape[-2:])] * len(x)), x))
 
 
 def masks(guide: RICHGuide, x: Tensor) -> Masks:

@@ -87,9 +87,14 @@ def blame_grid(scored: Iterable[tuple[Image.Image, dict[str, Any]]], side: int =
     return image_grid((tiles[start : start + 8] for start in range(0, len(tiles), 8)), side)
 
 
-@torch.no_grad()
 def template_grid(model: RICHModel) -> Image.Image:
     """The templates in use, each with its number and in the colour of its boxes, or else in its own texture."""
+    pictures = template_pictures(model)
+    return image_grid(pictures[start : start + 12] for start in range(0, len(pictures), 12))
+
+
+@torch.no_grad()
+def template_pictures(model: RICHModel) -> list[Image.Image]:
     logits = torch.nn.functional.interpolate(model.memory.templates()[:, :1], 96, mode="bilinear")
     pictures = []
     for template in (model.memory.usage >= min(_IN_USE, model.memory.usage.max().item())).nonzero()[:, 0].tolist():
@@ -98,7 +103,7 @@ def template_grid(model: RICHModel) -> Image.Image:
             color = (0.55 * (1 + shrink(model.memory.texture(), 96)[template])).clamp(0, 1)
         pictures.append(to_picture(to_mask(logits[template]) * color))
         ImageDraw.Draw(pictures[-1]).text((3, 1), str(template), "white")
-    return image_grid(pictures[start : start + 12] for start in range(0, len(pictures), 12))
+    return pictures
 
 
 def _template_color(template: int) -> tuple[int, ...]:

@@ -20,8 +20,6 @@ from probvc.metrics.disentanglement import FEWEST_IMAGES, explained_entropy, pri
 from probvc.models import VCTModel
 from probvc.plots.grids import labelled_grid
 
-_MATRIX_IMAGES = 1500
-
 
 def swap_grid(guide: ConceptGuide, x: Tensor, donors: Tensor) -> Image.Image:
     """The paper's Fig. 3: a row of images, a row of donors, and a row for each concept, taken from the donors."""
@@ -69,15 +67,15 @@ def draw_concepts(model: VCTModel, guide: VCTGuide, x: Tensor, folder: Path) -> 
     attention_grid(guide, x).save(folder / "attention.png")
 
 
-def draw_factor_matrix(guide: VCTGuide, images: Source, folder: Path) -> None:
-    """Write factors.png, if the images have factors. It is for people to look at; training never reads it."""
+def factor_matrix(guide: VCTGuide, images: Source, count: int = 1500) -> Figure | None:
+    """The matrix of a sample of the images, if they have factors. It is for people; training never reads it."""
     names = {token: f"concept {at}, token {token}" for at, group in enumerate(guide.groups()) for token in group}
-    if images.factors is None or len(images) < FEWEST_IMAGES or not names:
-        return
-    indices = np.random.default_rng(0).permutation(len(images))[:_MATRIX_IMAGES].tolist()
+    if images.factors is None or min(count, len(images)) < FEWEST_IMAGES or not names:
+        return None
+    indices = np.random.default_rng(0).permutation(len(images))[:count].tolist()
     if not (varying := np.ptp(images.factors[indices], axis=0) > 0).any():
-        return
+        return None
     tokens = over_images(guide.encode, images, indices, guide.group_of.device, "encoding")
     shares = explained_entropy(principal_components(tokens[:, list(names)].numpy()), images.factors[indices])
     factors = [name for name, varies in zip(images.factor_names, varying, strict=True) if varies]
-    plot_factor_matrix(shares, list(names.values()), factors).savefig(folder / "factors.png")
+    return plot_factor_matrix(shares, list(names.values()), factors)

@@ -25,6 +25,9 @@ import torch
 from probvc import __version__
 from probvc.config import MODELS, TrainingConfig, from_dict, model_name
 from probvc.errors import InputError
+from probvc.inference import generate
+from probvc.inference.display import png
+from probvc.plots import image_grid
 from probvc.training.hub import HubObjective
 from probvc.training.masks import MaskObjective
 from probvc.training.objective import Objective
@@ -53,6 +56,15 @@ class Run:
     model: Any
     guide: Any
     config: Any
+
+    def __repr__(self) -> str:
+        return f"<probvc run: {model_name(self.config)}, {self.config.steps} steps on {self.config.data}>"
+
+    def _repr_png_(self) -> bytes:
+        """A notebook shows a run by samples from its prior."""
+        with torch.random.fork_rng():
+            torch.manual_seed(0)
+            return png(image_grid([generate(self.model, 8)], 96))
 
 
 def load(run: str | os.PathLike[str], device: str | torch.device = "cpu") -> Run:
@@ -167,7 +179,8 @@ class RunFolder:
 
     def _whole_lines(self) -> list[bytes]:
         """A killed process may have left half a line at the end."""
-        return [line for line in self._metrics.read_bytes().splitlines(keepends=True) if line.endswith(b"\n")]
+        log = self._metrics.read_bytes() if self._metrics.exists() else b""
+        return [line for line in log.splitlines(keepends=True) if line.endswith(b"\n")]
 
 
 def _read(path: Path) -> Any:

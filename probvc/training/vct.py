@@ -15,7 +15,7 @@ from probvc.data import Source
 from probvc.guides import VCTGuide
 from probvc.models import VCTModel
 from probvc.nn.image_tokenizers import VQAutoencoder
-from probvc.plots.vct import draw_concepts, draw_factor_matrix
+from probvc.plots.vct import draw_concepts, factor_matrix
 from probvc.training import ranks
 from probvc.training.disentangling import disentangling_loss, token_information
 from probvc.training.objective import Group, Objective, muon_groups, negative_elbo, ramp, trapezoid, weight_sites
@@ -191,4 +191,5 @@ class VCTObjective(Objective):
         draw_concepts(self.model, self.guide, x, folder)
 
     def draw_labelled(self, images: Source, folder: Path) -> None:
-        draw_factor_matrix(self.guide, images, folder)
+        if matrix := factor_matrix(self.guide, images):
+            matrix.savefig(folder / "factors.png")
