@@ -15,7 +15,8 @@ import torch
 import tyro
 
 import probvc
-from probvc.config import PRESETS, from_dict
+from probvc.config.presets import PRESETS
+from probvc.config.stored import from_dict
 from probvc.inference.concept_scores import concept_scores
 from probvc.training import train
 from probvc.training.machine import choose_device, tune_process

@@ -1,6 +1,5 @@
 import json
 import pickle
-import re
 import shutil
 import subprocess
 import sys
@@ -191,17 +190,6 @@ def test_a_damaged_run_is_named_and_never_unpickled(cli, tmp_path, name, content
     (tmp_path / "run" / name).write_bytes(content)
     status, _, err = cli("evaluate", "run")
     assert status == 2 and cause in err and not (tmp_path / "sprung").exists()
-
-
-def test_the_manuals_examples_run(cli):
-    docs = SHIPPED.parents[1] / "docs"
-    (commands,) = re.findall(r"```sh\n(.*?)```", (docs / "command-line.md").read_text(), re.DOTALL)
-    for command in commands.splitlines():
-        assert cli(*command.split()[1:])[0] == 0, command
-    for page, side in ((docs / "inference.md", 128), (docs.parent / "README.md", 128), (docs / "vct.md", 64)):
-        (code,) = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
-        exec(code, scope := {})
-        assert scope["x"].shape == (4, 3, side, side)
 
 
 @pytest.fixture

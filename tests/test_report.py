@@ -24,7 +24,9 @@ def visit(tmp_path):
         problems = []
         page.on("pageerror", lambda error: problems.append(error))
         page.on("console", lambda message: problems.append(message.text))
-        page.on("request", lambda request: request.url.startswith(("data:", tmp_path.as_uri())) or problems.append(request))
+        page.on(
+            "request", lambda request: request.url.startswith(("data:", tmp_path.as_uri())) or problems.append(request)
+        )
 
         def open_page(path):
             page.goto(path.as_uri())

@@ -11,7 +11,8 @@ from pyro import poutine
 from pyro.infer import TraceMeanField_ELBO
 
 from probvc import InputError
-from probvc.config import PRESETS, LevelConfig, RICHConfig, RICHTraining, SPAIRTraining, VAEConfig, VAETraining
+from probvc.config import LevelConfig, RICHConfig, RICHTraining, SPAIRTraining, VAEConfig, VAETraining
+from probvc.config.presets import PRESETS
 from probvc.inference import likeliest
 from probvc.inference.evaluation import evaluate
 from probvc.models.rich import Scene

@@ -16,14 +16,15 @@ TEXT = LAYERS | {
 CROPPED = {"size": {"shortest_edge": 24}, "crop_size": {"height": 24, "width": 24}}
 
 
-def save(kind, folder):
+def save(kind, folder, **sizes):
+    text, vision = TEXT | sizes, VISION | sizes
     if kind == "dinov2":
-        model, processor = hf.Dinov2Model(hf.Dinov2Config(**VISION)), hf.BitImageProcessorPil(**CROPPED)
+        model, processor = hf.Dinov2Model(hf.Dinov2Config(**vision)), hf.BitImageProcessorPil(**CROPPED)
     elif kind == "clip":
-        model = hf.CLIPModel(hf.CLIPConfig(text_config=TEXT, vision_config=VISION, projection_dim=12))
+        model = hf.CLIPModel(hf.CLIPConfig(text_config=text, vision_config=vision, projection_dim=12))
         processor = hf.CLIPImageProcessorPil(**CROPPED)
     else:
-        model = hf.SiglipModel(hf.SiglipConfig(text_config=TEXT, vision_config=VISION))
+        model = hf.SiglipModel(hf.SiglipConfig(text_config=text, vision_config=vision))
         processor = hf.SiglipImageProcessorPil(size={"height": 24, "width": 24})
     words = Tokenizer(models.WordLevel({word: at for at, word in enumerate(WORDS)}, "[unk]"))
     words.pre_tokenizer = pre_tokenizers.Whitespace()

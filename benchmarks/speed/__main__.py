@@ -19,7 +19,8 @@ from timing import matmul_peak, matrix_work, python_shares, side_by_side
 from workloads import late_steps
 
 import probvc
-from probvc.config import PAPER_VCT, RICHConfig, RICHTraining, VCTTraining
+from probvc.config import RICHConfig, RICHTraining, VCTTraining
+from probvc.config.presets import PRESETS
 from probvc.inference import nll, parse
 from probvc.nn.render import render, render_plainly
 from probvc.training.machine import tune_process
@@ -70,7 +71,7 @@ def rich():
 
 
 def vct():
-    paper = replace(PAPER_VCT, batch_size=2, swaps=2)  # its own batch of 32 needs 9 GB
+    paper = replace(PRESETS["vct"]["paper"], batch_size=2, swaps=2)  # its own batch of 32 needs 9 GB
     step, literal = late_steps(config := VCTTraining(), "vct-room"), late_steps(paper)
     compare("VCT step", lambda: [step() for _ in range(256)], literal, (256 * config.batch_size, 2), rounds=2)
     x = probvc.data.load("room", "test").images(range(64))

@@ -10,7 +10,7 @@ import pyro
 import torch
 
 import probvc
-from probvc.config import MODELS, model_name
+from probvc.config.presets import MODELS, model_name
 from probvc.inference.evaluation import evaluate
 from probvc.training import ranks
 from probvc.training.machine import tune_process

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import tyro
 
-from probvc.config import Reading
+from probvc.config.base import Reading
 from probvc.errors import InputError
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def open_run(run: str, device: str, seed: int = 0, unless: str = "", **needs: st
     import pyro
     import torch
 
-    from probvc.config import MODELS, family, model_name
+    from probvc.config.presets import MODELS, family, model_name
     from probvc.training.machine import choose_device, tune_process
     from probvc.training.run import load
 

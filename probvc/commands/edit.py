@@ -10,7 +10,7 @@ import tyro
 from PIL import Image
 
 from probvc.commands.common import at_least, open_run, save_picture
-from probvc.config import model_name
+from probvc.config.presets import model_name
 from probvc.errors import InputError
 
 if TYPE_CHECKING:

@@ -60,7 +60,7 @@ def parse(
         masks: Also write which object and which part shows in each pixel, as PNGs of their numbers.
     """
     at_least(1, limit=limit)
-    from probvc.config import model_name
+    from probvc.config.presets import model_name
     from probvc.data.source import unletterbox_labels
     from probvc.plots.rich import label_picture
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import tyro
 
 from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, Split, at_least, held_out, open_run
-from probvc.config import model_name
+from probvc.config.presets import model_name
 from probvc.errors import InputError
 
 _LIMITS = {"vct": 1500}  # the factor matrix needs many; other runs' images are slower to read

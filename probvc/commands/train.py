@@ -11,7 +11,9 @@ from typing import Annotated, Any
 import tyro
 
 from probvc.commands.common import print_table
-from probvc.config import PRESETS, TrainingConfig, default_config, family, model_name
+from probvc.config import default_config
+from probvc.config.base import TrainingConfig
+from probvc.config.presets import PRESETS, family, model_name
 from probvc.errors import InputError
 
 _QUICK_IMAGES, _QUICK_LIKELIHOODS = {"rich": 320, "spair": 320, "vct": 3000, "vct-masks": 320}, 64

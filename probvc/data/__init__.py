@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from probvc.config import Reading
+from probvc.config.base import Reading
 from probvc.data.digits import Digits
 from probvc.data.files import open_path
 from probvc.data.generated import OBJECT_COUNTS
@@ -27,7 +27,7 @@ BUILT_IN: dict[str, Callable[..., Source]] = {
     "tetris": Tetris,
     "objects-room": ObjectsRoom,
 }
-_NAME = re.compile(r"room|tetris|objects-room|(?:shapes2d|shapes3d)(?:@[\d,]*)?|digits(?:@[\d,]*)?(?::.*)?", re.DOTALL)
+_WITH_OPTIONS = re.compile(r"(?:shapes2d|shapes3d)@[\d,]*|digits(?:@[\d,]*)?(?::.*)?", re.DOTALL)
 
 
 def load(
@@ -70,7 +70,7 @@ def load(
 
 
 def is_built_in(source: str) -> bool:
-    return _NAME.fullmatch(source) is not None
+    return source in BUILT_IN or _WITH_OPTIONS.fullmatch(source) is not None
 
 
 def absolute(source: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from probvc.config import Reading
+from probvc.config.base import Reading
 from probvc.data import cache, factors, limits, pixels
 from probvc.data.containers import Kind, Stored, kind_of, open_arrays, reading
 from probvc.data.source import progress

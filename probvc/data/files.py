@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from probvc.config import Reading
+from probvc.config.base import Reading
 from probvc.data.arrays import convert_arrays, convert_idx
 from probvc.data.cars3d import convert_cars3d, is_cars3d
 from probvc.data.clevr import CLEVR, is_clevr

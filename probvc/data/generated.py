@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from probvc.data.cache import Rows
-from probvc.data.source import SPLITS, Source
+from probvc.data.source import SPLITS, Pixels, Source
 
 SIDE = 128
 SIZES = dict(zip(SPLITS, (64_000, 12_800, 12_800), strict=True))
@@ -57,6 +57,19 @@ class GeneratedSource(Source):
                 return split, index
             index -= SIZES[split]
         raise IndexError("no such scene")
+
+
+class PaintedSource(GeneratedSource):
+    """A set that draws a scene's pixels and its mask together."""
+
+    @abstractmethod
+    def scene(self, index: int) -> tuple[Pixels, NDArray[np.uint8]]: ...
+
+    def pixels(self, index: int) -> Pixels:
+        return self.scene(index)[0]
+
+    def mask(self, index: int) -> NDArray[np.uint8]:
+        return self.scene(index)[1]
 
 
 class _Drawn:

@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from probvc.data import yard
-from probvc.data.generated import GeneratedSource
+from probvc.data.generated import PaintedSource
 from probvc.data.source import Pixels
 
 _VIEWS = 360
 
 
-class ObjectsRoom(GeneratedSource):
+class ObjectsRoom(PaintedSource):
     """One to three solids of any colour, which may hide each other, in a yard of any colours, seen from any side."""
 
     side = 64
@@ -22,13 +22,7 @@ class ObjectsRoom(GeneratedSource):
     def __init__(self, split: str | None, size: int | None) -> None:
         super().__init__(split, size, counts=(1, 2, 3))
 
-    def pixels(self, index: int) -> Pixels:
-        return self._scene(index)[0]
-
-    def mask(self, index: int) -> NDArray[np.uint8]:
-        return self._scene(index)[1]
-
-    def _scene(self, index: int) -> tuple[Pixels, NDArray[np.uint8]]:
+    def scene(self, index: int) -> tuple[Pixels, NDArray[np.uint8]]:
         _, rng, count = self.begin(index)
         while True:
             places = (1.15 * np.sqrt(rng.random(count)) * np.exp(2j * math.pi * rng.random(count))).tolist()

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from numpy.typing import NDArray
 
-from probvc.data.generated import GeneratedSource
+from probvc.data.generated import PaintedSource
 from probvc.data.source import Pixels
 
 _COLOURS = np.array([rgb for rgb in itertools.product((0, 1), repeat=3) if 0 < sum(rgb) < 3], np.uint8)
@@ -25,7 +25,7 @@ def _pieces() -> list[NDArray[np.uint8]]:
 PIECES = _pieces()
 
 
-class Tetris(GeneratedSource):
+class Tetris(PaintedSource):
     """Three pieces on black. They may touch and may share a colour, but never overlap."""
 
     side = 35
@@ -33,13 +33,7 @@ class Tetris(GeneratedSource):
     def __init__(self, split: str | None, size: int | None) -> None:
         super().__init__(split, size, counts=(3,))
 
-    def pixels(self, index: int) -> Pixels:
-        return self._scene(index)[0]
-
-    def mask(self, index: int) -> NDArray[np.uint8]:
-        return self._scene(index)[1]
-
-    def _scene(self, index: int) -> tuple[Pixels, NDArray[np.uint8]]:
+    def scene(self, index: int) -> tuple[Pixels, NDArray[np.uint8]]:
         _, rng, count = self.begin(index)
         pixels, mask = np.zeros((self.side, self.side, 3), np.uint8), np.zeros((self.side, self.side), np.uint8)
         placed = 0

@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 import torch
 
-from probvc.config import model_name
+from probvc.config.presets import model_name
 from probvc.data import Source
 from probvc.inference import generate
 from probvc.plots import image_grid, plot_curves

@@ -14,7 +14,9 @@ import torch
 from tqdm import tqdm
 
 from probvc import data
-from probvc.config import TrainingConfig, differences, model_name, settle
+from probvc.config.base import TrainingConfig
+from probvc.config.presets import model_name
+from probvc.config.stored import differences, settle
 from probvc.errors import InputError
 from probvc.plots.curves import plot_curves
 from probvc.training import ranks
@@ -41,11 +43,12 @@ def train(
     """
     folder, device = RunFolder(out), torch.device(device)
     with ranks.joined(device), torch.random.fork_rng(devices=[]), pyro.validation_enabled(False), ExitStack() as held:
-        config = ranks.from_first(partial(_agreed, folder, config, resume))
+        kind = OBJECTIVES[model_name(config)]
+        config = ranks.from_first(partial(_agreed, folder, kind.inherit(config), resume))
         images = data.load(config.data, "train", config.model.image_size, **config.reading())
         identity = {"count": len(images), "checksum": images.checksum()}
         torch.manual_seed(config.seed)
-        objective = OBJECTIVES[model_name(config)].for_images(config, images).to(device)
+        objective = kind.for_images(config, images).to(device)
         given, config = config, objective.config
         if config.init is not None and not resume:
             _start_from(RunFolder.find(config.init), objective, config)

@@ -37,6 +37,11 @@ class Objective(nn.Module, ABC):
         self.config = config
 
     @classmethod
+    def inherit(cls, config: Any) -> Any:
+        """`config`, with any settings that come from another run. The images are loaded at the size that it gives."""
+        return config
+
+    @classmethod
     def for_images(cls, config: Any, images: Source) -> "Objective":
         """An objective that is ready to train on `images`. Its `config` has nothing left open."""
         return cls(config)

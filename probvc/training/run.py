@@ -23,7 +23,9 @@ import pyro
 import torch
 
 from probvc import __version__
-from probvc.config import MODELS, TrainingConfig, from_dict, model_name
+from probvc.config.base import TrainingConfig
+from probvc.config.presets import MODELS, model_name
+from probvc.config.stored import from_dict
 from probvc.errors import InputError
 from probvc.inference import generate
 from probvc.inference.display import png

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from probvc.config import TrainingConfig
+from probvc.config.base import TrainingConfig
 from probvc.data import Source
 from probvc.nn.optimizer import Optimizer
 from probvc.training import ranks

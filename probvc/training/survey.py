@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from torch import Tensor
 
-from probvc.config import SMALLEST_WINDOW, RICHConfig
+from probvc.config.rich import SMALLEST_WINDOW, RICHConfig
 from probvc.nn.background import Background
 from probvc.nn.templates import SPREAD
 from probvc.training.islands import Island, Specimens, cut_out, find_islands, lone_parts, without_specks

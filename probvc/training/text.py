@@ -4,11 +4,13 @@ import dataclasses
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from probvc.config import TextTraining, VCTTraining, model_name
+from probvc.config import TextTraining, VCTTraining
+from probvc.config.presets import model_name
 from probvc.data import Source
 from probvc.errors import InputError
 from probvc.guides import TextGuide
@@ -35,18 +37,17 @@ class TextObjective(Objective):
         self.guide = TextGuide(self.model)
 
     @classmethod
-    def for_images(cls, config: TextTraining, images: Source) -> "TextObjective":
-        from probvc.training.run import load  # that module lists this one
+    def inherit(cls, config: TextTraining) -> TextTraining:
+        model = dataclasses.replace(config.model, **vars(_teacher(config).config.model))
+        return dataclasses.replace(config, model=model)
 
-        teacher = load(config.teacher)
-        if type(teacher.config) is not VCTTraining:
-            raise InputError(f"--teacher needs a vct run, but {config.teacher} is a {model_name(teacher.config)} run")
-        model = dataclasses.replace(config.model, **vars(teacher.config.model))
-        objective = cls(with_absolute_encoder(dataclasses.replace(config, model=model)))
+    @classmethod
+    def for_images(cls, config: TextTraining, images: Source) -> "TextObjective":
+        objective, teacher = cls(with_absolute_encoder(config)), _teacher(config)
         objective.model.load_state_dict(teacher.model.state_dict())
         objective.guide.teacher.load_state_dict(teacher.guide.tokenizer.state_dict())
         objective.guide.group_of.copy_(teacher.guide.group_of)
-        objective.images, images.size = images, model.image_size
+        objective.images = images
         return objective
 
     def batch(self, fetch: Callable[[int, int], Tensor], step: int, size: int) -> Tensor:
@@ -72,3 +73,12 @@ class TextObjective(Objective):
 
     def draw(self, x: Tensor, folder: Path) -> None:
         draw_concepts(self.model, self.guide, x, folder)
+
+
+def _teacher(config: TextTraining) -> Any:
+    from probvc.training.run import load  # that module lists this one
+
+    teacher = load(config.teacher)
+    if type(teacher.config) is not VCTTraining:
+        raise InputError(f"--teacher needs a vct run, but {config.teacher} is a {model_name(teacher.config)} run")
+    return teacher

@@ -1,0 +1,28 @@
+"""Every setting, as frozen dataclasses. The command line's flags and `config.json` are made from these.
+
+Nothing here imports torch, so that `--help` is quick. Names outside `__all__` are here for scripts that import them.
+"""
+
+from probvc.config.base import Reading, TrainingConfig  # noqa: F401
+from probvc.config.masks import MaskConfig, MaskTraining
+from probvc.config.presets import MODELS, PRESETS, default_config, model_name  # noqa: F401
+from probvc.config.rich import LevelConfig, RICHConfig, RICHTraining, SPAIRTraining, VAEConfig, VAETraining
+from probvc.config.stored import from_dict  # noqa: F401
+from probvc.config.vct import HubConfig, HubTraining, TextTraining, VCTConfig, VCTTraining
+
+__all__ = [
+    "HubConfig",
+    "HubTraining",
+    "LevelConfig",
+    "MaskConfig",
+    "MaskTraining",
+    "RICHConfig",
+    "RICHTraining",
+    "SPAIRTraining",
+    "TextTraining",
+    "VAEConfig",
+    "VAETraining",
+    "VCTConfig",
+    "VCTTraining",
+    "default_config",
+]

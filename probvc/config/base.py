@@ -1,0 +1,88 @@
+"""The settings that every model has, and the fields that check themselves."""
+
+import dataclasses
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from probvc.errors import InputError
+
+
+def bounded(default: Any, low: float, high: float = math.inf) -> Any:
+    """A field whose value must be finite and lie in [low, high]."""
+    return field(default=default, metadata={"bounds": (low, high)})
+
+
+def open_field(default: Any, low: float = -math.inf, high: float = math.inf) -> Any:
+    """A field that training settles from the images, unless it is given another value than `default`."""
+    return field(default=default, metadata={"open": True} | ({} if default is None else {"bounds": (low, high)}))
+
+
+@dataclass(frozen=True)
+class Checked:
+    """A config that refuses values outside its fields' bounds."""
+
+    def __post_init__(self) -> None:
+        for item in dataclasses.fields(self):
+            if "bounds" not in item.metadata:
+                continue
+            (low, high), value = item.metadata["bounds"], getattr(self, item.name)
+            if not (math.isfinite(value) and low <= value <= high):
+                allowed = f"at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
+                raise InputError(f"{item.name.replace('_', '-')} must be {allowed}, not {value}")
+
+
+@dataclass(frozen=True)
+class ImageConfig(Checked):
+    """What every model assumes about its images."""
+
+    image_size: int = bounded(128, 16, 1024)
+    """Images are padded to a square and resized to this side."""
+    sigma: float = bounded(0.3, 1e-3)
+    """The standard deviation of the Gaussian likelihood."""
+    width: int = bounded(48, 4)
+    """Channels in the convolutional encoders."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading(Checked):
+    """How to read a file of arrays, where it is ambiguous."""
+
+    key: str | None = None
+    """The name of the array of images, in a file that holds several."""
+    layout: str | None = None
+    """The axes of that array: NHWC, NCHW or NHW, or for one image HWC, CHW or HW."""
+    range: tuple[float, float] | None = None
+    """The values in that array that mean black and white."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.range is not None and not -math.inf < self.range[0] < self.range[1] < math.inf:
+            raise InputError(f"range must be two finite numbers, the lower first, not {self.range}")
+
+    def reading(self) -> dict[str, Any]:
+        """These settings, as keyword arguments of `probvc.data.load`."""
+        return {"key": self.key, "layout": self.layout, "range": self.range}
+
+
+@dataclass(frozen=True)
+class TrainingConfig(Reading):
+    """What the training loop needs, whatever the model."""
+
+    model: ImageConfig = ImageConfig()
+    data: str = "shapes2d"
+    """A built-in set such as shapes2d or digits, a folder of images, or a file of arrays."""
+    steps: int = bounded(1200, 1)
+    """Optimiser steps; every schedule stretches to this."""
+    seed: int = bounded(0, 0, 2**31)
+    """Seeds the weights, the order of the images and every sample."""
+    batch_size: int = bounded(12, 1)
+    """Images per step."""
+    lr: float = bounded(2e-3, 0, 1)
+    """Adam's peak learning rate."""
+    init: str | None = None
+    """Start from the weights of this run. On the command line its settings become the defaults, with --lr 7e-4."""
+    log_every: int = bounded(20, 1)
+    """Steps between lines of metrics.jsonl."""
+    save_every: int = bounded(250, 1)
+    """Steps between checkpoints and figures."""

@@ -1,0 +1,109 @@
+"""The settings of RICH and of its two baselines."""
+
+import dataclasses
+from dataclasses import dataclass
+
+from probvc.config.base import Checked, ImageConfig, TrainingConfig, bounded, open_field
+from probvc.errors import InputError
+
+SMALLEST_WINDOW = 0.02
+
+
+@dataclass(frozen=True)
+class LevelConfig(Checked):
+    """One level of RICH's tree."""
+
+    size: float = open_field(0.0, 0, 1)
+    """The usual side of a node's square window, as a share of the image's side; 0 to estimate it from the images."""
+    grid: int = bounded(2, 1, 8)
+    """Each parent has grid x grid cells."""
+    overlap: float = bounded(1.0, 0, 4)
+    """How far a cell reaches into its neighbours, in half cells."""
+    slots: int = bounded(1, 1, 16)
+    """The children that one cell can hold."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if 0 < self.size < SMALLEST_WINDOW:
+            raise InputError(f"size must be between {SMALLEST_WINDOW} and 1, or 0 to estimate it, not {self.size}")
+
+    @property
+    def degree(self) -> int:
+        """The most children that a parent can have."""
+        return self.grid**2 * self.slots
+
+
+@dataclass(frozen=True)
+class RICHConfig(ImageConfig):
+    """RICH's model and guide."""
+
+    objects: LevelConfig = LevelConfig(overlap=3.0)
+    parts: LevelConfig = LevelConfig()
+    templates: int = bounded(8, 1, 256)
+    """Slots in the template memory."""
+    shape_dim: int = bounded(0, 0, 32)
+    """The length of z_shape, which deforms a template; 0 for rigid parts."""
+    max_angle: float = bounded(180.0, 0, 180)
+    """How far a part may be turned from its template, in degrees."""
+    what_dim: int = bounded(8, 1)
+    """The length of scene_what and object_what."""
+    components: int = bounded(32, 1)
+    """Gaussians in the prior over object_what; 1 is the paper's prior."""
+    background: bool | None = open_field(None)
+    """Draw the parts on a learned, smooth background. By default, unless the images' is black."""
+    textured: bool | None = open_field(None)
+    """Give each template a pattern of colours. By default, unless the parts are plain."""
+    proposals: int = bounded(4, 2, 8)
+    """Positions from which the guide looks for a part, across its window. Raise it where parts' centres lie close."""
+    depth: int = bounded(2, 1, 3)
+    """Levels below the scene: 1 is parts alone, 2 is objects of parts, and 3 is groups of objects of parts."""
+    groups: LevelConfig = LevelConfig(overlap=3.0)
+
+    @property
+    def levels(self) -> dict[str, LevelConfig]:
+        """The levels below the scene, from the top; the names begin the names of their sites."""
+        usual = [("group", self.groups, 1.0), ("object", self.objects, 0.5), ("part", self.parts, 0.25)]
+        return {name: dataclasses.replace(level, size=level.size or size) for name, level, size in usual[-self.depth :]}
+
+
+@dataclass(frozen=True)
+class RICHTraining(TrainingConfig):
+    """Learn objects and parts from unlabelled scenes."""
+
+    model: RICHConfig = RICHConfig()
+    sleep_weight: float = bounded(1000.0, 0)
+    """Weight of the sleep term; 0 leaves the paper's objective alone."""
+    dreams: int = bounded(16, 1)
+    """Dreamt scenes per step."""
+    temperature: float = bounded(0.5, 0.01)
+    """Temperature of the relaxed presence and address samples."""
+    ratio_noise: float = bounded(0.03, 0)
+    """Noise inside each object's box, which tightens it; annealed to 0."""
+    boundary_weight: float = bounded(0.0, 0)
+    """Weight of the colour-filtered boundary loss; annealed to 0."""
+    occlusion: float = bounded(0.0, 0, 2)
+    """How far a dreamt object may reach behind another, as a share of half a part's window; 0 keeps them apart."""
+
+
+@dataclass(frozen=True)
+class SPAIRTraining(RICHTraining):
+    """Train the baseline that finds parts but not objects: a parallel SPAIR, which is RICH with one level."""
+
+    model: RICHConfig = RICHConfig(depth=1, parts=LevelConfig(grid=4, overlap=3.0))
+
+
+@dataclass(frozen=True)
+class VAEConfig(ImageConfig):
+    """The baseline VAE."""
+
+    latent_dim: int = bounded(128, 1)
+    """The length of scene_what."""
+
+
+@dataclass(frozen=True)
+class VAETraining(TrainingConfig):
+    """Train the baseline that RICH's likelihood is compared with."""
+
+    model: VAEConfig = VAEConfig()
+    steps: int = bounded(6000, 1)
+    """Optimiser steps; 2400 take about as long as a default RICH run."""

@@ -1,0 +1,169 @@
+"""The settings of VCT, with pixels, a hub encoder or text as its input."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from probvc.config.base import ImageConfig, TrainingConfig, bounded
+from probvc.errors import InputError
+
+
+@dataclass(frozen=True)
+class VCTConfig(ImageConfig):
+    """VCT's model and guide."""
+
+    image_size: int = bounded(64, 16, 1024)
+    """Images are padded to a square and resized to this side."""
+    sigma: float = bounded(0.05, 1e-3)
+    """The standard deviation of the Gaussian likelihood over pixels."""
+    tokenizer: Literal["ae", "vq", "joint", "patch"] = "ae"
+    """The image tokenizer: a pretrained autoencoder or VQ-VAE, an autoencoder trained jointly, or plain patches."""
+    grid: int = bounded(4, 1, 64)
+    """An image is grid x grid image tokens."""
+    concepts: int = bounded(10, 2, 256)
+    """Concept tokens. With an autoencoder, half of them read colours and half read outlines."""
+    token_width: int = bounded(2, 1)
+    """Numbers in each concept token."""
+    noise: float = bounded(0.1, 0)
+    """Noise on the concept tokens, in training only."""
+    hidden: int = bounded(64, 4)
+    """The width of both transformers."""
+    encoder_layers: int = bounded(2, 1)
+    """Cross-attention layers in the Concept Tokenizer."""
+    decoder_layers: int = bounded(3, 1)
+    """Cross-attention layers in the Concept Detokenizer."""
+    heads: int = bounded(0, 0)
+    """Heads of the self-attention between those layers; 0 leaves it out."""
+    gated: bool = False
+    """Use the paper's wide GEGLU feed-forward layers."""
+    fourier_bands: int = bounded(0, 0)
+    """Frequencies of the Fourier positions joined to the image tokens; 0 adds learned positions instead."""
+    codes: int = bounded(128, 2)
+    """Entries in the VQ-VAE's codebook."""
+    commitment: float = bounded(0.5, 0)
+    """Weight of the VQ-VAE's commitment loss."""
+    concept_positions: bool = True
+    """Tell the detokenizer which concept token is which (Table 2, "w/ pos embedding")."""
+    concept_attention: bool = False
+    """Let the concepts attend to each other in the tokenizer (Table 2, "w/ self-attention")."""
+    detokenizer: Literal["concept", "transformer", "cnn"] = "concept"
+    """Cross-attention, or Table 2's alternatives to it."""
+    generator: str | None = None
+    """The name of your own frozen encoder and decoder, to use in place of the tokenizer; see probvc.generators."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        strides = {"ae": 8, "joint": 8, "vq": 4, "patch": 1}
+        if self.tokenizer not in strides or self.detokenizer not in ("concept", "transformer", "cnn"):
+            raise InputError(f"the tokenizer {self.tokenizer!r} or the detokenizer {self.detokenizer!r} is unknown")
+        if self.generator is not None:
+            return
+        if self.image_size % (unit := strides[self.tokenizer] * self.grid):
+            raise InputError(
+                f"image-size must be a multiple of {unit} with this tokenizer and grid, not {self.image_size}"
+            )
+        if self.tokenizer in ("ae", "joint") and self.concepts % 2:
+            raise InputError(f"concepts must be even, to be shared between colours and outlines, not {self.concepts}")
+
+
+@dataclass(frozen=True)
+class VCTTraining(TrainingConfig):
+    """Learn concepts that can be swapped, from unlabelled images."""
+
+    model: VCTConfig = VCTConfig()
+    data: str = "room"
+    """A built-in set such as room, a folder of images, or a file of arrays."""
+    steps: int = bounded(7000, 1)
+    """Optimiser steps, with the image tokenizer's; every schedule stretches to this."""
+    batch_size: int = bounded(32, 1)
+    """Images per step."""
+    lr: float = bounded(3e-3, 0, 1)
+    """The peak learning rate."""
+    log_every: int = bounded(100, 1)
+    """Steps between lines of metrics.jsonl."""
+    save_every: int = bounded(1000, 1)
+    """Steps between checkpoints and figures."""
+    pretraining: float = bounded(0.22, 0, 1)
+    """The share of the steps that train the image tokenizer, which is then frozen."""
+    pretraining_batch_size: int = bounded(16, 1)
+    """Images in each of those steps."""
+    pretraining_rate: float = bounded(1.3, 0)
+    """Their learning rate, as a multiple of --lr."""
+    muon: bool = True
+    """Step weight matrices by Muon, not AdamW."""
+    weight_decay: float = bounded(0.05, 0)
+    """Decoupled weight decay."""
+    rate_weight: float = bounded(0.01, 0)
+    """Weight of the noisy concepts' KL from their prior, which silences tokens that are not needed."""
+    information_weight: float = bounded(0.01, 0)
+    """Weight, late in training, of the information that each token holds."""
+    prune: bool = True
+    """Fade out a token whose value follows from the other tokens."""
+    disentangling_weight: float = bounded(0.25, 0)
+    """Weight of the Concept Disentangling Loss; 0 is Table 2's "wo L_dis"."""
+    disentangling_start: float = bounded(0.15, 0, 1)
+    """The share of the concepts' training that passes before that loss begins."""
+    swaps: int = bounded(8, 1)
+    """Images of each batch that enter that loss."""
+    sharpness: float = bounded(3.0, 0)
+    """The length of that loss's logits."""
+    through_pixels: bool = False
+    """Take swapped images to pixels and back, rather than stay with the predicted image tokens."""
+    stop_gradient: bool = True
+    """Let that loss train the Concept Tokenizer alone; turning this off is Table 2's "wo detach"."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.disentangling_weight and self.batch_size < 2:
+            raise InputError("batch-size must be at least 2, since the disentangling loss swaps between two images")
+
+
+@dataclass(frozen=True)
+class HubConfig(VCTConfig):
+    """VCT with a pretrained encoder as its image tokenizer. `tokenizer` then names only what draws the images."""
+
+    encoder: str = "google/siglip-base-patch16-224"
+    """A hub id or a local folder: CLIP or SigLIP to follow text, or any vision encoder."""
+    components: int = bounded(384, 1)
+    """The principal components of its features that are kept."""
+
+
+@dataclass(frozen=True)
+class HubTraining(VCTTraining):
+    """Learn concepts from what a pretrained encoder makes of unlabelled images."""
+
+    model: HubConfig = HubConfig()
+    disentangling_weight: float = bounded(0.0, 0)
+    """Weight of the Concept Disentangling Loss, which would run the encoder at every step, and so must be 0."""
+    embedded: int = bounded(2048, 2)
+    """So many images are embedded, once."""
+    embedding_noise: float = bounded(0.3, 0)
+    """Noise on their components, in training only."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.disentangling_weight or self.model.tokenizer == "joint":
+            raise InputError("a hub encoder allows neither the disentangling loss nor the joint tokenizer")
+
+
+@dataclass(frozen=True)
+class TextTraining(TrainingConfig):
+    """Teach a CLIP-style encoder the concepts of a trained run, so that text can draw and edit them."""
+
+    model: HubConfig = HubConfig()
+    """All but `encoder` and `components` are replaced by the teacher's."""
+    data: str = "room"
+    """Images like those that the teacher was trained on."""
+    steps: int = bounded(2000, 1)
+    """Optimiser steps; every schedule stretches to this."""
+    batch_size: int = bounded(64, 1)
+    """Images per step."""
+    log_every: int = bounded(100, 1)
+    """Steps between lines of metrics.jsonl."""
+    save_every: int = bounded(1000, 1)
+    """Steps between checkpoints and figures."""
+    teacher: str = "vct-room"
+    """The VCT run whose concepts are learned. Its weights are copied into this run."""
+    embedded: int = bounded(2048, 2)
+    """So many images are embedded, once."""
+    embedding_noise: float = bounded(0.5, 0)
+    """Noise on their components, in training only."""

@@ -1,0 +1,56 @@
+"""Programs written against a release keep working, and whatever it stored keeps opening."""
+
+import re
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import surface
+import torch
+from pyro import poutine
+
+import probvc
+from probvc.config.presets import MODELS
+from probvc.inference import likeliest
+from probvc.training import train
+from probvc.training.run import SHIPPED, RunFolder
+
+STORED = Path(__file__).parent / "stored"
+
+
+def test_the_public_surface_is_the_pinned_one():
+    pinned, now = (set(surface.promises(each)) for each in (surface.PINNED.read_text().splitlines(), surface.current()))
+    assert not pinned - now, "released programs rely on these"
+    assert not now - pinned, "if these are meant to be public for good, run python tests/surface.py"
+
+
+def test_the_api_page_lists_every_public_name():
+    words = set(re.findall(r"\w+", " ".join(re.findall(r"`(.*?)`", (STORED.parents[1] / "docs/api.md").read_text()))))
+    assert not {name for module in surface.modules().values() for name in module.__all__} - words
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_stored_run_of_each_model_opens_scores_the_same_and_trains_on(model, tmp_path, monkeypatch):
+    """expected.npz has the guide's first site, and some latents' log joint, as the code that wrote the run gave them.
+
+    Never write these folders again. For a new format, add new ones beside them.
+    """
+    monkeypatch.chdir(STORED)  # their tiny encoder is named by a relative path
+    run = probvc.load(folder := f"format-1/{model}")
+    x = probvc.data.load(run.config.data, "test", run.config.model.image_size).images(range(4))
+    latents = {name: torch.from_numpy(value) for name, value in np.load(f"{folder}/expected.npz").items()}
+    top, log_joint = latents.pop("top"), latents.pop("log_joint")
+    torch.testing.assert_close(next(iter(likeliest(run.guide, x).values())), top, atol=1e-4, rtol=1e-3)
+    trace = poutine.trace(poutine.condition(run.model, latents)).get_trace(x)
+    torch.testing.assert_close(trace.log_prob_sum(), log_joint, atol=0.05, rtol=1e-4)
+
+    shutil.copytree(folder, tmp_path / "run")
+    later = train(replace(run.config, steps=run.config.steps + 1), tmp_path / "run", resume=True)
+    assert RunFolder(tmp_path / "run").read_metrics()[-1]["step"] == run.config.steps + 1
+    assert not all(map(torch.equal, later.guide.parameters(), run.guide.parameters()))
+
+
+def test_the_shipped_weights_are_small():
+    assert 0 < sum(file.stat().st_size for file in SHIPPED.glob("*/*")) < 15e6
