@@ -98,6 +98,14 @@ def test_subsampling_pixels_is_unbiased():
     assert 0 < abs(parts.mean() - whole) < 4 * parts.std() / math.sqrt(200)
 
 
+def test_pixels_drawn_in_runs_and_an_empty_scene(monkeypatch):
+    model, concepts = MaskModel(TINY), torch.randn(2, 4, 7)
+    whole = model.decode(concepts)
+    monkeypatch.setattr("probvc.nn.masks._ACTIVATIONS", 5000)
+    torch.testing.assert_close(model.decode(concepts), whole)
+    torch.testing.assert_close(model.decode(concepts[:, :0]), model.backdrop[:, None, None].expand_as(whole))
+
+
 def test_model_and_guide_work_with_pyros_tools():
     guide, x = MaskGuide(model := MaskModel(TINY)), torch.rand(5, 3, 18, 18)
     pyro.infer.Trace_ELBO().differentiable_loss(model, guide, x).backward()

@@ -58,7 +58,7 @@ def main(args: list[str]) -> None:
 def _defaults(name: str, flags: list[str]) -> TrainingConfig:
     """The settings that the flags override: the resumed run's, the --init run's, or a preset."""
     peek = argparse.ArgumentParser(f"probvc train {name}", add_help=False, allow_abbrev=False)
-    for flag in ("--data", "--preset", "--init", "--model.encoder"):
+    for flag in ("--data", "--preset", "--init", "--model.encoder", "--teacher"):
         peek.add_argument(flag)
     peek.add_argument("--out", default=Path("runs", name))
     peek.add_argument("--resume", action="store_true")
@@ -73,8 +73,8 @@ def _defaults(name: str, flags: list[str]) -> TrainingConfig:
         if family(stored) != name:
             raise InputError(f"{given.out if given.resume else given.init} is a {model_name(stored)} run, not {name}")
         return stored if given.resume else dataclasses.replace(stored, lr=_FINE_TUNING_LR)
-    implied = "hub" if name == "vct" and vars(given)["model.encoder"] else None
-    return default_config(name, given.data or "", given.preset or implied)
+    implied = "text" if given.teacher else "hub" if vars(given)["model.encoder"] else None
+    return default_config(name, given.data or "", given.preset or (implied if implied in PRESETS[name] else None))
 
 
 def _train(config: TrainingConfig, out: Path, resume: bool, device: str) -> None:

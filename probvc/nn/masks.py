@@ -16,6 +16,7 @@ from probvc.nn.frames import lattice
 from probvc.nn.rotary import spiral, turn
 
 _WAVES = 24
+_ACTIVATIONS = 2**21  # pixels are drawn in runs of about so many hidden units, to bound the memory
 _HIGHEST = 10.0  # radians in half of the image's side
 
 
@@ -101,7 +102,13 @@ class MaskDecoder(nn.Module):
     def forward(
         self, concepts: Float[Tensor, "*n concepts width"], places: Float[Tensor, "pixels 2"]
     ) -> tuple[Float[Tensor, "*n pixels concepts 3"], Float[Tensor, "*n pixels concepts"]]:
-        concepts = concepts.unsqueeze(-3)
+        at_once = max(1, _ACTIVATIONS // max(1, concepts[..., 0].numel() * self.from_place.out_features))
+        colours, logits = zip(
+            *(self._draw(concepts.unsqueeze(-3), some) for some in places.split(at_once)), strict=True
+        )
+        return torch.cat(colours, -3), torch.cat(logits, -2)
+
+    def _draw(self, concepts: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:
         offsets = places[:, None] - concepts[..., :2]
         phases = offsets @ (_HIGHEST * self.waves)
         gain, bias = self.from_token(concepts[..., 2:]).chunk(2, -1)
