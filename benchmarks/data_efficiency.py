@@ -3,7 +3,7 @@
     python benchmarks/data_efficiency.py shapes2d     # the sum, over objects, of the number of distinct shapes in each
     python benchmarks/data_efficiency.py digits       # the sum, over objects, of the largest digit in each
 
-It trains both models for the default number of steps, unless their folders hold finished runs.
+It trains SPAIR first, unless its folder holds a finished run.
 """
 
 import dataclasses
