@@ -40,6 +40,7 @@ def offline_hub(tmp_path, monkeypatch):
 def test_the_commands_run(page, cli, monkeypatch, request):
     monkeypatch.setattr(train_command, "_QUICK_IMAGES", {})
     monkeypatch.setattr(train_command, "_QUICK_LIKELIHOODS", 2)
+    monkeypatch.setattr("probvc.training.loop._draw", lambda *_: None)  # tested elsewhere, and slow
     if embeds := page.stem == "vct-encoders":
         request.getfixturevalue("offline_hub")
     for line in "".join(blocks(page, "sh")).splitlines():
