@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Any, Literal, NamedTuple, cast, get_args
 
 import pyro
@@ -36,6 +37,11 @@ class Scene:
     nodes: dict[str, Nodes]
     image: Tensor
     background: Tensor | None = None
+
+
+def walk(tree: dict[str, Nodes]) -> Iterator[tuple[str, Nodes, Tensor]]:
+    """Each level's name and nodes, from the top, and whether each node and all its ancestors are present."""
+    return zip(tree, tree.values(), accumulate((nodes.pres for nodes in tree.values()), torch.mul), strict=True)
 
 
 def objects_and_parts(tree: dict[str, Nodes]) -> tuple[Nodes, Nodes]:
@@ -182,10 +188,9 @@ class RICHModel(Program):
 
         The paper draws the noise. Its expectation has the same gradient without the variance, and needs no pixels.
         """
-        alive, cover, size = torch.ones(()), torch.zeros(()), self.config.image_size
-        for nodes in list(tree.values())[:-1]:
-            alive = alive * nodes.pres.detach()
-            boxes = box_masks(nodes, _COVER_SIDE) * alive[..., None, None]
+        cover, size = torch.zeros(()), self.config.image_size
+        for _, nodes, alive in list(walk(tree))[:-1]:
+            boxes = box_masks(nodes, _COVER_SIDE) * alive.detach()[..., None, None]
             cover = cover + boxes.sum(tuple(range(-2 - len(tree), -2)), keepdim=True).square().mean((-1, -2))
         return 0.5 * (self.ratio_noise / self.config.sigma) ** 2 * 3 * size**2 * cover
 

@@ -18,6 +18,7 @@ from probvc.inference.mask_scores import mask_scores, object_scores
 from probvc.inference.parsing import Pixels, masks
 from probvc.metrics import Detection, match_centres, purity
 from probvc.models import RICHModel
+from probvc.models.rich import walk
 
 _RADIUS = 10  # pixels of the model's image, as in the paper, or of 128 x 128 if it is smaller
 
@@ -47,10 +48,8 @@ class DetectionTally:
             "object": list(labels.values()),
             "part": [[part for item in objects for part in item["parts"]] for objects in labels.values()],
         }
-        alive = torch.ones(())
-        for name, nodes in tree.items():
-            alive = alive * nodes.pres.cpu()
-            position = nodes.frame[..., :2].cpu().where(alive[..., None] > 0, torch.nan).flatten(2, -2)
+        for name, nodes, alive in walk(tree):
+            position = nodes.frame[..., :2].where(alive[..., None] > 0, torch.nan).cpu().flatten(2, -2)
             found = torch.stack([each.point(position[:, i]) for i, each in enumerate(pixels)], 1).numpy()
             true = _padded_centres(truths[name])
             matches = match_centres(found, true, radius)

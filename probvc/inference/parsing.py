@@ -18,7 +18,7 @@ from probvc.data.source import letterbox_margins
 from probvc.guides import RICHGuide
 from probvc.inference.display import Parse, Parses
 from probvc.models import RICHModel
-from probvc.models.rich import objects_and_parts
+from probvc.models.rich import objects_and_parts, walk
 from probvc.nn.frames import wrap
 from probvc.nn.render import Nodes, owners
 from probvc.nn.templates import SPREAD, mean_color
@@ -118,9 +118,7 @@ def records(trace: Trace, sources: Sequence[Pixels]) -> list[dict[str, Any]]:
     tree: dict[str, Nodes] = sites["_RETURN"]["value"]
     scenes: list[dict[str, Any]] = [{"width": each.width, "height": each.height, "objects": []} for each in sources]
     parents: dict[tuple[int, ...], dict[str, Any]] = {}
-    alive: Any = 1
-    for depth, (name, nodes) in enumerate(tree.items(), start=1):
-        alive = alive * nodes.pres
+    for depth, (name, nodes, alive) in enumerate(walk(tree), start=1):
         places = [tuple(place[: depth + 1]) for place in alive.nonzero().tolist()]
         found = _describe(nodes, sites[f"{name}_pres"]["fn"].probs, alive > 0, [sources[place[0]] for place in places])
         for place, node in zip(places, found, strict=True):

@@ -13,7 +13,7 @@ from torch import Tensor
 from probvc.data.source import letterbox, letterbox_margins
 from probvc.inference.parsing import DIAMETER, Pixels, reconstruct, trace_likeliest
 from probvc.models import RICHModel
-from probvc.models.rich import objects_and_parts
+from probvc.models.rich import objects_and_parts, walk
 from probvc.nn.frames import compose
 from probvc.nn.networks import shrink
 from probvc.nn.render import Nodes
@@ -38,11 +38,10 @@ def overlay(picture: Image.Image, tree: dict[str, Nodes], index: int) -> Image.I
     for cell, slot in (objects.pres * parts.pres)[index].nonzero().tolist():
         template = int(parts.addr[index, cell, slot].argmax())
         draw_box(parts.frame[index, cell, slot], DIAMETER / 2, _template_color(template))
-    alive = parts.pres.new_ones(())
-    for name, nodes in tree.items():
-        alive = alive * nodes.pres[index]
+    for name, nodes, alive in walk(tree):
         if nodes.box is not None:
-            for frame, box in zip(nodes.frame[index][alive > 0], nodes.box[index][alive > 0], strict=True):
+            shown = alive[index] > 0
+            for frame, box in zip(nodes.frame[index][shown], nodes.box[index][shown], strict=True):
                 draw_box(frame, box, "white" if name == "object" else "gray")
     return picture
 

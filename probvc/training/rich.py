@@ -15,7 +15,7 @@ from probvc.guides import RICHGuide
 from probvc.inference import generate, generate_objects
 from probvc.inference.diagnosis import diagnose
 from probvc.models import RICHModel
-from probvc.models.rich import Composite, Scene, objects_and_parts
+from probvc.models.rich import Composite, Scene, objects_and_parts, walk
 from probvc.nn.fitting import same_hue
 from probvc.nn.frames import color_at, glimpse
 from probvc.nn.optimizer import split_for_muon
@@ -86,10 +86,7 @@ class RICHObjective(Objective):
             if config.boundary_weight:
                 terms["boundary"] = boundary_loss(x, scene)
                 loss = loss + config.boundary_weight * annealing * terms["boundary"]
-            alive: Tensor | float = 1.0
-            for name, nodes in scene.nodes.items():
-                alive = nodes.pres.detach() * alive
-                terms[f"{name}s"] = alive.sum() / len(x)
+            terms |= {f"{name}s": alive.detach().sum() / len(x) for name, _, alive in walk(scene.nodes)}
             self._parsed = x, scene
         return {"loss": loss, **terms}
 
@@ -141,9 +138,7 @@ class RICHObjective(Objective):
             memory.reseed()
         if step % 20 == 0:
             self.replay.review()
-        alive: Tensor | float = 1.0
-        for level, nodes in zip(self.model.levels, scene.nodes.values(), strict=True):
-            alive = nodes.pres * alive
+        for level, (_, nodes, alive) in zip(self.model.levels, walk(scene.nodes), strict=True):
             if isinstance(level.appearance, Composite):
                 _tend_mixture(level.appearance, ranks.gather(nodes.what)[ranks.gather(alive) > 0.5], progress < 0.7)
         memory.pliancy.fill_(ramp(progress, 0.5, 0.6))
