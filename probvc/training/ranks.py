@@ -29,6 +29,8 @@ def joined(device: torch.device) -> Iterator[None]:
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
         yield
+        # Gloo's threads need the interpreter to free the last exchange's tensors. A rank that exits at once aborts.
+        distributed.barrier()
     finally:
         distributed.destroy_process_group()
 
