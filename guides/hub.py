@@ -59,8 +59,8 @@ class TextGuide(HubGuide):
 
     def encode_pixels(self, x: Tensor) -> Float[Tensor, "n concepts width"]:
         """The concept tokens as the teacher reads them, which is quicker and more exact than through the encoder."""
-        return self.teacher(self.model.image_tokenizer.encode(x)) * self.model.in_use()[:, None]
+        return self._without_unused(self.teacher(self.model.image_tokenizer.encode(x)))
 
     def encode_components(self, components: Float[Tensor, "n 1 count"]) -> Float[Tensor, "n concepts width"]:
         """As `encode`, from the reduced embedding of an image or of a text."""
-        return self.tokenizer(self.spread(components)) * self.model.in_use()[:, None]
+        return self._without_unused(self.tokenizer(self.spread(components)))

@@ -25,7 +25,7 @@ class VCTGuide(ConceptGuide):
     def encode(self, x: Tensor) -> Float[Tensor, "n concepts width"]:
         """The concept tokens of the images `x`. A token that training left unused is zero."""
         x = observed_images(x, None, None, self.model.config.image_size)
-        return self.tokenizer(self.image_tokens(x)) * self.model.in_use()[:, None]
+        return self._without_unused(self.tokenizer(self.image_tokens(x)))
 
     def image_tokens(self, x: Tensor) -> Float[Tensor, "n tokens features"]:
         return self.model.image_tokenizer.encode(x)
@@ -36,3 +36,6 @@ class VCTGuide(ConceptGuide):
         for token in self.model.in_use().nonzero().flatten().tolist():
             groups.setdefault(int(self.group_of[token]), []).append(token)
         return list(groups.values())
+
+    def _without_unused(self, concepts: Tensor) -> Tensor:
+        return concepts * self.model.in_use()[:, None]

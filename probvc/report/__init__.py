@@ -10,7 +10,8 @@ import torch
 from probvc.config.presets import model_name
 from probvc.data import Source
 from probvc.inference import generate
-from probvc.plots import image_grid, plot_curves
+from probvc.plots import plot_curves
+from probvc.plots.grids import to_picture
 from probvc.report.concepts import concept_sections, mask_sections
 from probvc.report.embedding import data_url
 from probvc.report.trees import tree_sections
@@ -36,7 +37,7 @@ def render(title: str, run: Run, images: Source, limit: int, log: list[dict[str,
         title=title,
         model=name,
         settings=json.dumps(dataclasses.asdict(run.config), indent=2, ensure_ascii=False),
-        samples=[image_grid([[image]]) for image in generate(run.model, 16)],
+        samples=[to_picture(image) for image in generate(run.model, 16)],
         curves=plot_curves(log) if log else None,
         **(_SECTIONS[name](run, images, min(limit, len(images))) if name in _SECTIONS else {}),
     )
