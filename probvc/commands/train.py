@@ -12,7 +12,7 @@ import tyro
 
 from probvc.commands.common import print_table
 from probvc.config import default_config
-from probvc.config.base import TrainingConfig
+from probvc.config.base import CONVENTIONS, Reading, TrainingConfig
 from probvc.config.presets import PRESETS, family, model_name
 from probvc.errors import InputError
 
@@ -72,7 +72,7 @@ def _defaults(name: str, flags: list[str]) -> TrainingConfig:
         stored = RunFolder.find(given.out if given.resume else given.init).read_config()
         if family(stored) != name:
             raise InputError(f"{given.out if given.resume else given.init} is a {model_name(stored)} run, not {name}")
-        return stored if given.resume else dataclasses.replace(stored, lr=_FINE_TUNING_LR)
+        return stored if given.resume else dataclasses.replace(stored, lr=_FINE_TUNING_LR, conventions=CONVENTIONS)
     implied = "text" if given.teacher else "hub" if vars(given)["model.encoder"] else None
     return default_config(name, given.data or "", given.preset or (implied if implied in PRESETS[name] else None))
 
@@ -120,5 +120,6 @@ def _train(config: TrainingConfig, out: Path, resume: bool, device: str) -> None
 
 def _flags(config: TrainingConfig) -> list[str]:
     """The flags with which the run's data is read."""
-    given = {name: value if isinstance(value, tuple) else (value,) for name, value in config.reading().items() if value}
+    flags = Reading.reading(config)
+    given = {name: value if isinstance(value, tuple) else (value,) for name, value in flags.items() if value}
     return [str(word) for name, values in given.items() for word in (f"--{name}", *values)]

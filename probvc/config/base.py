@@ -7,6 +7,9 @@ from typing import Any
 
 from probvc.errors import InputError
 
+CONVENTIONS = 2
+"""The newest rules for reading files. A change to the images, pixels or splits that a source gives needs a new one."""
+
 
 def bounded(default: Any, low: float, high: float = math.inf) -> Any:
     """A field whose value must be finite and lie in [low, high]."""
@@ -86,3 +89,8 @@ class TrainingConfig(Reading):
     """Steps between lines of metrics.jsonl."""
     save_every: int = bounded(250, 1)
     """Steps between checkpoints and figures."""
+    conventions: int = field(default=CONVENTIONS, kw_only=True, metadata={"bounds": (1, CONVENTIONS)})
+    """The rules by which --data is read. 1 is those of probvc 0.1, which its runs keep."""
+
+    def reading(self) -> dict[str, Any]:
+        return super().reading() | {"conventions": self.conventions}

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from probvc.config.base import Reading
+from probvc.config.base import CONVENTIONS, Reading
 from probvc.data.digits import Digits
 from probvc.data.files import open_path
 from probvc.data.generated import OBJECT_COUNTS
@@ -38,6 +38,7 @@ def load(
     key: str | None = None,
     layout: str | None = None,
     range: tuple[float, float] | None = None,
+    conventions: int = CONVENTIONS,
 ) -> Source:
     """Open a source of images.
 
@@ -49,6 +50,7 @@ def load(
         key: The name of the array of images, in a file that holds several.
         layout: Its axes, such as `NCHW`, where its shape leaves them in doubt.
         range: Its values for black and white, where its contents leave them in doubt.
+        conventions: 1 reads files as probvc 0.1 did, for the runs that it trained.
 
     Example:
         >>> load("shapes2d", split="test").images(range(8)).shape
