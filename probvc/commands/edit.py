@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 import tyro
 from PIL import Image
 
-from probvc.commands.common import at_least, open_run, save_picture
+from probvc import outputs
+from probvc.commands.common import at_least, open_run
 from probvc.config.presets import model_name
 from probvc.errors import InputError
 
@@ -57,6 +58,8 @@ class Request:
     """VCT: draw a strip of so many pictures, from the image's concepts to the donor's."""
     text: str | None = None
     """VCT with a CLIP-style encoder: what the image should show, such as "a red floor"."""
+    overwrite: bool = False
+    """Replace files that probvc did not write."""
 
     def __post_init__(self) -> None:
         nodes = bool(self.move or self.color or self.delete or self.transplant or self.add)
@@ -74,8 +77,8 @@ class Request:
         for path in filter(None, (self.image, self.transplant, self.add, self.donor)):
             if not path.is_file():
                 raise InputError(f"{path} is not an image file")
-            if self.out.exists() and self.out.samefile(path):
-                raise InputError(f"--out would overwrite {path}; choose another")
+            if not self.overwrite and self.out.exists() and self.out.samefile(path):
+                raise InputError(f"--out would overwrite {path}; choose another, or pass --overwrite")
 
 
 class Editor:
@@ -170,6 +173,6 @@ def main(args: list[str]) -> None:
     else:
         run, _ = open_run(request.run, request.device, rich="editing an object", unless="vct-masks")
         method = Editor.tokens if model_name(run.config) == "vct-masks" else Editor.tree
-    with torch.no_grad():
-        save_picture(method(Editor(request, run)), request.out)
+    with torch.no_grad(), outputs.writing_file(request.out, "edit", request.overwrite) as output:
+        output.save(method(Editor(request, run)), request.out.name)
     print(f"Wrote {request.out}")

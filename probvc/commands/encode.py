@@ -4,8 +4,8 @@ from pathlib import Path
 
 import tyro
 
+from probvc import outputs
 from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, Split, at_least, open_run
-from probvc.errors import InputError
 
 
 def encode(
@@ -17,6 +17,7 @@ def encode(
     limit: int | None = None,
     device: str = "auto",
     reading: ReadingFlags = UNAMBIGUOUS,
+    overwrite: bool = False,
 ) -> None:
     """Write each image's concept tokens: `tokens` [images, concepts, width], `names` and `groups`.
 
@@ -29,36 +30,26 @@ def encode(
         split: Encode only this split.
         limit: Encode only the first so many images.
         device: cpu, cuda, or auto for CUDA where there is one.
+        overwrite: Replace files that probvc did not write.
     """
     at_least(1, limit=limit)
     import numpy as np
 
     from probvc import data
     from probvc.inference.batching import over_images
-    from probvc.training.run import replace_file
 
     loaded, chosen = open_run(run, device, vct="encode")
-    if out.exists() and not _holds_tokens(out):
-        raise InputError(f"{out} exists and is not an earlier result of encode; choose another --out")
     images = data.load(source, split, loaded.config.model.image_size, **reading.reading())
     indices = range(len(images))[:limit]
-    tokens = over_images(loaded.guide.encode, images, indices, chosen, "encoding").numpy()
-    groups = np.full(tokens.shape[1], -1)
-    for concept, members in enumerate(loaded.guide.groups()):
-        groups[members] = concept
     names = np.array([images.name(index) for index in indices])
-    out.parent.mkdir(parents=True, exist_ok=True)
-    replace_file(out, lambda file: np.savez(file, tokens=tokens, names=names, groups=groups))
+    with outputs.writing_file(out, "encode", overwrite) as output, output.path(out.name).open("wb") as file:
+        output.claim([out.name])
+        tokens = over_images(loaded.guide.encode, images, indices, chosen, "encoding").numpy()
+        groups = np.full(tokens.shape[1], -1)
+        for concept, members in enumerate(loaded.guide.groups()):
+            groups[members] = concept
+        np.savez(file, tokens=tokens, names=names, groups=groups)
     print(f"Wrote the tokens of {len(names)} image{'s' * (len(names) != 1)} to {out}")
-
-
-def _holds_tokens(path: Path) -> bool:
-    from zipfile import ZipFile, is_zipfile
-
-    if not is_zipfile(path):
-        return path.is_file() and not path.stat().st_size
-    with ZipFile(path) as archive:
-        return set(archive.namelist()) == {"tokens.npy", "names.npy", "groups.npy"}
 
 
 def main(args: list[str]) -> None:

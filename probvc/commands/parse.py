@@ -11,16 +11,8 @@ from typing import TYPE_CHECKING, Any
 import tyro
 from PIL import Image
 
-from probvc.commands.common import (
-    UNAMBIGUOUS,
-    ReadingFlags,
-    Split,
-    at_least,
-    open_images,
-    open_run,
-    picture_paths,
-    save_picture,
-)
+from probvc import outputs
+from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, Split, at_least, open_images, open_run
 from probvc.errors import InputError
 
 if TYPE_CHECKING:
@@ -46,6 +38,7 @@ def parse(
     device: str = "auto",
     reading: ReadingFlags = UNAMBIGUOUS,
     masks: bool = False,
+    overwrite: bool = False,
 ) -> None:
     """Write each image's likeliest tree of objects and parts to scenes.jsonl, and draw it over the image.
 
@@ -58,6 +51,7 @@ def parse(
         refine: Improve each image's posterior by SVI first, which is much slower.
         device: cpu, cuda, or auto for CUDA where there is one.
         masks: Also write which object and which part shows in each pixel, as PNGs of their numbers.
+        overwrite: Replace files that probvc did not write.
     """
     at_least(1, limit=limit)
     from probvc.config.presets import model_name
@@ -70,23 +64,21 @@ def parse(
         raise InputError(f"--refine needs a rich run, but {run} is a vct-masks run")
     images = open_images(source, split, loaded, reading, out)
     names = [images.name(index) for index in range(len(images))[:limit]]
-    paths = picture_paths(names, out, out / SCENES)
-    if masks:
-        for level in ("objects", "parts"):
-            picture_paths(names, out / MASKS / level, out / SCENES)
-    out.mkdir(parents=True, exist_ok=True)
+    pictures = outputs.picture_names(names)
+    levels = (["objects"] if by_tokens else ["objects", "parts"]) if masks else []
     parses = (
         _tokens(loaded, images, len(names), chosen)
         if by_tokens
         else _trees(loaded, images, len(names), chosen, refine, masks)
     )
-    with (out / SCENES).open("w") as file:
+    with outputs.writing(out, "parse", overwrite) as output, output.path(SCENES).open("w") as file:
+        output.claim([SCENES, *pictures, *(f"{MASKS}/{level}/{name}" for level in levels for name in pictures)])
         for index, (scene, picture, labels) in enumerate(parses):
             file.write(json.dumps({"image": names[index], **scene}) + "\n")
-            save_picture(picture, paths[index])
-            for level, square in labels.items() if masks else ():
-                picture = label_picture(unletterbox_labels(square.cpu().numpy(), *images.shape(index)))
-                save_picture(picture, out / MASKS / level / paths[index].relative_to(out))
+            output.save(picture, pictures[index])
+            for level in levels:
+                picture = label_picture(unletterbox_labels(labels[level].cpu().numpy(), *images.shape(index)))
+                output.save(picture, f"{MASKS}/{level}/{pictures[index]}")
     beside = f"an overlay for each beside it{f', and masks in {out / MASKS}' * masks}"
     print(f"Parsed {len(names)} image{'s' * (len(names) != 1)}: {out / SCENES}, with {beside}.")
 

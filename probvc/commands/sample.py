@@ -4,7 +4,8 @@ from pathlib import Path
 
 import tyro
 
-from probvc.commands.common import at_least, open_run, save_picture
+from probvc import outputs
+from probvc.commands.common import at_least, open_run
 
 _COLUMNS = 8
 
@@ -18,6 +19,7 @@ def sample(
     seed: int = 0,
     device: str = "auto",
     text: str | None = None,
+    overwrite: bool = False,
 ) -> None:
     """Draw new scenes from a run's learned priors.
 
@@ -29,6 +31,7 @@ def sample(
         seed: Seeds the draws.
         device: cpu, cuda, or auto for CUDA where there is one.
         text: Draw scenes that fit this prompt (VCT with a CLIP-style encoder only).
+        overwrite: Replace files that probvc did not write.
     """
     at_least(1, count=count)
     from probvc.inference import draw_text, generate, generate_objects
@@ -37,7 +40,10 @@ def sample(
     loaded, _ = open_run(run, device, seed, **({"rich": "sample --objects"} if objects else {}))
     lengths = (min(_COLUMNS, count - done) for done in range(0, count, _COLUMNS))
     rows = (generate_objects(loaded.model, n).image if objects else generate(loaded.model, n) for n in lengths)
-    save_picture(image_grid(rows if text is None else draw_text(loaded.guide, text, count).split(_COLUMNS)), out)
+    with outputs.writing_file(out, "sample", overwrite) as output:
+        output.save(
+            image_grid(rows if text is None else draw_text(loaded.guide, text, count).split(_COLUMNS)), out.name
+        )
     print(f"Wrote {out}")
 
 

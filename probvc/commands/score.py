@@ -6,8 +6,8 @@ from typing import Any
 
 import tyro
 
-from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, Split, at_least, open_images, open_run, save_picture
-from probvc.errors import InputError
+from probvc import outputs
+from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, Split, at_least, open_images, open_run
 
 SCORES, PICTURE = "scores.jsonl", "most_surprising.png"
 _SHOWN = 16
@@ -22,6 +22,7 @@ def score(
     limit: int | None = None,
     device: str = "auto",
     reading: ReadingFlags = UNAMBIGUOUS,
+    overwrite: bool = False,
 ) -> None:
     """Write how surprising each image is, and the part that is most to blame, to scores.jsonl.
 
@@ -32,6 +33,7 @@ def score(
         split: Score only this split.
         limit: Score only the first so many images.
         device: cpu, cuda, or auto for CUDA where there is one.
+        overwrite: Replace files that probvc did not write.
     """
     at_least(1, limit=limit)
     from PIL import Image
@@ -43,18 +45,18 @@ def score(
 
     loaded, chosen = open_run(run, device, rich="score")
     images = open_images(source, split, loaded, reading, out)
-    if (out / PICTURE).exists() and not (out / SCORES).exists():
-        raise InputError(f"{out / PICTURE} exists and would be overwritten; choose another --out")
     lines: list[dict[str, Any]] = []
-    for batch in batches(len(range(len(images))[:limit]), "scoring"):
-        scores = surprise(loaded.guide, images.images(batch, chosen), [Pixels(*images.shape(index)) for index in batch])
-        lines += [{"image": images.name(index), **each} for index, each in zip(batch, scores, strict=True)]
-    out.mkdir(parents=True, exist_ok=True)
-    (out / SCORES).write_text("".join(json.dumps(line) + "\n" for line in lines))
-    worst = sorted(range(len(lines)), key=lambda index: -lines[index]["surprise"])[:_SHOWN]
-    save_picture(blame_grid((Image.fromarray(images.pixels(index)), lines[index]) for index in worst), out / PICTURE)
+    with outputs.writing(out, "score", overwrite) as output:
+        output.claim([SCORES, PICTURE])
+        for batch in batches(len(range(len(images))[:limit]), "scoring"):
+            x = images.images(batch, chosen)
+            scores = surprise(loaded.guide, x, [Pixels(*images.shape(index)) for index in batch])
+            lines += [{"image": images.name(index), **each} for index, each in zip(batch, scores, strict=True)]
+        output.path(SCORES).write_text("".join(json.dumps(line) + "\n" for line in lines))
+        worst = sorted(range(len(lines)), key=lambda index: -lines[index]["surprise"])[:_SHOWN]
+        output.save(blame_grid((Image.fromarray(images.pixels(index)), lines[index]) for index in worst), PICTURE)
     print(f"Scored {len(lines)} image{'s' * (len(lines) != 1)}: {out / SCORES}. The most surprising: {out / PICTURE}")
 
 
 def main(args: list[str]) -> None:
-    tyro.cli(score, args=args, prog="probvc score")
+    tyro.cli(score, args=args, prog="probvc score", config=(tyro.conf.FlagCreatePairsOff,))
