@@ -1,7 +1,7 @@
 """The one way to write: nobody else's file is replaced, and an earlier output stays whole until the new one is.
 
-An output is written into a hidden folder, `.probvc`, beside where it belongs, and moved into place once complete.
-That folder also keeps each output's checksums. A file that has changed since is the user's.
+An output is written into a hidden folder beside where it belongs, and moved into place once complete. A hidden
+record keeps its checksums. A file that has changed since is the user's.
 """
 
 import filecmp
@@ -21,7 +21,7 @@ from PIL import Image
 from probvc import unrecorded
 from probvc.errors import InputError
 
-HIDDEN = ".probvc"
+HIDDEN = ".probvc-"  # begins the name of every record, lock and staging folder
 _INPUTS = ("export",)  # the kinds of output that are meant to be read as data
 _RESULTS = {"report": "report", "train": "run"}
 
@@ -34,12 +34,17 @@ class Output:
 
     def __init__(self, folder: Path, kind: str, overwrite: bool, place: str) -> None:
         self.folder, self.kind, self.overwrite = folder, kind, overwrite
-        self.staging = folder / HIDDEN / f"{place}.partial"
-        self._record = folder / HIDDEN / f"{place}.json"
+        self.staging = folder / f"{HIDDEN}{place}.partial"
+        self._record = folder / f"{HIDDEN}{place}.json"
         self._earlier = _intact(folder, self._record) or {
             path.relative_to(folder).as_posix(): [_checksum(path)] for path in unrecorded.files(folder, kind)
         }
         self._names: dict[str, None] = {}
+
+    @property
+    def earlier(self) -> list[str]:
+        """The files of the output that this one will replace."""
+        return list(self._earlier)
 
     def claim(self, names: Iterable[str]) -> None:
         """Refuse now, before the work is done, if one of these files could not be put in place."""
@@ -126,7 +131,7 @@ def written_in(folder: Path) -> set[Path]:
 
     Exports are left out, since they are meant as inputs.
     """
-    records = {record.stem: record for record in (folder / HIDDEN).glob("*.json")}
+    records = {record.stem.removeprefix(HIDDEN): record for record in folder.glob(f"{HIDDEN}*.json")}
     found = {folder / name for kind in records.keys() - _INPUTS for name in _intact(folder, records[kind])}
     return found.union(*(unrecorded.files(folder, kind) for kind in unrecorded.KINDS - records.keys()))
 
@@ -155,12 +160,11 @@ def replace_file(path: Path, write: Callable[[IO[bytes]], object]) -> None:
 @contextmanager
 def locked(folder: Path, kind: str, activity: str = "writing") -> Iterator[None]:
     """Create `folder`, and keep other processes of this `kind` out. If nothing comes of it, nothing is left."""
-    hidden = folder / HIDDEN
-    fresh = [path for path in (hidden, *hidden.parents) if not path.exists()]
-    if not (above := fresh[-1].parent if fresh else hidden).is_dir():
+    fresh = [path for path in (folder, *folder.parents) if not path.exists()]
+    if not (above := fresh[-1].parent if fresh else folder).is_dir():
         raise InputError(f"{above} is a file, where a folder must go; choose another --out")
-    hidden.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(hidden / f"{kind}.lock")
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(folder / f"{HIDDEN}{kind}.lock")
     try:
         lock.acquire(blocking=False)
     except Timeout:
@@ -169,9 +173,9 @@ def locked(folder: Path, kind: str, activity: str = "writing") -> Iterator[None]
         yield
     finally:
         lock.release()
-        if not (hidden / f"{kind}.json").exists():
-            Path(lock.lock_file).unlink(missing_ok=True)
-            _remove_if_empty(fresh)
+        with suppress(OSError):  # on Windows, if another process has just opened it
+            Path(lock.lock_file).unlink()
+        _remove_if_empty(fresh)
 
 
 @contextmanager
