@@ -49,6 +49,7 @@ def test_a_stored_run_of_each_model_opens_scores_the_same_and_trains_on(model, t
     shutil.copytree(folder, tmp_path / "run")
     later = train(replace(run.config, steps=run.config.steps + 1), tmp_path / "run", resume=True)
     assert RunFolder(tmp_path / "run").read_metrics()[-1]["step"] == run.config.steps + 1
+    assert run.config.conventions == RunFolder(tmp_path / "run").read_config().conventions == 1
     assert not all(map(torch.equal, later.guide.parameters(), run.guide.parameters()))
 
 

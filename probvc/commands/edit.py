@@ -88,7 +88,7 @@ class Editor:
         from probvc import data
 
         self.request, self.run, self.size = request, run, run.config.model.image_size
-        self.shape = data.load(request.image).shape(0)
+        self.shape = data.load_for(run.config, request.image).shape(0)
         self.x = self._read(request.image)
 
     def tree(self) -> Image.Image:
@@ -134,7 +134,7 @@ class Editor:
     def concepts(self) -> Image.Image:
         import torch
 
-        from probvc import inference, plots
+        from probvc import inference, memory, plots
 
         request, guide, steps = self.request, self.run.guide, self.request.interpolate
         if request.text is not None:
@@ -143,6 +143,7 @@ class Editor:
         donor = self._read(request.donor)
         if steps is None and not request.swap:
             return plots.swap_grid(guide, self.x, donor)
+        memory.require((steps or 1) * (24 * self.size**2 + 4 * self.shape[0] * self.shape[1]), f"--interpolate {steps}")
         amounts = [1.0] if steps is None else [step / (steps - 1) for step in range(steps)]
         chosen = request.swap or range(len(guide.groups()))
         return self._strip(torch.cat([inference.swap(guide, self.x, donor, chosen, amount) for amount in amounts]))
@@ -150,7 +151,7 @@ class Editor:
     def _read(self, path: Path) -> Tensor:
         from probvc import data
 
-        return data.load(path, size=self.size).images([0], next(self.run.guide.parameters()).device)
+        return data.load_for(self.run.config, path).images([0], next(self.run.guide.parameters()).device)
 
     def _strip(self, images: Tensor) -> Image.Image:
         from probvc.data.source import unletterbox

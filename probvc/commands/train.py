@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import os
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -36,6 +37,7 @@ def main(args: list[str]) -> None:
         preset: str | None = None,
         resume: tyro.conf.FlagCreatePairsOff[bool] = False,
         device: str = "auto",
+        overwrite: tyro.conf.FlagCreatePairsOff[bool] = False,
     ) -> None:
         """Train a model on unlabelled images.
 
@@ -48,8 +50,9 @@ def main(args: list[str]) -> None:
                 which teaches a CLIP-style encoder the concepts of another run.
             resume: Continue the run in --out from its last checkpoint, with its own settings.
             device: cpu, cuda, or auto for CUDA where there is one.
+            overwrite: Replace a run in --out, or files there that probvc did not write.
         """
-        _train(config, out, resume, device)
+        _train(config, out, resume, device, overwrite)
 
     command.__annotations__["config"] = Annotated[type(defaults), tyro.conf.arg(name="")]
     tyro.cli(command, args=flags, prog=f"probvc train {name}")
@@ -77,7 +80,7 @@ def _defaults(name: str, flags: list[str]) -> TrainingConfig:
     return default_config(name, given.data or "", given.preset or (implied if implied in PRESETS[name] else None))
 
 
-def _train(config: TrainingConfig, out: Path, resume: bool, device: str) -> None:
+def _train(config: TrainingConfig, out: Path, resume: bool, device: str, overwrite: bool) -> None:
     import torch
 
     from probvc import data
@@ -86,11 +89,11 @@ def _train(config: TrainingConfig, out: Path, resume: bool, device: str) -> None
     from probvc.training.machine import choose_device, tune_process
 
     tune_process()
-    name, folder = family(config), shlex.quote(str(out))
+    name, folder = family(config), _quoted(str(out))
     config = dataclasses.replace(config, data=data.absolute(config.data))
     first = os.environ.get("RANK", "0") == "0"  # under torchrun, one process speaks for all
     try:
-        run = train(config, out, resume=resume, device=choose_device(device))
+        run = train(config, out, resume=resume, device=choose_device(device), overwrite=overwrite)
     except ranks.EchoedError:
         return
     except (KeyboardInterrupt, OSError) as error:
@@ -103,7 +106,7 @@ def _train(config: TrainingConfig, out: Path, resume: bool, device: str) -> None
     if not first:
         return
 
-    source = shlex.join([config.data, *_flags(config)])
+    source = _quoted(config.data, *_flags(config))
     print(f"Figures: {out / 'figures'}")
     print("Next:    python -m probvc", _NEXT.get(name, "evaluate {run}").format(run=folder, data=source))
     torch.manual_seed(config.seed)
@@ -118,8 +121,13 @@ def _train(config: TrainingConfig, out: Path, resume: bool, device: str) -> None
     print_table(scores)
 
 
+def _quoted(*words: str) -> str:
+    """Words as this system's shell reads them. cmd.exe would keep POSIX's single quotes."""
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+
+
 def _flags(config: TrainingConfig) -> list[str]:
     """The flags with which the run's data is read."""
-    flags = Reading.reading(config)
-    given = {name: value if isinstance(value, tuple) else (value,) for name, value in flags.items() if value}
+    reading = Reading.reading(config)
+    given = {name: value if isinstance(value, tuple) else (value,) for name, value in reading.items() if value}
     return [str(word) for name, values in given.items() for word in (f"--{name}", *values)]

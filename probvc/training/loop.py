@@ -13,13 +13,14 @@ import pyro
 import torch
 from tqdm import tqdm
 
-from probvc import data
+from probvc import data, memory
 from probvc.config.base import TrainingConfig
 from probvc.config.presets import model_name
 from probvc.config.stored import differences, settle
 from probvc.errors import InputError
 from probvc.plots.curves import plot_curves
-from probvc.training import ranks
+from probvc.training import ranks, sizing
+from probvc.training.machine import usable_device
 from probvc.training.objective import Objective
 from probvc.training.run import OBJECTIVES, Run, RunFolder
 from probvc.training.stepper import Stepper
@@ -35,36 +36,50 @@ def train(
     *,
     resume: bool = False,
     device: str | torch.device = "cpu",
+    overwrite: bool = False,
 ) -> Run:
     """Train the model that `config` describes into the run folder `out`, and return it as `probvc.load` would.
 
     A resumed run ends exactly where an unbroken one would. Ctrl-C and SIGTERM save a checkpoint, then raise
     KeyboardInterrupt. Under `torchrun` every process calls this, and each takes `batch_size` images a step.
+    With `overwrite`, a new run replaces another run, or files of the same names, once its first checkpoint is whole.
     """
-    folder, device = RunFolder(out), torch.device(device)
-    with ranks.joined(device), torch.random.fork_rng(devices=[]), pyro.validation_enabled(False), ExitStack() as held:
-        kind = OBJECTIVES[model_name(config)]
-        config = ranks.from_first(partial(_agreed, folder, kind.inherit(config), resume))
-        images = data.load(config.data, "train", config.model.image_size, **config.reading())
-        identity = {"count": len(images), "checksum": images.checksum()}
-        torch.manual_seed(config.seed)
+    device = usable_device(device)
+    with ranks.joined(device), torch.random.fork_rng(devices=[]), pyro.validation_enabled(False):
+        return _train(config, RunFolder(out), device, resume, overwrite)
+
+
+def _train(config: TrainingConfig, folder: RunFolder, device: torch.device, resume: bool, overwrite: bool) -> Run:
+    kind = OBJECTIVES[model_name(config)]
+    config = ranks.from_first(partial(_agreed, folder, kind.inherit(config), resume, overwrite))
+    images = data.load(config.data, "train", config.model.image_size, **config.reading())
+    identity = {"count": len(images), "checksum": images.checksum()}
+    sizing.check_steps(kind, config, images, device)
+    (torch.default_generator.manual_seed if device.type == "cpu" else torch.manual_seed)(config.seed)
+    with memory.refusing_failures(sizing.describe(config)):
         objective = kind.for_images(config, images).to(device)
-        given, config = config, objective.config
-        if config.init is not None and not resume:
-            _start_from(RunFolder.find(config.init), objective, config)
+    given, config = config, objective.config
+    if config.init is not None and not resume:
+        _start_from(RunFolder.find(config.init), objective, config)
+
+    with ExitStack() as held:
 
         def prepare() -> None:
             if resume:
                 _check_images(folder, config, identity)
             held.enter_context(folder.locked())
-            _agreed(folder, given, resume)  # another trainer may have come and gone meanwhile
+            _agreed(folder, given, resume, overwrite)  # another trainer may have come and gone meanwhile
 
         ranks.from_first(prepare)
         stepper = Stepper(objective, config, images)
         held.enter_context(_deferred_interrupts(stepper.interrupted))
-        counts = _restore(folder, stepper) if resume else _begin(folder, stepper)
-        ranks.from_first(partial(folder.write_config, config, identity))
-        _run(folder, stepper, counts)
+        if resume:
+            counts = _restore(folder, stepper)
+            ranks.from_first(partial(folder.write_config, config, identity))
+        else:
+            counts = ranks.from_first(partial(_begin, folder, stepper, identity, overwrite))
+        with memory.refusing_failures(f"{sizing.describe(config)}; lower them, and add --overwrite to start afresh"):
+            _run(folder, stepper, counts)
         ranks.from_first(partial(objective.check, images))
     objective.eval().zero_grad()
     return Run(objective.model, objective.guide, config)
@@ -98,10 +113,11 @@ def _run(folder: RunFolder, stepper: Stepper, counts: dict[str, int]) -> None:
     ranks.from_first(partial(_draw, folder, stepper))
 
 
-def _begin(folder: RunFolder, stepper: Stepper) -> dict[str, int]:
+def _begin(folder: RunFolder, stepper: Stepper, identity: dict[str, int], overwrite: bool) -> dict[str, int]:
     counts = {"step": 0, "skipped": 0}
-    ranks.from_first(partial(folder.truncate_metrics, 0))
-    ranks.from_first(partial(folder.write_checkpoint, stepper.objective, stepper.optimizer, counts))
+    with folder.beginning(overwrite) as first:
+        first.write_checkpoint(stepper.objective, stepper.optimizer, counts)
+        first.write_config(stepper.config, identity)
     return counts
 
 
@@ -116,12 +132,13 @@ def _restore(folder: RunFolder, stepper: Stepper) -> dict[str, int]:
 
 def _draw(folder: RunFolder, stepper: Stepper) -> None:
     images = stepper.images
-    stepper.objective.draw(images.images(range(min(8, len(images))), stepper.device), folder.figures)
-    plot_curves(folder.read_metrics()).savefig(folder.figures / "curves.png")
-    try:
-        stepper.objective.draw_labelled(images, folder.figures)
-    except InputError as error:  # training needs no labels, so a mistake in them does not stop it
-        log.warning("no figure of the labels: %s", error)
+    with folder.drawing() as figures:
+        stepper.objective.draw(images.images(range(min(8, len(images))), stepper.device), figures)
+        plot_curves(folder.read_metrics()).savefig(figures / "curves.png")
+        try:
+            stepper.objective.draw_labelled(images, figures)
+        except InputError as error:  # training needs no labels, so a mistake in them does not stop it
+            log.warning("no figure of the labels: %s", error)
 
 
 def _check_images(folder: RunFolder, config: TrainingConfig, identity: dict[str, int]) -> None:
@@ -144,15 +161,19 @@ def _start_from(source: RunFolder, objective: Objective, config: TrainingConfig)
         raise
 
 
-def _agreed(folder: RunFolder, config: TrainingConfig, resume: bool) -> TrainingConfig:
+def _agreed(folder: RunFolder, config: TrainingConfig, resume: bool, overwrite: bool) -> TrainingConfig:
     """Check `config` against the folder. What it leaves open comes from the run that it resumes or starts from."""
     if not resume:
-        if folder.holds_a_run():
-            raise InputError(f"{folder.path} already holds a run. Continue it with --resume, or choose another --out")
+        if folder.holds_a_run() and not overwrite:
+            raise InputError(
+                f"{folder.path} already holds a run. Continue it with --resume, choose another --out, "
+                "or pass --overwrite"
+            )
         return config if config.init is None else settle(config, RunFolder.find(config.init).read_config())
     if not folder.holds_a_run():
         raise InputError(f"there is no run to resume in {folder.path}")
     stored = dataclasses.replace(folder.read_config(), steps=config.steps)  # a run may be made longer
+    config = dataclasses.replace(config, conventions=stored.conventions)  # and goes on reading its data as it did
     if changes := differences(stored, config := settle(config, stored)):
         raise InputError(
             f"cannot resume {folder.path} with other settings: {'; '.join(changes)}. "

@@ -9,6 +9,7 @@ import torch
 from probvc.errors import InputError
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_UNSUITED = {"meta": "it holds no numbers", "mps": "it lacks float64 and several operations that probvc needs"}
 
 
 def tune_process() -> None:
@@ -26,7 +27,13 @@ def choose_device(name: str) -> torch.device:
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if name == "cuda" and "LOCAL_RANK" in os.environ:
         name = f"cuda:{os.environ['LOCAL_RANK']}"
+    return usable_device(name)
+
+
+def usable_device(name: str | torch.device) -> torch.device:
     try:
+        if reason := _UNSUITED.get(torch.device(name).type):
+            raise RuntimeError(f"{reason}; use cpu or cuda")
         return torch.zeros(1, device=name).device
-    except (RuntimeError, AssertionError) as error:
-        raise InputError(f"cannot use the device {name!r}: {str(error).splitlines()[0]}") from error
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"cannot use the device {str(name)!r}: {str(error).splitlines()[0][:200]}") from error

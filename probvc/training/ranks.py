@@ -1,5 +1,7 @@
 """Training in several processes, as `torchrun` starts them. In a lone process each function here does nothing."""
 
+import gc
+import importlib
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -26,12 +28,15 @@ def joined(device: torch.device) -> Iterator[None]:
         return
     if device.type == "cuda":
         torch.cuda.set_device(device)
+    # Its functions take the default group as a default argument. Imported later, it would keep that group alive.
+    importlib.import_module("torch.distributed.nn")
     distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
         yield
-        # Gloo's threads need the interpreter to free the last exchange's tensors. A rank that exits at once aborts.
         distributed.barrier()
     finally:
+        # Gloo's threads end only with the group's last user. One that outlives the interpreter aborts the process.
+        gc.collect()
         distributed.destroy_process_group()
 
 

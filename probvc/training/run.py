@@ -5,32 +5,37 @@ weights.pt      the model's and guide's weights
 state.pt        all that resuming needs, weights included, so that one atomic write is a whole checkpoint
 metrics.jsonl   a line per logged step
 figures/
+.probvc-*       the trainer's lock, and the records of what it wrote
 """
 
 import dataclasses
 import io
 import json
 import os
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import zipfile
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from operator import methodcaller
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import pyro
 import torch
 
-from probvc import __version__
+from probvc import __version__, memory, outputs, unrecorded
 from probvc.config.base import TrainingConfig
-from probvc.config.presets import MODELS, model_name
-from probvc.config.stored import from_dict
+from probvc.config.presets import model_name
 from probvc.errors import InputError
 from probvc.inference import generate
 from probvc.inference.display import png
+from probvc.inference.seeding import seeded
+from probvc.outputs import replace_file
 from probvc.plots import image_grid
+from probvc.runs.migrations import FORMAT_VERSION
+from probvc.runs.settings import stored_config
 from probvc.training.hub import HubObjective
+from probvc.training.machine import usable_device
 from probvc.training.masks import MaskObjective
 from probvc.training.objective import Objective
 from probvc.training.rich import RICHObjective
@@ -38,7 +43,7 @@ from probvc.training.text import TextObjective
 from probvc.training.vae import VAEObjective
 from probvc.training.vct import VCTObjective
 
-FORMAT_VERSION = 1
+_FILES = "weights.pt", "state.pt", "metrics.jsonl", "config.json"
 SHIPPED = Path(__file__).parents[1] / "weights"
 OBJECTIVES: dict[str, type[Objective]] = {
     "rich": RICHObjective,
@@ -64,16 +69,16 @@ class Run:
 
     def _repr_png_(self) -> bytes:
         """A notebook shows a run by samples from its prior."""
-        with torch.random.fork_rng():
-            torch.manual_seed(0)
+        with seeded(next(self.model.parameters()).device):
             return png(image_grid([generate(self.model, 8)], 96))
 
 
 def load(run: str | os.PathLike[str], device: str | torch.device = "cpu") -> Run:
     """Open a run folder, or shipped weights such as `rich-shapes2d`. Samples are hard, with no training noise."""
-    folder = RunFolder.find(run)
+    folder, device = RunFolder.find(run), usable_device(device)
     config = folder.read_config()
-    with torch.random.fork_rng(devices=[]):  # building a network draws random numbers; the caller's stay as they were
+    # Building a network draws random numbers; the caller's stay as they were.
+    with torch.random.fork_rng(devices=[]), memory.counting_weights(f"the model in {folder.path / 'config.json'}"):
         objective = OBJECTIVES[model_name(config)](config)
     folder.read_weights(objective.guide)
     objective.to(device).eval()
@@ -86,9 +91,7 @@ class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
         self.figures = self.path / "figures"
-        self._config, self._weights, self._state, self._metrics = (
-            self.path / name for name in ("config.json", "weights.pt", "state.pt", "metrics.jsonl")
-        )
+        self._weights, self._state, self._metrics, self._config = (self.path / name for name in _FILES)
 
     @classmethod
     def find(cls, run: str | os.PathLike[str]) -> "RunFolder":
@@ -104,19 +107,29 @@ class RunFolder:
     def holds_a_run(self) -> bool:
         return self._config.exists()
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self) -> AbstractContextManager[None]:
         """Create the folder, and keep a second trainer out of it. The lock dies with the process."""
-        self.figures.mkdir(parents=True, exist_ok=True)
-        with self._metrics.open("a") as file:
-            if sys.platform != "win32":
-                import fcntl
+        return outputs.locked(self.path, "trainer", "training")
 
-                try:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    raise InputError(f"another process is training in {self.path}") from None
-            yield
+    @contextmanager
+    def beginning(self, overwrite: bool) -> Iterator["RunFolder"]:
+        """A folder for a new run's first files. They move here together, and `config.json`, which marks a run, last."""
+        with outputs.writing(self.path, "train", overwrite) as output:
+            output.claim(_FILES)
+            with outputs.writing(self.path, "figures", overwrite) as figures:  # left empty, so that old ones go
+                figures.claim(unrecorded.FIGURES)
+                for name in _FILES:
+                    output.path(name).touch()
+                yield RunFolder(output.staging)
+
+    @contextmanager
+    def drawing(self) -> Iterator[Path]:
+        """A folder for figures, which then take the place of the last ones."""
+        with outputs.writing(self.path, "figures", overwrite=True) as output:  # `beginning` has claimed their names
+            (folder := output.staging / self.figures.name).mkdir(parents=True)
+            yield folder
+            for figure in sorted(folder.iterdir()):
+                output.path(f"{folder.name}/{figure.name}")
 
     def write_config(self, config: TrainingConfig, images: dict[str, int] | None = None) -> None:
         content = {
@@ -130,13 +143,9 @@ class RunFolder:
 
     def read_config(self) -> TrainingConfig:
         try:
-            content = json.loads(self._config.read_bytes())
-            if content["format_version"] > FORMAT_VERSION:
-                raise ValueError(f"its format {content['format_version']} is newer than this probvc's; upgrade probvc")
-            return from_dict(MODELS[content["model"]](), content["config"])
-        except (ValueError, KeyError, TypeError, AttributeError, IndexError, RecursionError) as error:
-            cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
-            raise InputError(f"cannot read {self._config}: {cause}") from error
+            return stored_config(json.loads(self._config.read_bytes()))
+        except (ValueError, KeyError, TypeError, OverflowError, RecursionError) as error:
+            raise InputError(f"cannot read {self._config}: {error}") from error
 
     def read_images(self) -> Any:
         """The count and checksum of the training images, if the run recorded them."""
@@ -156,13 +165,16 @@ class RunFolder:
         with _fitting(self._state):
             objective.load_state_dict(checkpoint["objective"])
             optimizer.load_state_dict(checkpoint["optimizer"])
+            # Format 1 kept some moments channels-last. The fused step takes them to lie in memory as their weights do.
+            for state in optimizer.state.values():
+                state.update({name: moment.contiguous() for name, moment in state.items()})
             return {name: int(checkpoint["counts"][name]) for name in ("step", "skipped")}
 
     def read_weights(self, guide: torch.nn.Module) -> None:
         weights = _read(self._weights)
         with _fitting(self._weights):
             guide.load_state_dict(weights)
-        if not all(weight.isfinite().all() for weight in guide.parameters()):
+        if not all(weight.isfinite().all() for weight in weights.values()):
             raise InputError(f"{self._weights} holds NaN or infinity")
 
     def log(self, line: dict[str, Any]) -> None:
@@ -177,6 +189,7 @@ class RunFolder:
 
     def truncate_metrics(self, step: int) -> None:
         kept = sum(line["step"] <= step for line in self.read_metrics()) if step else 0
+        self._metrics.touch()
         os.truncate(self._metrics, sum(map(len, self._whole_lines()[:kept])))
 
     def _whole_lines(self) -> list[bytes]:
@@ -189,6 +202,10 @@ def _read(path: Path) -> Any:
     if not path.is_file():
         raise InputError(f"{path} is missing")
     try:
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                if damaged := archive.testzip():  # torch writes these checksums, but never reads them
+                    raise zipfile.BadZipFile(f"the checksum of {damaged} is wrong")
         return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # torch's reader raises errors of every kind on a damaged file
         raise InputError(f"{path} is damaged, or holds more than tensors") from error
@@ -200,18 +217,3 @@ def _fitting(path: Path) -> Iterator[None]:
         yield
     except (RuntimeError, KeyError, TypeError, ValueError, AttributeError, IndexError) as error:
         raise InputError(f"{path} does not fit the settings in config.json beside it") from error
-
-
-def replace_file(path: Path, write: Callable[[IO[bytes]], object]) -> None:
-    """Write a file so that it is always either whole and old, or whole and new."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            write(file)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from error
-    finally:
-        partial.unlink(missing_ok=True)

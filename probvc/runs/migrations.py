@@ -1,0 +1,26 @@
+"""Bring the settings of an older format of `config.json` up to today's."""
+
+import copy
+import functools
+from typing import Any
+
+FORMAT_VERSION = 2
+
+ADDED: dict[int, dict[str, Any]] = {
+    2: {
+        "conventions": 1,
+        "model.generator": None,  # only the later runs of format 1 have it
+    },
+}
+"""For each format, the settings that it added, with the values under which older runs behave as they did."""
+
+
+def migrate(settings: dict[str, Any], version: int, defaults: Any) -> dict[str, Any]:
+    """The `settings` of format `version`, with whichever later ones its model's config, `defaults`, has."""
+    settings = copy.deepcopy(settings)
+    for later in range(version + 1, FORMAT_VERSION + 1):
+        for key, value in ADDED[later].items():
+            *parents, name = key.split(".")
+            if hasattr(functools.reduce(lambda config, parent: getattr(config, parent, None), parents, defaults), name):
+                functools.reduce(dict.__getitem__, parents, settings).setdefault(name, value)
+    return settings
