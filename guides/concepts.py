@@ -7,6 +7,7 @@ import pyro.distributions as dist
 from jaxtyping import Float
 from torch import Tensor
 
+from probvc.models.images import Images
 from probvc.models.program import Program, observed_images
 
 
@@ -16,13 +17,13 @@ class ConceptGuide(Program):
     amortised = True
     model: Any
 
-    def forward(self, x: Tensor | None = None, *, batch_size: int | None = None) -> Float[Tensor, "n concepts width"]:
-        x = observed_images(x, batch_size, None, self.model.config.image_size)
+    def forward(self, x: Images | None = None, *, batch_size: int | None = None) -> Float[Tensor, "n concepts width"]:
+        x = observed_images(self, x, batch_size)
         with self.model.images_plate(len(x)), self.model.concepts_plate():
             concepts: Tensor = pyro.sample("concepts", dist.Delta(self.encode(x), event_dim=1))
         return concepts
 
-    def encode(self, x: Tensor) -> Float[Tensor, "n concepts width"]:
+    def encode(self, x: Images) -> Float[Tensor, "n concepts width"]:
         """The concept tokens of the images `x`."""
         raise NotImplementedError
 

@@ -8,6 +8,8 @@ from probvc.config import HubConfig
 from probvc.errors import InputError
 from probvc.guides.vct import VCTGuide
 from probvc.hub import HubEncoder
+from probvc.models.images import Images
+from probvc.models.program import observed_images
 from probvc.models.vct import VCTModel
 from probvc.nn.concepts import ConceptTokenizer
 from probvc.nn.embeddings import Components, Spread
@@ -57,9 +59,9 @@ class TextGuide(HubGuide):
         self.register_buffer("effects", torch.zeros(concepts, _CHOICES, features))
         self.register_buffer("regions", torch.zeros(concepts, features))
 
-    def encode_pixels(self, x: Tensor) -> Float[Tensor, "n concepts width"]:
+    def encode_pixels(self, x: Images) -> Float[Tensor, "n concepts width"]:
         """The concept tokens as the teacher reads them, which is quicker and more exact than through the encoder."""
-        return self._without_unused(self.teacher(self.model.image_tokenizer.encode(x)))
+        return self._without_unused(self.teacher(self.model.image_tokenizer.encode(observed_images(self, x))))
 
     def encode_components(self, components: Float[Tensor, "n 1 count"]) -> Float[Tensor, "n concepts width"]:
         """As `encode`, from the reduced embedding of an image or of a text."""

@@ -5,6 +5,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from probvc.guides.concepts import ConceptGuide
+from probvc.models.images import Images
 from probvc.models.masks import MaskModel
 from probvc.models.program import observed_images
 from probvc.nn.masks import ObjectTokenizer
@@ -33,10 +34,10 @@ class MaskGuide(ConceptGuide):
         self.register_buffer("luck", torch.cat([torch.zeros(1, *shape[1:]), draws]), persistent=False)
         self.register_buffer("judged", torch.randperm(len(model.places), generator=fixed)[:_JUDGED_PIXELS], False)
 
-    def encode(self, x: Tensor) -> Float[Tensor, "n concepts width"]:
+    def encode(self, x: Images) -> Float[Tensor, "n concepts width"]:
         """The tokens of the scenes `x`, from left to right."""
         config = self.model.config
-        x = observed_images(x, None, None, config.image_size)
+        x = observed_images(self, x)
         tokens, judged = self.tokenizer.image_tokens(x), self.judged
         found = torch.stack([self.start(x, tokens, luck) for luck in self.luck])
         with torch.no_grad():

@@ -4,6 +4,7 @@ import pyro
 from torch import Tensor, nn
 
 from probvc.distributions import Estimate, ladder
+from probvc.models.images import Images
 from probvc.models.program import Program, observed_images
 from probvc.models.vae import VAEModel
 from probvc.nn.networks import ConvEncoder
@@ -23,9 +24,9 @@ class VAEGuide(Program):
         nn.init.normal_(self.head.weight, std=0.02)
 
     def forward(
-        self, x: Tensor | None = None, *, batch_size: int | None = None, pixel_mask: Tensor | None = None
+        self, x: Images | None = None, *, batch_size: int | None = None, pixel_mask: Tensor | None = None
     ) -> Tensor:
-        x = observed_images(x, batch_size, pixel_mask, self.model.config.image_size)
+        x = observed_images(self, x, batch_size, pixel_mask)
         # The head has thousands of inputs, so Adam's steps would swing an unscaled output wildly.
         loc, log_precision = (0.2 * self.head(self.encoder(x).flatten(1))).chunk(2, -1)
         with self.model.images_plate(len(x)):

@@ -5,6 +5,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from probvc.guides.concepts import ConceptGuide
+from probvc.models.images import Images
 from probvc.models.program import observed_images
 from probvc.models.vct import VCTModel
 from probvc.nn.concepts import ConceptTokenizer
@@ -22,9 +23,9 @@ class VCTGuide(ConceptGuide):
         self.tokenizer = ConceptTokenizer(model.config, streams or model.image_tokenizer.streams)
         self.register_buffer("group_of", torch.arange(model.config.concepts))
 
-    def encode(self, x: Tensor) -> Float[Tensor, "n concepts width"]:
+    def encode(self, x: Images) -> Float[Tensor, "n concepts width"]:
         """The concept tokens of the images `x`. A token that training left unused is zero."""
-        x = observed_images(x, None, None, self.model.config.image_size)
+        x = observed_images(self, x)
         return self._without_unused(self.tokenizer(self.image_tokens(x)))
 
     def image_tokens(self, x: Tensor) -> Float[Tensor, "n tokens features"]:

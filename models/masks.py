@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from probvc.config import MaskConfig
-from probvc.models.program import Program, count_images
+from probvc.models.images import Images
+from probvc.models.program import Program, scored_images
 from probvc.nn.masks import MaskDecoder, pixel_places
 
 
@@ -41,16 +42,17 @@ class MaskModel(Program):
         self.backdrop = nn.Parameter(torch.zeros(3))
         self.register_buffer("places", pixel_places(config.image_size), persistent=False)
 
-    def forward(self, x: Tensor | None = None, *, batch_size: int | None = None) -> Tensor:
+    def forward(self, x: Images | None = None, *, batch_size: int | None = None) -> Tensor:
         """Score the images `x`, or generate `batch_size` of them. Returns the blended images [..., n, 3, H, W]."""
         pixels = self.of_pixels(x, batch_size=batch_size, subsample_size=None, sigma=self.config.sigma)
         return self._square(pixels.mean.mT)
 
     def of_pixels(
-        self, x: Tensor | None, *, batch_size: int | None = None, subsample_size: int | None, sigma: float
+        self, x: Images | None, *, batch_size: int | None = None, subsample_size: int | None, sigma: float
     ) -> dist.MixtureSameFamily:
         """The same model, on so many pixels chosen at random. Pyro scales their log-density up to the whole image's."""
-        with self.images_plate(count_images(x, batch_size, self.config.image_size)):
+        x, count, _ = scored_images(self, x, batch_size)
+        with self.images_plate(count):
             with self.concepts_plate():
                 prior = dist.Normal(self.backdrop.new_zeros(self.config.token_width), 1.0)
                 concepts = pyro.sample("concepts", prior.to_event(1))

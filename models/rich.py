@@ -16,7 +16,8 @@ from torch.nn.functional import pad
 from probvc.config import LevelConfig, RICHConfig
 from probvc.distributions import Address, GaussianMixture, ImageNormal, Presence, weight
 from probvc.errors import InputError
-from probvc.models.program import Program, count_images, visible_pixels
+from probvc.models.images import Images
+from probvc.models.program import Program, scored_images
 from probvc.nn.background import Background
 from probvc.nn.cells import Cells
 from probvc.nn.codebook import Components
@@ -28,6 +29,7 @@ from probvc.nn.templates import TemplateMemory
 Mode = Literal["hard", "relaxed", "discrete"]
 _COVER_SIDE = 32
 _BACKGROUND_DIM = 48
+UNTRACEABLE = "RICH cannot be traced by the JIT, since its shapes depend on which nodes are present; use Trace_ELBO"
 
 
 @dataclass(frozen=True)
@@ -100,11 +102,13 @@ class RICHModel(Program):
         self.levels = cast(Sequence[Level], nn.ModuleList(levels))
 
     def forward(
-        self, x: Tensor | None = None, *, batch_size: int | None = None, pixel_mask: Tensor | None = None
+        self, x: Images | None = None, *, batch_size: int | None = None, pixel_mask: Tensor | None = None
     ) -> Scene:
         """Score the images `x` [n, 3, H, W], at the pixels where `pixel_mask` is true, or generate `batch_size`."""
         size, depth = self.config.image_size, len(self.config.levels)
-        count = count_images(x, batch_size, size)
+        if torch.jit.is_tracing():
+            raise InputError(UNTRACEABLE)
+        x, count, visible = scored_images(self, x, batch_size, pixel_mask)
 
         def plated(images: Any) -> Any:
             return None if images is None else images.unflatten(-4, (-1, *[1] * depth))
@@ -115,8 +119,9 @@ class RICHModel(Program):
                 behind = self.background(pyro.sample("background_what", self.background_prior()), size)
                 behind = behind.flatten(-4 - depth, -4)
             image = render(list(nodes.values()), self.memory, size, behind)
-            visible = plated(visible_pixels(pixel_mask, count, size))
-            pyro.sample("image", ImageNormal(plated(image), self.config.sigma, visible), obs=plated(x))
+            if x is not None:
+                image = self.tracking(image, lambda: self._count_usage(nodes))
+            pyro.sample("image", ImageNormal(plated(image), self.config.sigma, plated(visible)), obs=plated(x))
             if self.ratio_noise and depth > 1:
                 pyro.factor("box_noise", -self._box_noise_cost(nodes))
         return Scene(nodes, image, behind)
@@ -182,6 +187,14 @@ class RICHModel(Program):
             yield
         finally:
             self.mode, self.ratio_noise = before
+
+    @torch.no_grad()
+    def _count_usage(self, tree: dict[str, Nodes]) -> None:
+        for level, (_, nodes, alive) in zip(self.levels, walk(tree), strict=True):
+            if isinstance(level.appearance, Composite):
+                level.appearance.count(nodes.what[alive > 0.5])
+            elif nodes.addr is not None:
+                self.memory.count((nodes.addr * alive[..., None]).flatten(0, -2).sum(0))
 
     def _box_noise_cost(self, tree: dict[str, Nodes]) -> Tensor:
         """The nats that noise inside the boxes costs an image on average, so smaller boxes pay less.
@@ -252,6 +265,10 @@ class Composite(nn.Module):
         # The parent can only tilt the weights, or the first component to fit would starve the rest.
         return GaussianMixture(components.log_usage() + (kind_logits / 3).tanh(), components.loc, components.scale())
 
+    def count(self, what: Tensor) -> None:
+        """Follow each component's share of the nodes `what`."""
+        self.components.count(self.what_prior(what.new_zeros(self.kinds)).log_joint(what).softmax(-1).sum(0))
+
     def ratio_prior(self, what: Tensor) -> dist.Independent:
         return _gaussian(self.ratio_net(what), 0.5)
 
@@ -266,9 +283,15 @@ class Primitive(nn.Module):
 
     def __init__(self, memory: TemplateMemory) -> None:
         super().__init__()
-        self.memory = memory
+        # In a tuple, since the model owns it: Pyro's store would hold a submodule's weights under a second name.
+        self._memory = (memory,)
+        self.register_load_state_dict_pre_hook(_drop_copy_of_memory)
         self.kinds, embedding_dim = memory.embeddings.shape
         self.what_net = mlp(embedding_dim, 32, 2 * 3)
+
+    @property
+    def memory(self) -> TemplateMemory:
+        return self._memory[0]
 
     def addr_logits(self, prior: ChildPrior) -> Tensor:
         return prior.kind_logits + self.memory.log_usage()
@@ -277,6 +300,12 @@ class Primitive(nn.Module):
         # z_shape is always N(0, I), so that the undeformed template is the mean of its parts.
         out = self.what_net(addr @ self.memory.embeddings).unflatten(-1, (2, 3))
         return _gaussian(pad(out, (0, self.memory.shape_dim)).flatten(-2), 1.0)
+
+
+def _drop_copy_of_memory(module: nn.Module, weights: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """Weights of format 1 hold the memory twice."""
+    for name in [name for name in weights if name.startswith(f"{prefix}memory.")]:
+        del weights[name]
 
 
 def _gaussian(out: Tensor, spread: Tensor | float) -> dist.Independent:

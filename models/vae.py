@@ -7,7 +7,8 @@ from torch.nn.functional import interpolate
 
 from probvc.config import VAEConfig
 from probvc.distributions import ImageNormal
-from probvc.models.program import Program, count_images, visible_pixels
+from probvc.models.images import Images
+from probvc.models.program import Program, scored_images
 
 
 class VAEModel(Program):
@@ -29,18 +30,18 @@ class VAEModel(Program):
         )
 
     def forward(
-        self, x: Tensor | None = None, *, batch_size: int | None = None, pixel_mask: Tensor | None = None
+        self, x: Images | None = None, *, batch_size: int | None = None, pixel_mask: Tensor | None = None
     ) -> Tensor:
         """Score the images `x`, or generate `batch_size` of them. Returns the decoded images [..., n, 3, H, W]."""
         size = self.config.image_size
-        count = count_images(x, batch_size, size)
+        x, count, visible = scored_images(self, x, batch_size, pixel_mask)
         with self.images_plate(count):
             what = pyro.sample("scene_what", self.scene_prior())
             image = self.decoder(what.flatten(0, -2))
             if image.shape[-1] != size:
                 image = interpolate(image, size, mode="bilinear", antialias=True)
             image = image.contiguous().unflatten(0, what.shape[:-1])
-            pyro.sample("image", ImageNormal(image, self.config.sigma, visible_pixels(pixel_mask, count, size)), obs=x)
+            pyro.sample("image", ImageNormal(image, self.config.sigma, visible), obs=x)
         return image
 
     def images_plate(self, count: int) -> pyro.plate:

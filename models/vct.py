@@ -9,7 +9,8 @@ from torch import Tensor
 from probvc import generators
 from probvc.config import VCTConfig
 from probvc.distributions import ImageNormal
-from probvc.models.program import Program, count_images
+from probvc.models.images import Images
+from probvc.models.program import Program, scored_images
 from probvc.nn.concepts import ConceptDetokenizer
 from probvc.nn.image_tokenizers import Autoencoder, Frozen, ImageTokenizer, Patches, VQAutoencoder
 
@@ -35,10 +36,11 @@ class VCTModel(Program):
         self.register_buffer("power", torch.ones(config.concepts, config.token_width))
         self.register_buffer("token_variance", torch.ones(()))
 
-    def forward(self, x: Tensor | None = None, *, batch_size: int | None = None) -> Tensor:
+    def forward(self, x: Images | None = None, *, batch_size: int | None = None) -> Tensor:
         """Score the images `x`, or generate `batch_size` of them. Returns the decoded images [..., n, 3, H, W]."""
-        with self.images_plate(count_images(x, batch_size, self.config.image_size)):
-            prediction = self._predict()
+        x, count, _ = scored_images(self, x, batch_size)
+        with self.images_plate(count):
+            prediction = self._predict(observed=x is not None)
             image = self._paint(prediction)
             if isinstance(self.image_tokenizer, VQAutoencoder):
                 self._observe(prediction, None if x is None else self.image_tokenizer.encode(x))
@@ -50,7 +52,7 @@ class VCTModel(Program):
     def of_tokens(self, tokens: Float[Tensor, "n tokens features"]) -> Float[Tensor, "n tokens outputs"]:
         """The same model, stopped at the image tokens. Training behind a frozen image tokenizer draws no pixels."""
         with self.images_plate(len(tokens)):
-            prediction = self._predict()
+            prediction = self._predict(observed=True)
             self._observe(prediction, tokens)
         return prediction
 
@@ -71,9 +73,19 @@ class VCTModel(Program):
         """The tokens that the detokenizer could hear above the training noise."""
         return self.power.sum(-1) >= (self.config.noise / 2) ** 2
 
-    def _predict(self) -> Tensor:
+    def _predict(self, observed: bool) -> Tensor:
         with self.concepts_plate():
-            return self._detokenize(pyro.sample("concepts", self.concept_prior()))
+            concepts = pyro.sample("concepts", self.concept_prior())
+        prediction = self._detokenize(concepts)
+        return self.tracking(prediction, lambda: self._follow(concepts)) if observed else prediction
+
+    @torch.no_grad()
+    def _follow(self, concepts: Tensor) -> None:
+        """Move `power` toward the batch's. The guide zeroes a token that is not in use for good, so none drops out."""
+        squares = concepts.flatten(0, -3).square().mean(0)
+        live = squares > 0
+        power = squares.sum(-1, keepdim=True) / live.sum(-1, keepdim=True).clamp(min=1)
+        self.power.lerp_((live * power.clamp(min=self.config.noise**2)).where(power.isfinite(), self.power), 0.05)
 
     def _observe(self, prediction: Tensor, tokens: Tensor | None) -> None:
         prediction, tokens = prediction.unsqueeze(-3), None if tokens is None else tokens[:, None]

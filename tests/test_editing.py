@@ -1,8 +1,13 @@
+import math
+
 import pytest
 import torch
+from pyro import poutine
 
+import probvc
 from probvc import InputError
 from probvc.inference import Edit, generate, generate_objects, parse
+from probvc.inference.parsing import latents
 
 
 @pytest.fixture
@@ -77,3 +82,32 @@ def test_generated_objects_are_alone_and_centred_and_scenes_are_noiseless(run):
     assert objects.frame[objects.pres > 0][:, [0, 1, 3]].abs().max() < 1e-5
     scenes = generate(run.model, 16)
     assert scenes.shape == (16, 3, 128, 128) and 0.02 < (scenes.amax(1) > 0).float().mean() < 0.3
+
+
+@pytest.mark.parametrize("depth", [1, 3])
+def test_trees_of_other_depths_are_edited_node_by_node(depth, monkeypatch):
+    levels = {name: probvc.config.LevelConfig(size=0.25, overlap=3) for name in ("groups", "objects", "parts")}
+    model = probvc.models.RICHModel(probvc.config.RICHConfig(image_size=32, width=4, depth=depth, **levels))
+    found = latents(poutine.trace(model).get_trace(batch_size=1))
+    found = {name: value.detach() * (not name.endswith(("pres", "pose", "ratio"))) for name, value in found.items()}
+    for level, name in enumerate(model.config.levels, start=1):  # two branches, in the second and the last cell
+        for cell in 1, 3:
+            found[f"{name}_pres"][(0, *[cell] * level)] = 1
+    monkeypatch.setattr("probvc.inference.editing.likeliest", lambda *_: found)
+    edit = Edit.of(model, probvc.guides.RICHGuide(model), torch.zeros(3, 32, 32))
+
+    def places(edit):
+        parts = edit.scene().nodes["part"]
+        alive = math.prod(nodes.pres for nodes in edit.scene().nodes.values()) > 0
+        return sorted((16 * parts.frame[alive][:, :2]).tolist(), key=lambda place: place[1])
+
+    upper, lower = places(edit)
+    assert places(edit.delete(0)) == [lower] and places(edit.delete(1, 0)) == [upper]
+    for part in None, 0:
+        moved = edit.move(1, part, by=(-3, 1))
+        torch.testing.assert_close(places(moved), [upper, [lower[0] - 3, lower[1] + 1]], atol=0.01, rtol=0)
+        torch.testing.assert_close(places(moved.delete(1)), [upper], atol=0.01, rtol=0)
+    red = edit.recolor(0, color=(1, 0, 0)).delete(1)
+    assert red.image()[0].max() > 0.7 > 0.2 > red.image()[1:].max()
+    both = red.transplant(1, donor=red, donor_object=0).scene().nodes["part"].what
+    assert torch.equal(both[(0, *[1] * depth)], both[(0, *[3] * depth)])

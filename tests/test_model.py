@@ -171,7 +171,7 @@ def test_a_tree_of_another_depth_is_another_tuple_of_levels(names):
     ("change", "message"),
     [
         (lambda x: (255 * x).byte(), "floating-point"),
-        (lambda x: x.numpy(), "floating-point"),
+        (lambda x: x.tolist(), "floating-point"),
         (lambda x: x.permute(0, 2, 3, 1), "channels first"),
         (lambda x: x[0], "shape"),
         (lambda x: None, "images x"),

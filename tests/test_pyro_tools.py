@@ -86,7 +86,7 @@ def test_plain_svi_trains_each_of_several_instances(run, x):
         others = weights(second.guide if each is run else run.guide)
         SVI(each.model, each.guide, pyro.optim.Adam({"lr": 1e-4}), Trace_ELBO()).step(x)
         for module, old in zip((each.model, each.guide.reader), before, strict=True):
-            assert (weights(module) != old).float().mean() > 0.1
+            assert (weights(module) != old).float().mean() > 0.3
         assert torch.equal(others, weights(second.guide if each is run else run.guide))
 
 

@@ -40,6 +40,8 @@ class Evidence(NamedTuple):
     scene_what: Estimate
     levels: list[NodeEvidence]
     background_what: Estimate | None = None
+    crowded: Tensor | None = None
+    """[images, levels]: whether some parent had a further child than its slots could hold."""
 
 
 class LeafReader(nn.Module):

@@ -11,10 +11,12 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from probvc.distributions import Either, Estimate, ladder
+from probvc.errors import InputError
 from probvc.guides.rich.evidence import Evidence, NodeEvidence, map_tensors
 from probvc.guides.rich.reader import SceneReader
-from probvc.models.program import Program, observed_images, visible_pixels
-from probvc.models.rich import ChildPrior, Level, Primitive, RICHModel
+from probvc.models.images import Images, visible_pixels
+from probvc.models.program import Program, observed_images
+from probvc.models.rich import UNTRACEABLE, ChildPrior, Level, Primitive, RICHModel
 from probvc.nn.fitting import turns
 from probvc.nn.frames import compose, relative, wrap
 from probvc.nn.render import Nodes
@@ -42,7 +44,7 @@ class RICHGuide(Program):
 
     def forward(
         self,
-        x: Tensor | None = None,
+        x: Images | None = None,
         *,
         batch_size: int | None = None,
         pixel_mask: Tensor | None = None,
@@ -53,13 +55,15 @@ class RICHGuide(Program):
             return self.sample_tree(self.read(x, batch_size=batch_size, pixel_mask=pixel_mask))
         dreams = observations["image"]  # these may differ between particles, unlike real images
         plates = dreams.shape[: -3 - len(self.model.config.levels)]
-        return self.sample_tree(map_tensors(lambda each: each.unflatten(0, plates), self.read(dreams.flatten(0, -4))))
+        evidence = self.reader(dreams.flatten(0, -4), None, self.model)
+        return self.sample_tree(map_tensors(lambda each: each.unflatten(0, plates), evidence))
 
-    def read(self, x: Tensor | None, *, batch_size: int | None = None, pixel_mask: Tensor | None = None) -> Evidence:
+    def read(self, x: Images | None, *, batch_size: int | None = None, pixel_mask: Tensor | None = None) -> Evidence:
         """The deterministic half: what the images say about every latent."""
-        model, size = self.model, self.model.config.image_size
-        x = observed_images(x, batch_size, pixel_mask, size)
-        evidence: Evidence = self.reader(x, visible_pixels(pixel_mask, len(x), size), model)
+        if torch.jit.is_tracing():
+            raise InputError(UNTRACEABLE)
+        x = observed_images(self, x, batch_size, pixel_mask)
+        evidence: Evidence = self.reader(x, visible_pixels(pixel_mask, x), self.model)
         return evidence
 
     def sample_tree(self, evidence: Evidence) -> dict[str, Nodes]:

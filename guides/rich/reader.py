@@ -64,7 +64,9 @@ class SceneReader(nn.Module):
                 in_front = _by_parent(in_front, degree).sum((2, 4))
         loc, log_precision = self.scene(layout).view(plates).chunk(2, -1)
         background_what = map_tensors(lambda field: field.view(plates), background_what)
-        return Evidence(Estimate(3 * loc, log_precision.clamp(max=8)), self._into_plates(levels), background_what)
+        scene_what = Estimate(3 * loc, log_precision.clamp(max=8))
+        crowded = torch.stack([level.crowded for level in candidates], 1)
+        return Evidence(scene_what, self._into_plates(levels), background_what, crowded)
 
     def _read_leaves(
         self, x: Tensor, behind: Tensor | None, visible: Tensor | None, memory: TemplateMemory, leaves: Candidates

@@ -8,28 +8,41 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from probvc.distributions import Estimate
 from probvc.errors import InputError
-from probvc.guides.rich.evidence import NodeEvidence
+from probvc.guides.rich.evidence import Evidence, NodeEvidence
 from probvc.guides.rich.guide import RICHGuide
+from probvc.models.images import Images, as_images
 from probvc.models.program import Program
+from probvc.models.rich import RICHModel
 from probvc.nn.render import Nodes
 
 
 class RefinedGuide(Program):
     """The same posterior family as `guide`, starting at its answer for `x`. Only the offsets are parameters."""
 
-    def __init__(self, guide: RICHGuide, x: Tensor, pixel_mask: Tensor | None = None) -> None:
+    def __init__(self, guide: "RICHGuide | RefinedGuide", x: Images, pixel_mask: Tensor | None = None) -> None:
         super().__init__()
-        self.x = x
-        self.sample_tree = guide.sample_tree  # a method, so that the guide's weights are not counted as ours
+        self.x, self.pixel_mask = as_images(x, guide, pixel_mask).nan_to_num(), pixel_mask
+        # In a tuple, so that the guide's weights are not counted as ours.
+        self._amortised: tuple[RICHGuide] = guide._amortised if isinstance(guide, RefinedGuide) else (guide,)
         with torch.no_grad():
             self.start = guide.read(x, pixel_mask=pixel_mask)
         estimates = filter(_is_estimate, tree_leaves(self.start, is_leaf=_is_estimate))
-        self.offsets = nn.ParameterList(torch.zeros_like(tensor) for estimate in estimates for tensor in estimate)
+        self.offsets = nn.ParameterList(tensor.new_zeros(tensor.shape) for estimate in estimates for tensor in estimate)
+
+    @property
+    def model(self) -> RICHModel:
+        return self._amortised[0].model
 
     def forward(
-        self, x: Tensor | None = None, *, batch_size: int | None = None, pixel_mask: Tensor | None = None
+        self, x: Images | None = None, *, batch_size: int | None = None, pixel_mask: Tensor | None = None
     ) -> dict[str, Nodes]:
-        if x is not self.x and (x is None or not torch.equal(x, self.x)):
+        return self.sample_tree(self.read(x))
+
+    def sample_tree(self, evidence: Evidence) -> dict[str, Nodes]:
+        return self._amortised[0].sample_tree(evidence)
+
+    def read(self, x: Images | None, *, batch_size: int | None = None, pixel_mask: Tensor | None = None) -> Evidence:
+        if x is None or not torch.equal(as_images(x, self, self.pixel_mask).nan_to_num(), self.x):
             raise InputError("a refined guide serves only the images that it was refined on")
         offsets = iter(self.offsets)
 
@@ -42,7 +55,7 @@ class RefinedGuide(Program):
 
         evidence = tree_map(moved, self.start, is_leaf=_is_estimate)
         inner = [_centred(seen, start) for seen, start in zip(evidence.levels[:-1], self.start.levels, strict=False)]
-        return self.sample_tree(evidence._replace(levels=[*inner, evidence.levels[-1]]))
+        return evidence._replace(levels=[*inner, evidence.levels[-1]])
 
 
 def _centred(seen: NodeEvidence, start: NodeEvidence) -> NodeEvidence:

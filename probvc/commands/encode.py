@@ -39,7 +39,7 @@ def encode(
     from probvc.inference.batching import over_images
 
     loaded, chosen = open_run(run, device, vct="encode")
-    images = data.load(source, split, loaded.config.model.image_size, **reading.reading())
+    images = data.load_for(loaded.config, source, split, reading)
     indices = range(len(images))[:limit]
     names = np.array([images.name(index) for index in indices])
     with outputs.writing_file(out, "encode", overwrite) as output, output.path(out.name).open("wb") as file:

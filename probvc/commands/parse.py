@@ -88,17 +88,19 @@ def _trees(run: Run, images: Source, count: int, device: torch.device, refine: b
 
     from probvc import inference
     from probvc.inference.batching import batches
-    from probvc.inference.diagnosis import crowding, crowding_warnings
-    from probvc.inference.parsing import Pixels, masks_of, records, trace_likeliest
+    from probvc.inference.diagnosis import crowding_warnings
+    from probvc.inference.parsing import Pixels, masks_of, records, trace_evidence, tree_of
     from probvc.plots.rich import overlay
 
-    crowded = []
+    crowded: list[Any] = []
     for batch in batches(count, "parsing"):
         x = images.images(batch, device)
-        trace: Any = trace_likeliest(inference.refine(run.model, run.guide, x) if refine else run.guide, x)
-        tree, scenes = trace.nodes["_RETURN"]["value"], records(trace, [Pixels(*images.shape(at)) for at in batch])
+        guide = inference.refine(run.model, run.guide, x) if refine else run.guide
+        with torch.no_grad():
+            trace = trace_evidence(guide, evidence := guide.read(x))
+        tree, scenes = tree_of(trace), records(trace, [Pixels(*images.shape(at)) for at in batch])
         labels = masks_of(run.model, tree)._asdict() if masks else {}
-        crowded.append(crowding(run.guide, x))
+        crowded.append(evidence.crowded)
         for row, (index, scene) in enumerate(zip(batch, scenes, strict=True)):
             picture = overlay(Image.fromarray(images.pixels(index)), tree, row)
             yield scene, picture, {level: squares[row] for level, squares in labels.items()}

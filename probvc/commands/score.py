@@ -1,6 +1,7 @@
 """`probvc score RUN SOURCE --out DIR`."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -36,25 +37,32 @@ def score(
         overwrite: Replace files that probvc did not write.
     """
     at_least(1, limit=limit)
+    import torch
     from PIL import Image
 
-    from probvc.inference import surprise
     from probvc.inference.batching import batches
+    from probvc.inference.diagnosis import crowding_warnings
     from probvc.inference.parsing import Pixels
+    from probvc.inference.scoring import surprise_of
     from probvc.plots.rich import blame_grid
 
     loaded, chosen = open_run(run, device, rich="score")
     images = open_images(source, split, loaded, reading, out)
     lines: list[dict[str, Any]] = []
+    crowded = []
     with outputs.writing(out, "score", overwrite) as output:
         output.claim([SCORES, PICTURE])
         for batch in batches(len(range(len(images))[:limit]), "scoring"):
-            x = images.images(batch, chosen)
-            scores = surprise(loaded.guide, x, [Pixels(*images.shape(index)) for index in batch])
+            with torch.no_grad():
+                evidence = loaded.guide.read(images.images(batch, chosen))
+            scores = surprise_of(loaded.guide, evidence, [Pixels(*images.shape(index)) for index in batch])
+            crowded.append(evidence.crowded)
             lines += [{"image": images.name(index), **each} for index, each in zip(batch, scores, strict=True)]
         output.path(SCORES).write_text("".join(json.dumps(line) + "\n" for line in lines))
         worst = sorted(range(len(lines)), key=lambda index: -lines[index]["surprise"])[:_SHOWN]
         output.save(blame_grid((Image.fromarray(images.pixels(index)), lines[index]) for index in worst), PICTURE)
+    for warning in crowding_warnings(loaded.guide, torch.cat(crowded)):
+        print(f"probvc: {warning}", file=sys.stderr)
     print(f"Scored {len(lines)} image{'s' * (len(lines) != 1)}: {out / SCORES}. The most surprising: {out / PICTURE}")
 
 

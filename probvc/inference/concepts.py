@@ -8,11 +8,13 @@ from torch import Tensor
 
 from probvc.errors import InputError
 from probvc.guides.concepts import ConceptGuide
+from probvc.inference.kinds import need_concepts
+from probvc.models.images import Images, as_images
 
 
 @torch.no_grad()
 def swap(
-    guide: ConceptGuide, x: Tensor, donors: Tensor, concepts: int | Iterable[int], amount: float = 1.0
+    guide: ConceptGuide, x: Images, donors: Images, concepts: int | Iterable[int], amount: float = 1.0
 ) -> Float[Tensor, "n 3 side side"]:
     """The images `x`, redrawn with some concepts taken from `donors`.
 
@@ -23,6 +25,8 @@ def swap(
         concepts: Which concepts to take, as places in `guide.groups()`.
         amount: How far to go, from 0 (the images' own concepts) to 1 (the donors').
     """
+    need_concepts(guide, "swap")
+    x, donors = as_images(x, guide), as_images(donors, guide)
     tokens = tokens_of(guide, concepts)
     if len(donors) not in (1, len(x)):
         raise InputError(f"there are {len(x)} images but {len(donors)} donors; give one donor each, or one for all")
@@ -31,7 +35,7 @@ def swap(
 
 def tokens_of(guide: ConceptGuide, concepts: int | Iterable[int]) -> list[int]:
     groups = guide.groups()
-    chosen = [concepts] if isinstance(concepts, int) else list(concepts)
+    chosen = [concepts] if not isinstance(concepts, Iterable) else list(concepts)
     if unknown := [concept for concept in chosen if not 0 <= concept < len(groups)]:
         raise InputError(f"there is no concept {unknown[0]}: this run has {len(groups)}, counted from 0")
     return [token for concept in chosen for token in groups[concept]]

@@ -13,8 +13,9 @@ _BUSY = {"group": 0.0, "object": 0.0, "part": 0.1}  # a spare proposal for a par
 @torch.no_grad()
 def crowding(guide: RICHGuide, x: Tensor) -> Tensor:
     """[images, levels]: whether some parent had a further child than its slots could hold."""
-    contrast, _ = against_background(x, None, guide.model)
-    return torch.stack([level.crowded for level in guide.reader.search(contrast, None)], 1)
+    crowded = guide.read(x).crowded
+    assert crowded is not None
+    return crowded
 
 
 def crowding_warnings(guide: RICHGuide, crowded: Tensor, tolerance: float = 0.0) -> list[str]:

@@ -7,8 +7,10 @@ import torch
 from pyro.poutine.trace_struct import Trace
 from torch import Tensor
 
+from probvc import memory
 from probvc.inference.likelihood import Callee, check_samples, exact_samples, particle_dim, weighed_draws
 from probvc.inference.parsing import latents
+from probvc.models.images import Images, as_images
 
 _PLATES = {"images": "scene", "groups": "group", "objects": "object", "parts": "part"}
 _EVENTS = {"pose": "pose", "addr": "template", "ratio": "side"}
@@ -16,14 +18,15 @@ _LABELS = {"pose": ["x", "y", "log_scale", "angle", "depth"], "side": ["width", 
 
 
 @torch.no_grad()
-def to_arviz(model: Callee, guide: Callee, x: Tensor, samples: int = 100) -> Any:
+def to_arviz(model: Callee, guide: Callee, x: Images, samples: int = 100) -> Any:
     """Draws from the guide, as an `InferenceData` (ArviZ 0.x) or a `DataTree` (1.x).
 
     `posterior` has each latent site over the dimensions `scene`, `object` and `part`; `sample_stats` has each
     draw's `log_weight`. The draws are independent, so R-hat and MCMC's ESS look perfect for any guide: judge it
     by `importance(...).pareto_k` instead.
     """
-    check_samples(samples)
+    x = as_images(x, model)
+    check_samples(samples, len(x))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # 0.23 announces 1.0 on import
         import arviz
@@ -37,6 +40,7 @@ def to_arviz(model: Callee, guide: Callee, x: Tensor, samples: int = 100) -> Any
             for name in latents(trace):
                 value, dims[name] = _named(trace, name)
                 draws.setdefault(name, []).append(value)
+            memory.require(2 * samples * sum(chunks[0][0].nbytes for chunks in draws.values()), f"{samples} samples")
 
     def one_chain(chunks: list[Tensor]) -> Any:
         return torch.cat(chunks)[None].cpu().numpy()

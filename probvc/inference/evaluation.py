@@ -1,5 +1,6 @@
 """Score a run on a source of images: every metric that the source's labels allow."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,11 +10,12 @@ import pyro
 import torch
 from numpy.typing import NDArray
 
+from probvc import memory
 from probvc.data.source import Objects, Source
-from probvc.guides import MaskGuide, VCTGuide
+from probvc.guides import MaskGuide, RICHGuide, VCTGuide
 from probvc.inference.batching import batches, over_images
 from probvc.inference.concept_scores import concept_scores
-from probvc.inference.likelihood import Importance, exact_samples, importance, nll_floor
+from probvc.inference.likelihood import Importance, check_samples, exact_samples, importance, nll_floor
 from probvc.inference.mask_scores import mask_scores, object_scores
 from probvc.inference.parsing import Pixels, masks
 from probvc.metrics import Detection, match_centres, purity
@@ -21,6 +23,7 @@ from probvc.models import RICHModel
 from probvc.models.rich import walk
 
 _RADIUS = 10  # pixels of the model's image, as in the paper, or of 128 x 128 if it is smaller
+_LEAF_BYTES = 400  # the least that one sample of one part's latents takes, with their distributions
 
 
 class DetectionTally:
@@ -39,6 +42,8 @@ class DetectionTally:
         if not labels:
             return
         x = source.images(labels, self.device)
+        leaves = math.prod(len(level.cells) for level in guide.model.levels) if isinstance(guide, RICHGuide) else 1
+        memory.require(_LEAF_BYTES * leaves * samples * len(x), f"--samples {samples}", x.device)
         with pyro.plate("particles", samples, dim=-2 - self.depth):
             tree = guide(x)
         pixels = [Pixels(*source.shape(index)) for index in labels]
@@ -96,6 +101,7 @@ def evaluate(
     count = len(source) if limit is None else min(limit, len(source))
     if isinstance(guide, MaskGuide):
         return object_scores(guide, source, count)
+    check_samples(samples, min(count, likelihood_limit))
     device = next(model.parameters()).device
     scores: dict[str, float] = {"images": count}
     if isinstance(model, RICHModel):

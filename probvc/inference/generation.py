@@ -7,16 +7,19 @@ import torch
 from pyro import poutine
 from torch import Tensor
 
+from probvc import memory
 from probvc.errors import InputError
 from probvc.inference.likelihood import exact_samples
 from probvc.inference.parsing import latents, rendering
 from probvc.models import RICHModel
+from probvc.models.program import Program
 from probvc.models.rich import Scene
 
 
 @torch.no_grad()
 def generate(model: Callable[..., Any], count: int) -> Tensor:
     """`count` scenes from the prior, as images [count, 3, H, W] without pixel noise."""
+    _check_room(model, count)
     with exact_samples(model):
         return rendering(model, count)
 
@@ -26,6 +29,7 @@ def generate_objects(model: RICHModel, count: int) -> Scene:
     """`count` objects from the prior, each alone and unturned in the middle of its image."""
     if len(model.levels) < 2:
         raise InputError("this model has parts but no objects")
+    _check_room(model, count)
     with exact_samples(model):
         drawn = latents(poutine.trace(model).get_trace(batch_size=count))
         for level in model.levels[:-1]:  # one node of each level is left, in the middle of its parent
@@ -39,3 +43,9 @@ def generate_objects(model: RICHModel, count: int) -> Scene:
         alone = poutine.condition(model, drawn)
         scene: Scene = alone(batch_size=count)
     return scene
+
+
+def _check_room(model: Any, count: int) -> None:
+    if isinstance(model, Program):  # the images, their pixel noise, and at least as much again to draw them
+        size = 4 * 12 * count * model.config.image_size**2
+        memory.require(size, f"{count} images at once", next(model.parameters()).device)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import pyro
+import pyro.distributions as dist
 import torch
 from jaxtyping import Float
 from pyro import poutine
@@ -18,9 +19,12 @@ from pyro.poutine.trace_struct import Trace
 from pyro.poutine.util import prune_subsample_sites
 from torch import Tensor
 
+from probvc import memory
 from probvc.errors import InputError
-from probvc.models import RICHModel, VCTModel
-from probvc.models.program import Program, count_images, visible_pixels
+from probvc.guides.concepts import ConceptGuide
+from probvc.models import RICHModel
+from probvc.models.images import Images, as_images, visible_pixels
+from probvc.models.program import Program
 
 Callee = Callable[..., Any]
 
@@ -64,7 +68,7 @@ class Importance:
 
 
 def nll(
-    model: Callee, guide: Callee, x: Tensor, samples: int = 50, *, pixel_mask: Tensor | None = None
+    model: Callee, guide: Callee, x: Images, samples: int = 50, *, pixel_mask: Tensor | None = None
 ) -> Float[Tensor, " images"]:
     """The importance-weighted negative log-likelihood of each image, in nats."""
     return importance(model, guide, x, samples, pixel_mask=pixel_mask).nll
@@ -72,24 +76,23 @@ def nll(
 
 @torch.no_grad()
 def importance(
-    model: Callee, guide: Callee, x: Tensor, samples: int = 50, *, pixel_mask: Tensor | None = None
+    model: Callee, guide: Callee, x: Images, samples: int = 50, *, pixel_mask: Tensor | None = None
 ) -> Importance:
     """Weigh `samples` hard draws from the guide for each image. Memory does not grow with `samples`.
 
     The guide may be any Pyro program with the model's arguments, plates and sites.
     """
-    check_samples(samples)
-    if isinstance(model, VCTModel) and getattr(guide, "amortised", False):
+    if isinstance(guide, ConceptGuide):
         raise InputError("VCT's guide is a point mass, which gives no bound on the likelihood")
-    if isinstance(model, Program):
-        size = model.config.image_size
-        pixel_mask = visible_pixels(pixel_mask, count_images(x, None, size), size)
+    x = as_images(x, model, pixel_mask)
+    pixel_mask = visible_pixels(pixel_mask, x)
+    check_samples(samples, len(x))
     # A conditioned model, or a guide with parameters for each image, must see its batch whole.
     divisible = isinstance(model, Program) and getattr(guide, "amortised", False)
     step = max(1, _RENDERS // samples) if divisible else len(x)
     columns = []
     with exact_samples(model):
-        dim = particle_dim(model, x[:step])
+        dim = particle_dim(model, x[:step] if pixel_mask is None else x[:step].where(pixel_mask[:step], 0))
         for start in range(0, len(x), step):
             images = x[start : start + step]
             options = (
@@ -97,7 +100,8 @@ def importance(
                 if pixel_mask is None
                 else {"pixel_mask": pixel_mask[start : start + step] if divisible else pixel_mask}
             )
-            columns.append(torch.cat([each for _, each in weighed_draws(model, guide, images, options, samples, dim)]))
+            draws = weighed_draws(model, guide, images, options, samples, dim, as_bound=True)
+            columns.append(torch.cat([each for _, each in draws]))
     return Importance(torch.cat(columns, 1))
 
 
@@ -121,13 +125,14 @@ def particle_dim(model: Callee, x: Tensor) -> int:
     return min(plate.dim or 0 for plate in site["cond_indep_stack"]) - 1
 
 
-def check_samples(samples: int) -> None:
+def check_samples(samples: int, images: int) -> None:
     if samples < 1:
         raise InputError(f"samples must be at least 1, not {samples}")
+    memory.require(16 * samples * images, f"{samples} samples of {images} images")
 
 
 def weighed_draws(
-    model: Callee, guide: Callee, x: Tensor, options: dict[str, Tensor], samples: int, dim: int
+    model: Callee, guide: Callee, x: Tensor, options: dict[str, Tensor], samples: int, dim: int, as_bound: bool = False
 ) -> Iterator[tuple[Trace, Tensor]]:
     """A few of the draws at a time, plated along `dim`: the guide's trace, and its log weights [draws, images]."""
     chunk = max(1, _RENDERS // len(x))
@@ -136,7 +141,24 @@ def weighed_draws(
         with pyro.plate("particles", count, dim=dim):
             q = poutine.trace(guide).get_trace(x, **options)
             p = poutine.trace(poutine.replay(model, q)).get_trace(x, **options)
+        if as_bound:
+            _refuse_point_masses(p, q)
         yield q, _log_weights(p, q, x.new_zeros(count, len(x), dtype=torch.float64))
+
+
+def _refuse_point_masses(p: Trace, q: Trace) -> None:
+    """A point mass on a continuous latent has no density. An autoguide's stands for an auxiliary draw, which has."""
+    sites: dict[str, Any] = dict(q.iter_stochastic_nodes())
+    if any(site["infer"].get("is_auxiliary") for site in sites.values()):
+        return
+    for name in filter(p.__contains__, sites):
+        discrete = isinstance(_base(p.nodes[name]["fn"]), dist.Bernoulli | dist.OneHotCategorical | dist.Categorical)
+        if isinstance(_base(sites[name]["fn"]), dist.Delta) and not discrete:
+            raise InputError(f"the guide's {name} is a point mass, which gives no bound on the likelihood")
+
+
+def _base(distribution: Any) -> Any:
+    return _base(distribution.base_dist) if hasattr(distribution, "base_dist") else distribution
 
 
 def _log_weights(p: Trace, q: Trace, total: Tensor) -> Tensor:

@@ -15,9 +15,12 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from probvc.data.source import letterbox_margins
-from probvc.guides import RICHGuide
+from probvc.errors import InputError
+from probvc.guides.rich.evidence import Evidence
 from probvc.inference.display import Parse, Parses
+from probvc.inference.kinds import TreeGuide, need_trees
 from probvc.models import RICHModel
+from probvc.models.images import Images, as_images
 from probvc.models.rich import objects_and_parts, walk
 from probvc.nn.frames import wrap
 from probvc.nn.render import Nodes, owners
@@ -59,12 +62,26 @@ class Pixels:
 
 
 @torch.no_grad()
-def trace_likeliest(guide: Callable[..., Any], x: Tensor, **options: Any) -> Trace:
+def trace_likeliest(guide: Callable[..., Any], x: Images, **options: Any) -> Trace:
     """Run the guide, taking the mode of each latent given those before it."""
-    return poutine.trace(_Modes()(guide)).get_trace(x, **options)
+    return poutine.trace(_Modes()(guide)).get_trace(as_images(x, guide, options.get("pixel_mask")), **options)
 
 
-def likeliest(guide: Callable[..., Any], x: Tensor, *, pixel_mask: Tensor | None = None) -> dict[str, Tensor]:
+@torch.no_grad()
+def trace_evidence(guide: TreeGuide, evidence: Evidence) -> Trace:
+    """`trace_likeliest`, for images that `guide.read` has already read."""
+    return poutine.trace(_Modes()(guide.sample_tree)).get_trace(evidence)
+
+
+def tree_of(trace: Trace) -> dict[str, Nodes]:
+    """What a RICH guide returned, whatever handlers it was wrapped in."""
+    tree = trace.nodes["_RETURN"]["value"]
+    if not isinstance(tree, dict) or not isinstance(tree.get("part"), Nodes):
+        raise InputError("a parse needs the guide of a RICH run, and this one returns no tree of objects and parts")
+    return tree
+
+
+def likeliest(guide: Callable[..., Any], x: Images, *, pixel_mask: Tensor | None = None) -> dict[str, Tensor]:
     """The likeliest value of each latent site, in its plate shape, ready for `poutine.condition`."""
     trace = trace_likeliest(guide, x, **({} if pixel_mask is None else {"pixel_mask": pixel_mask}))
     return latents(trace)
@@ -77,7 +94,7 @@ def latents(trace: Trace) -> dict[str, Any]:
 
 @torch.no_grad()
 def reconstruct(
-    model: Callable[..., Any], guide: Callable[..., Any], x: Tensor, *, pixel_mask: Tensor | None = None
+    model: Callable[..., Any], guide: Callable[..., Any], x: Images, *, pixel_mask: Tensor | None = None
 ) -> Tensor:
     """The images that the likeliest latents render to. With `pixel_mask`, hidden pixels are filled in."""
     return rendering(poutine.condition(model, likeliest(guide, x, pixel_mask=pixel_mask)), len(x))
@@ -91,18 +108,19 @@ def rendering(model: Callable[..., Any], count: int) -> Tensor:
     return mean.flatten(0, -4).clamp(0, 1)
 
 
-def parse(guide: Callable[..., Any], x: Tensor) -> list[dict[str, Any]]:
+def parse(guide: Callable[..., Any], x: Images) -> list[dict[str, Any]]:
     """RICH's likeliest parse of each image, as in a line of `scenes.jsonl`, in the pixels of `x`.
 
     A notebook shows the list, or any one of its parses, as a picture.
     """
+    x = as_images(x, guide)
     return Parses(map(Parse, records(trace_likeliest(guide, x), [Pixels(*x.shape[-2:])] * len(x)), x))
 
 
-def masks(guide: RICHGuide, x: Tensor) -> Masks:
+def masks(guide: TreeGuide, x: Images) -> Masks:
     """Which object, and which part, shows in each pixel of the likeliest parse."""
-    tree: Any = trace_likeliest(guide, x).nodes["_RETURN"]["value"]
-    return masks_of(guide.model, tree)
+    need_trees(guide, "masks")
+    return masks_of(guide.model, tree_of(trace_likeliest(guide, x)))
 
 
 def masks_of(model: RICHModel, tree: dict[str, Nodes]) -> Masks:
@@ -115,7 +133,7 @@ def masks_of(model: RICHModel, tree: dict[str, Nodes]) -> Masks:
 def records(trace: Trace, sources: Sequence[Pixels]) -> list[dict[str, Any]]:
     """Describe the trees in a guide's trace. The nodes of each level come in the order of their cells."""
     sites: Any = trace.nodes
-    tree: dict[str, Nodes] = sites["_RETURN"]["value"]
+    tree = tree_of(trace)
     scenes: list[dict[str, Any]] = [{"width": each.width, "height": each.height, "objects": []} for each in sources]
     parents: dict[tuple[int, ...], dict[str, Any]] = {}
     for depth, (name, nodes, alive) in enumerate(walk(tree), start=1):

@@ -5,17 +5,21 @@ from pyro.infer import TraceMeanField_ELBO
 from torch import Tensor
 
 from probvc.errors import InputError
-from probvc.guides.rich import RefinedGuide, RICHGuide
+from probvc.guides.rich import RefinedGuide
+from probvc.inference.kinds import TreeGuide, need_trees
 from probvc.models import RICHModel
+from probvc.models.images import Images, as_images
 
 
 def refine(
-    model: RICHModel, guide: RICHGuide, x: Tensor, steps: int = 40, *, pixel_mask: Tensor | None = None
+    model: RICHModel, guide: TreeGuide, x: Images, steps: int = 40, *, pixel_mask: Tensor | None = None
 ) -> RefinedGuide:
     """Fit the continuous latents' posteriors to the images `x`, each on its own. No weight changes.
 
     Returns a guide for those images alone, which can stand in for `guide` anywhere.
     """
+    need_trees(guide, "refine")
+    x = as_images(x, guide, pixel_mask)
     if steps < 0:
         raise InputError(f"steps must be at least 0, not {steps}")
     refined = RefinedGuide(guide, x, pixel_mask)

@@ -17,10 +17,13 @@ from torch import Tensor
 from torch.nn.functional import logsigmoid, one_hot
 
 from probvc.errors import InputError
-from probvc.guides import RICHGuide
+from probvc.guides.rich.evidence import Evidence
+from probvc.inference.kinds import TreeGuide, need_trees
 from probvc.inference.likelihood import exact_samples
-from probvc.inference.parsing import Pixels, trace_likeliest
+from probvc.inference.parsing import Pixels, trace_evidence, tree_of
+from probvc.inference.seeding import seeded
 from probvc.models import RICHModel
+from probvc.models.images import Images, as_images
 from probvc.models.rich import Primitive, objects_and_parts
 from probvc.nn.fitting import TURNS, turns
 from probvc.nn.frames import wrap
@@ -49,8 +52,8 @@ class Designs(NamedTuple):
             raise InputError("surprise comes from how objects are assembled, and this model has parts but no objects")
         level, count = model.levels[-1], math.ceil(_DESIGNS / math.prod(len(each.cells) for each in model.levels[:-1]))
         assert isinstance(level.appearance, Primitive)
-        with torch.random.fork_rng(), exact_samples(model), poutine.block(), model.images_plate(count):
-            torch.manual_seed(0)  # an image's score must not depend on when it was scored
+        device = next(model.parameters()).device  # seeded, since a score must not depend on when it was given
+        with seeded(device), exact_samples(model), poutine.block(), model.images_plate(count):
             objects = model.sample_tree()["object"]
         prior, size = level.prior(objects.what), math.exp(objects.frame[..., 2].median())
         frame, deviation = level.cells.frame(prior.pose.mean), prior.pose.stddev
@@ -75,23 +78,30 @@ class _Verdict(NamedTuple):
     position: Tensor
 
 
-def surprise(guide: RICHGuide, x: Tensor, sources: Sequence[Pixels] | None = None) -> list[dict[str, Any]]:
+@torch.no_grad()
+def surprise(guide: TreeGuide, x: Images, sources: Sequence[Pixels] | None = None) -> list[dict[str, Any]]:
     """For each image, its `surprise` in nats and the `blame`, as in a line of `scores.jsonl`.
 
     An image is as surprising as its worst object, less an allowance for their number: among more objects, one
     is bound to be a little odd.
     """
-    designs = Designs.of(guide.model)
+    need_trees(guide, "surprise")
+    x = as_images(x, guide)
+    if sources and len(sources) != len(x):
+        raise InputError(f"there are {len(x)} images but {len(sources)} sources")
+    return surprise_of(guide, guide.read(x), sources or [Pixels(*x.shape[-2:])] * len(x))
+
+
+def surprise_of(guide: TreeGuide, evidence: Evidence, sources: Sequence[Pixels]) -> list[dict[str, Any]]:
+    """`surprise`, for images that `guide.read` has already read."""
+    designs, tree = Designs.of(guide.model), tree_of(trace_evidence(guide, evidence))
     results: list[dict[str, Any]] = []
-    with torch.no_grad():
-        evidence = guide.read(x)
-        tree: Any = trace_likeliest(lambda _: guide.sample_tree(evidence), x).nodes["_RETURN"]["value"]
     (objects, parts), seen = objects_and_parts(tree), evidence.levels[-1]
     assert parts.addr is not None and seen.turn_scores is not None
     # A part's turn scores are counted from the angle at which it was seen.
     frames = torch.cat([parts.frame[..., :3], seen.placement.loc[..., 3:4].view(*parts.pres.shape, 1)], -1)
     turn_scores = seen.turn_scores.view(*parts.pres.shape, TURNS)
-    for image, pixels in enumerate(sources or [Pixels(*x.shape[-2:])] * len(x)):
+    for image, pixels in enumerate(sources):
         verdicts = []
         for cell in objects.pres[image, :, 0].nonzero()[:, 0]:
             at = image, cell, parts.pres[image, cell] > 0

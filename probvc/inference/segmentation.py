@@ -10,10 +10,11 @@ from torch import Tensor
 from probvc.data.source import unletterbox_labels
 from probvc.errors import InputError
 from probvc.guides import MaskGuide
+from probvc.models.images import Images
 
 
 @torch.no_grad()
-def segment(guide: MaskGuide, x: Tensor) -> Int[Tensor, "n side side"]:
+def segment(guide: MaskGuide, x: Images) -> Int[Tensor, "n side side"]:
     """The layer whose decoded alpha is highest in each pixel: 0 for the backdrop, and k + 1 for token k."""
     if not isinstance(guide, MaskGuide):
         raise InputError("segment needs VCT with masks, such as vct-tetris; for RICH, call inference.masks")

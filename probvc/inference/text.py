@@ -8,9 +8,11 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from probvc import memory
 from probvc.errors import InputError
 from probvc.guides import TextGuide
 from probvc.inference.concepts import mix, tokens_of
+from probvc.models.images import Images
 
 _EMPHASIS = 8.0  # a prompt is read as an image that fits it by so many standard deviations
 
@@ -32,7 +34,7 @@ def draw_text(guide: TextGuide, prompt: str, count: int = 1) -> Float[Tensor, "c
 
 @torch.no_grad()
 def edit_by_text(
-    guide: TextGuide, x: Tensor, prompt: str, concepts: int | Iterable[int] | None = None
+    guide: TextGuide, x: Images, prompt: str, concepts: int | Iterable[int] | None = None
 ) -> Float[Tensor, "n 3 side side"]:
     """The images `x`, redrawn so that one concept fits the prompt.
 
@@ -48,7 +50,10 @@ def edit_by_text(
 
 
 def text_tokens(guide: TextGuide, prompt: str, count: int = 1) -> Float[Tensor, "count concepts width"]:
+    if count < 1:
+        raise InputError(f"count must be at least 1, not {count}")
     direction = _centred(guide, prompt)
+    memory.require(count * 12 * guide.model.config.image_size**2, f"{count} images")
     toward = guide.components.toward(direction)
     rest = torch.randn(count, 1, len(toward), device=toward.device)
     rest[0] = 0

@@ -138,21 +138,20 @@ class Autoencoder(ImageTokenizer):
             nn.Conv2d(width, 3 * 4**2, 1),
             nn.PixelShuffle(4),
         )
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def encode(self, x: Images) -> Tokens:
         outlines = self._weighted(batch_norm(self._outlines(x), self.mean, self.variance))
         return self._to_tokens(torch.cat([self._colours(x), outlines], 1))
 
     def decode(self, tokens: Tokens) -> Images:
-        return self.decoder(self._to_maps(tokens, self.cells)) + 0.5
+        return self.decoder(_channels_last(self._to_maps(tokens, self.cells))) + 0.5
 
     def pretraining_loss(self, x: Images) -> tuple[Tensor, Tensor]:
         features = self._outlines(x)
         # The noise keeps the features smooth, and readies the decoder for predictions that are a little off.
         parts = (self._colours(x), 0.09), (self._weighted(batch_norm(features, None, None, training=True)), 0.3)
         noisy = torch.cat([part + noise * torch.randn_like(part) for part, noise in parts], 1)
-        return _log_error(self.decoder(noisy) + 0.5, x), features
+        return _log_error(self.decoder(_channels_last(noisy)) + 0.5, x), features
 
     def track(self, features: Tensor) -> None:
         batch_norm(features, self.mean, self.variance, training=True)
@@ -164,7 +163,7 @@ class Autoencoder(ImageTokenizer):
         outlines = edges(x, 0.01)
         # Sharp features come and go as an edge moves. Blurred ones change steadily, so concepts learn an order.
         blurred = avg_pool2d(avg_pool2d(avg_pool2d(outlines, self.STRIDE // 2), 3, 1, 1), 3, 1, 1)
-        return torch.cat([self.outline_encoder(2 * outlines), pixel_unshuffle(10 * blurred, 2)], 1)
+        return torch.cat([self.outline_encoder(_channels_last(2 * outlines)), pixel_unshuffle(10 * blurred, 2)], 1)
 
     def _weighted(self, standard: Tensor) -> Tensor:
         return torch.cat([standard[:, : self._LEARNED], 2.5 * standard[:, self._LEARNED :]], 1)
@@ -195,13 +194,12 @@ class VQAutoencoder(ImageTokenizer):
             nn.ReLU(),
             nn.ConvTranspose2d(width, 3, 4, 2, 1),
         )
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def encode(self, x: Images) -> Tokens:
         return self._to_tokens(self.quantiser(self._features(x)).permute(0, 3, 1, 2))
 
     def decode(self, tokens: Tokens) -> Images:
-        return self.decoder(self._to_maps(tokens, self.cells)) + 0.5
+        return self.decoder(_channels_last(self._to_maps(tokens, self.cells))) + 0.5
 
     def codes(self, tokens: Tokens) -> Int[Tensor, "n tokens blocks"]:
         """The entries that make up each token."""
@@ -228,7 +226,7 @@ class VQAutoencoder(ImageTokenizer):
         self.quantiser.restart_idle(features)
 
     def _features(self, x: Images) -> Float[Tensor, "n _ _ width"]:
-        return self.encoder(2 * x - 1).permute(0, 2, 3, 1)
+        return self.encoder(_channels_last(2 * x - 1)).permute(0, 2, 3, 1)
 
 
 class _Residual(nn.Sequential):
@@ -237,6 +235,11 @@ class _Residual(nn.Sequential):
 
     def forward(self, maps: Tensor) -> Tensor:
         return maps + super().forward(maps)
+
+
+def _channels_last(maps: Tensor) -> Tensor:
+    """Convolutions are faster so. Their weights must stay contiguous, or Pyro's optimisers would step a copy."""
+    return maps.to(memory_format=torch.channels_last)
 
 
 def _log_error(decoded: Images, x: Images) -> Tensor:

@@ -48,7 +48,6 @@ class ObjectTokenizer(nn.Module):
         self.norm, self.ask = nn.LayerNorm(hidden), nn.Linear(hidden, hidden + 1)
         self.carry, self.feed_forward = nn.Linear(hidden, hidden), FeedForward(hidden, gated=False)
         self.narrow = nn.Linear(hidden, config.token_width)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def image_tokens(self, x: Tensor) -> Float[Tensor, "n places width"]:
         maps = self.stem((2 * x - 1).contiguous(memory_format=torch.channels_last))

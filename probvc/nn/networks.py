@@ -43,7 +43,6 @@ class ConvEncoder(nn.Module):
             for _ in range(3)
         )
         self.norm = nn.GroupNorm(1, width)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, images: Float[Tensor, "n 3 _ _"]) -> Float[Tensor, "n width grid grid"]:
         images = shrink(images, self.resolution)

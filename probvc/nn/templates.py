@@ -52,7 +52,7 @@ class TemplateMemory(Codebook):
     """With textures: the mean squared distance of a part's pixels from its own hue."""
 
     pliancy: Tensor
-    """How much z_shape deforms a template. Training raises it from 0 to 1 once the templates have formed."""
+    """How much z_shape deforms a template. `train` holds it at 0 until the templates have formed."""
 
     def __init__(self, count: int, shape_dim: int, textured: bool = False) -> None:
         super().__init__(count)
@@ -65,7 +65,7 @@ class TemplateMemory(Codebook):
         self.textures = nn.Parameter(torch.zeros(count, 3, SIDE // 2, SIDE // 2)) if textured else None
         self.register_buffer("variegation", torch.tensor(0.0) if textured else None)
         self.register_buffer("rivalry", torch.tensor(0.0))
-        self.register_buffer("pliancy", torch.tensor(0.0))
+        self.register_buffer("pliancy", torch.tensor(1.0))
         self.register_buffer("points", lattice(SIDE, torch.empty(0)), persistent=False)
 
     @contextmanager

@@ -5,6 +5,9 @@ from collections.abc import Iterable
 from PIL import Image, ImageDraw
 from torch import Tensor
 
+from probvc.errors import InputError
+from probvc.models.images import Images, as_images
+
 _GUTTER = 2
 
 
@@ -15,9 +18,11 @@ def to_picture(image: Tensor) -> Image.Image:
     )
 
 
-def image_grid(rows: Iterable[Iterable[Tensor | Image.Image]], side: int | None = None) -> Image.Image:
+def image_grid(rows: Iterable[Iterable[Images | Image.Image]], side: int | None = None) -> Image.Image:
     """One picture from rows of square images, each resized to `side` (by default, the first one's)."""
-    pictures = [[to_picture(each) if isinstance(each, Tensor) else each for each in row] for row in rows]
+    pictures = [[each if isinstance(each, Image.Image) else _checked_picture(each) for each in row] for row in rows]
+    if not pictures or not pictures[0]:
+        raise InputError("there are no images: the first row is empty")
     side = side or pictures[0][0].width
     pitch = side + _GUTTER
     grid = Image.new("RGB", (pitch * max(map(len, pictures)) - _GUTTER, pitch * len(pictures) - _GUTTER), "dimgray")
@@ -27,10 +32,16 @@ def image_grid(rows: Iterable[Iterable[Tensor | Image.Image]], side: int | None 
     return grid
 
 
+def _checked_picture(image: Images) -> Image.Image:
+    if getattr(image, "ndim", None) != 3:
+        raise InputError("a grid is rows of images [3 or 1, height, width]; for one batch x, pass [x]")
+    return to_picture(as_images(image[None][:, [0, 0, 0]] if len(image) == 1 else image[None])[0])
+
+
 def labelled_grid(rows: dict[str, Tensor]) -> Image.Image:
     """`image_grid`, with each row's name beside it. Tiny images are enlarged."""
     side, margin = next(iter(rows.values())).shape[-1], 100
-    grid = image_grid(rows.values(), side * -(-64 // side))
+    grid = image_grid([map(to_picture, row) for row in rows.values()], side * -(-64 // side))
     picture = Image.new("RGB", (margin + grid.width, grid.height), "white")
     picture.paste(grid, (margin, 0))
     for number, label in enumerate(rows):

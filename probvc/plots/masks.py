@@ -11,13 +11,18 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 
 from probvc.data.source import Pixels, unletterbox_labels
+from probvc.errors import InputError
 from probvc.guides import MaskGuide
+from probvc.models.images import Images, as_images
 from probvc.plots.grids import labelled_grid
 
 
 @torch.no_grad()
-def token_grid(guide: MaskGuide, x: Tensor) -> Image.Image:
+def token_grid(guide: MaskGuide, x: Images) -> Image.Image:
     """The paper's Fig. 4: rows of the images, their reconstructions, their masks, and each token alone."""
+    if not isinstance(guide, MaskGuide):
+        raise InputError(f"token_grid needs VCT with masks, such as vct-tetris, not a {type(guide).__name__}")
+    x = as_images(x, guide)
     colours, alphas = guide.model.layers(concepts := guide.encode(x))
     masks = torch.from_numpy(_painted(alphas.argmax(1).cpu().numpy())).permute(0, 3, 1, 2)
     alone = torch.ones_like(colours).lerp(colours, alphas[:, :, None])

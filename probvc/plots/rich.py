@@ -8,11 +8,14 @@ import torch
 from matplotlib import colormaps
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
+from pyro import poutine
 from torch import Tensor
 
 from probvc.data.source import letterbox, letterbox_margins
-from probvc.inference.parsing import DIAMETER, Pixels, reconstruct, trace_likeliest
+from probvc.errors import InputError
+from probvc.inference.parsing import DIAMETER, Pixels, latents, rendering, trace_likeliest, tree_of
 from probvc.models import RICHModel
+from probvc.models.images import Images, as_images
 from probvc.models.rich import objects_and_parts, walk
 from probvc.nn.frames import compose
 from probvc.nn.networks import shrink
@@ -46,14 +49,16 @@ def overlay(picture: Image.Image, tree: dict[str, Nodes], index: int) -> Image.I
     return picture
 
 
-def parse_grid(model: RICHModel, guide: Callable[..., Any], x: Tensor) -> Image.Image:
+@torch.no_grad()
+def parse_grid(model: RICHModel, guide: Callable[..., Any], x: Images) -> Image.Image:
     """Three rows: the images, their likeliest parses, and what those render to."""
-    tree: Any = trace_likeliest(guide, x).nodes["_RETURN"]["value"]
+    x = as_images(x, guide)
+    tree = tree_of(trace := trace_likeliest(guide, x))
     side = 192
     # Drawn large and dimmed, so that the lines come out smooth and stand out.
     dimmed = (to_picture(0.55 * image).resize((2 * side, 2 * side), Image.Resampling.BICUBIC) for image in x)
     parses = [overlay(picture, tree, index) for index, picture in enumerate(dimmed)]
-    return image_grid([x, parses, reconstruct(model, guide, x)], side)
+    return image_grid([x, parses, rendering(poutine.condition(model, latents(trace)), len(x))], side)
 
 
 def label_picture(labels: NDArray[Any]) -> Image.Image:
@@ -88,6 +93,8 @@ def blame_grid(scored: Iterable[tuple[Image.Image, dict[str, Any]]], side: int =
 
 def template_grid(model: RICHModel) -> Image.Image:
     """The templates in use, each with its number and in the colour of its boxes, or else in its own texture."""
+    if not isinstance(model, RICHModel):
+        raise InputError(f"template_grid needs the model of a RICH run, not a {type(model).__name__}")
     pictures = template_pictures(model)
     return image_grid(pictures[start : start + 12] for start in range(0, len(pictures), 12))
 

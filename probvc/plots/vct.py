@@ -12,24 +12,33 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from probvc.data import Source
+from probvc.errors import InputError
 from probvc.guides import VCTGuide
 from probvc.guides.concepts import ConceptGuide
 from probvc.inference.batching import over_images
 from probvc.inference.concepts import swap
-from probvc.metrics.disentanglement import FEWEST_IMAGES, explained_entropy, principal_components
+from probvc.inference.kinds import need_concepts
+from probvc.metrics.disentanglement import FEWEST_IMAGES, explained_entropy, principal_components, varying_factors
 from probvc.models import VCTModel
+from probvc.models.images import Images, as_images
+from probvc.models.program import observed_images
 from probvc.plots.grids import labelled_grid
 
 
-def swap_grid(guide: ConceptGuide, x: Tensor, donors: Tensor) -> Image.Image:
+def swap_grid(guide: ConceptGuide, x: Images, donors: Images) -> Image.Image:
     """The paper's Fig. 3: a row of images, a row of donors, and a row for each concept, taken from the donors."""
+    need_concepts(guide, "swap_grid")
+    x, donors = as_images(x, guide), as_images(donors, guide)
     swaps = {f"concept {concept}": swap(guide, x, donors, concept) for concept in range(len(guide.groups()))}
     return labelled_grid({"image": x, "donor": donors.expand_as(x), **swaps})
 
 
 @torch.no_grad()
-def attention_grid(guide: VCTGuide, x: Tensor) -> Image.Image:
+def attention_grid(guide: VCTGuide, x: Images) -> Image.Image:
     """A row for each concept, with the images lit where its tokens look."""
+    if not isinstance(guide, VCTGuide):
+        raise InputError(f"attention_grid needs a VCTGuide, not a {type(guide).__name__}")
+    x = observed_images(guide, x)
     side = guide.model.config.grid
     maps = guide.tokenizer.attention(guide.image_tokens(x)).unflatten(-1, (side, side))
     rows = {"image": x}
@@ -73,7 +82,7 @@ def factor_matrix(guide: VCTGuide, images: Source, count: int = 1500) -> Figure 
     if images.factors is None or min(count, len(images)) < FEWEST_IMAGES or not names:
         return None
     indices = np.random.default_rng(0).permutation(len(images))[:count].tolist()
-    if not (varying := np.ptp(images.factors[indices], axis=0) > 0).any():
+    if not (varying := varying_factors(images.factors[indices])).any():
         return None
     tokens = over_images(guide.encode, images, indices, guide.group_of.device, "encoding")
     shares = explained_entropy(principal_components(tokens[:, list(names)].numpy()), images.factors[indices])

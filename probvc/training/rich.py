@@ -52,6 +52,7 @@ class RICHObjective(Objective):
         super().__init__(config)
         self.model = RICHModel(config.model)
         self.model.temperature = config.temperature
+        self.model.memory.pliancy.zero_()  # the templates form first
         self.guide = RICHGuide(self.model)
         self.replay = Replay(config.model, wary=config.occlusion > 0)
         self._parsed: tuple[Tensor, Scene] | None = None
@@ -163,8 +164,7 @@ def _some(images: Source, most: int) -> list[int]:
 
 def _tend_mixture(appearance: Composite, what: Tensor, reseed: bool) -> None:
     """Follow each component's share of the nodes `what`, and put idle components back to work."""
-    shares = appearance.what_prior(what.new_zeros(appearance.kinds)).log_joint(what).softmax(-1)
-    appearance.components.count(shares.sum(0))
+    appearance.count(what)
     if reseed:
         appearance.components.reseed(what)
 

@@ -1,0 +1,17 @@
+"""Refuse a guide of the wrong kind by name, before it fails somewhere deep inside."""
+
+from probvc.errors import InputError
+from probvc.guides.concepts import ConceptGuide
+from probvc.guides.rich import RefinedGuide, RICHGuide
+
+TreeGuide = RICHGuide | RefinedGuide
+
+
+def need_trees(guide: object, use: str) -> None:
+    if not isinstance(guide, TreeGuide):
+        raise InputError(f"{use} needs the guide of a RICH run, not a {type(guide).__name__}")
+
+
+def need_concepts(guide: object, use: str) -> None:
+    if not isinstance(guide, ConceptGuide):
+        raise InputError(f"{use} needs the guide of a VCT run, not a {type(guide).__name__}")
