@@ -1,8 +1,10 @@
 """How well codes line up with known factors, as disentanglement_lib defines it (Locatello et al., 2019).
 
-`codes` are [images, codes] numbers and `factors` are [images, factors] class labels, for the same images.
+`codes` are [images, codes] numbers and `factors` are [images, factors] class labels, for the same images. Where
+`factors` is a masked array, an image is left out of each factor that it has no label for.
 """
 
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +21,7 @@ Classes = NDArray[np.intp]
 FEWEST_IMAGES = 50
 _GROUP = 64  # images, or pairs, that share a factor
 _BINS = 20
+_COLLAPSED = 0.05  # the deviation under which a code of a unit Gaussian prior is taken to be unused
 _TRAIN_POINTS, _TEST_POINTS = 10_000, 5_000
 
 
@@ -35,7 +38,10 @@ class DCI(NamedTuple):
 
 def principal_components(tokens: ArrayLike) -> Floats:
     """Tokens [images, tokens, width] as codes [images, tokens]: each one's first principal component, unwhitened."""
-    centred = np.asarray(tokens, np.float64).transpose(1, 0, 2)
+    tokens = np.asarray(tokens, np.float64)
+    if tokens.ndim != 3 or not len(tokens) or not np.isfinite(tokens).all():
+        raise InputError(f"tokens must be finite, with shape [images, tokens, width], not {list(tokens.shape)}")
+    centred = tokens.transpose(1, 0, 2)
     centred = centred - centred[:, :1]  # so that a constant token becomes exactly zero
     centred -= centred.mean(1, keepdims=True)
     _, axes = np.linalg.eigh(centred.transpose(0, 2, 1) @ centred)
@@ -51,10 +57,11 @@ def dci(codes: ArrayLike, factors: ArrayLike, *, quick: bool = False, seed: int 
 
     codes, factors = _checked(codes, factors)
     order = np.random.default_rng(seed).permutation(len(codes))
-    train, test = np.split(order, [2 * len(order) // 3])
+    shares = np.split(order, [2 * len(order) // 3])
     varying = np.ptp(codes, axis=0) > 0
     importances, accuracies = np.zeros((codes.shape[1], factors.shape[1])), []
     for column, factor in enumerate(factors.T):
+        train, test = (share[factor[share] >= 0] for share in shares)
         if not varying.any() or np.ptp(factor[train]) == 0:
             accuracies.append(np.mean(factor[test] == np.bincount(factor[train]).argmax()))
             continue
@@ -91,8 +98,9 @@ def explained_entropy(codes: ArrayLike, factors: ArrayLike) -> Floats:
 
     codes, factors = _checked(codes, factors)
     binned = [np.digitize(code, np.histogram_bin_edges(code, _BINS)[:-1]) for code in codes.T]
-    information = np.array([[mutual_info_score(code, factor) for factor in factors.T] for code in binned])
-    return information / [entropy(np.bincount(factor)) for factor in factors.T]
+    known = [(factor >= 0, factor[factor >= 0]) for factor in factors.T]
+    information = np.array([[mutual_info_score(code[rows], factor) for rows, factor in known] for code in binned])
+    return information / [entropy(np.bincount(factor)) for _, factor in known]
 
 
 def factorvae(codes: ArrayLike, factors: ArrayLike, *, seed: int = 0) -> float:
@@ -102,7 +110,8 @@ def factorvae(codes: ArrayLike, factors: ArrayLike, *, seed: int = 0) -> float:
     """
     codes, factors = _checked(codes, factors)
     deviations = codes.std(0, ddof=1)
-    if not (active := deviations >= 0.05).any():
+    _warn_if_small("factorvae", deviations)
+    if not (active := deviations >= _COLLAPSED).any():
         return 0.0
     shared, groups = _groups(factors, _GROUP, seed)
     scaled = codes[:, active] / deviations[active]
@@ -119,6 +128,7 @@ def betavae(codes: ArrayLike, factors: ArrayLike, *, seed: int = 0) -> float:
     codes, factors = _checked(codes, factors)
     if factors.shape[1] == 1:
         return 1.0
+    _warn_if_small("betavae", codes.std(0).max(keepdims=True))
     shared, firsts = _groups(factors, _GROUP, seed, alike=False)
     seconds = _like(factors, shared, firsts, np.random.default_rng([seed, 1]))
     gaps = np.array([np.abs(codes[one] - codes[other]).mean(0) for one, other in zip(firsts, seconds, strict=True)])
@@ -126,26 +136,45 @@ def betavae(codes: ArrayLike, factors: ArrayLike, *, seed: int = 0) -> float:
     return float(classifier.score(gaps[_TRAIN_POINTS:], shared[_TRAIN_POINTS:]))
 
 
+def _warn_if_small(score: str, deviations: Floats) -> None:
+    """Warn of codes that count as collapsed only because all the codes are small."""
+    if ((deviations < _COLLAPSED) & (deviations > _COLLAPSED * deviations.max())).any():
+        warnings.warn(
+            f"{score} overlooks codes whose deviation is under {_COLLAPSED}, and the widest here has only "
+            f"{deviations.max():.2g}; scale the codes so that it has about 1",
+            stacklevel=3,
+        )
+
+
 def _groups(factors: Classes, size: int, seed: int, alike: bool = True) -> tuple[Classes, Classes]:
     """A random factor for each point, and `size` random images, which agree in that factor if they are `alike`."""
     rng = np.random.default_rng(seed)
     shared = rng.integers(factors.shape[1], size=_TRAIN_POINTS + _TEST_POINTS)
     images = rng.integers(len(factors), size=(len(shared), size))
+    for column, factor in enumerate(factors.T):
+        if (unlabelled := (shared == column)[:, None] & (factor[images] < 0)).any():
+            images[unlabelled] = rng.choice(np.flatnonzero(factor >= 0), unlabelled.sum())
     return shared, _like(factors, shared, images[:, :1].repeat(size, 1), rng) if alike else images
 
 
 def _like(factors: Classes, shared: Classes, images: Classes, rng: np.random.Generator) -> Classes:
     """For each of `images` [points, size], a random image with the same value of that point's `shared` factor."""
     found = np.empty_like(images)
-    for column, factor in enumerate(factors.T):
+    for column, factor in enumerate(factors.T + 1):  # so that the unlabelled are a class, which none asks for
         counts, values = np.bincount(factor), factor[images[shared == column]]
         starts = counts.cumsum() - counts
         found[shared == column] = factor.argsort(kind="stable")[starts[values] + rng.integers(counts[values])]
     return found
 
 
+def varying_factors(factors: ArrayLike) -> NDArray[np.bool_]:
+    """Which factors the scores use."""
+    return np.array([len(np.unique(factor.compressed())) > 1 for factor in np.ma.asarray(factors).T], bool)
+
+
 def _checked(codes: ArrayLike, factors: ArrayLike) -> tuple[Floats, Classes]:
-    """The codes as floats, and the factors that vary as classes counted from 0."""
+    """The codes as floats, and the factors that vary as classes counted from 0, or -1 where they are masked."""
+    gaps = np.ma.getmaskarray(np.ma.asarray(factors))
     codes, factors = np.asarray(codes, np.float64), np.asarray(factors)
     if codes.ndim != 2 or factors.ndim != 2 or len(codes) != len(factors) or not codes.shape[1]:
         raise InputError(
@@ -154,9 +183,13 @@ def _checked(codes: ArrayLike, factors: ArrayLike) -> tuple[Floats, Classes]:
         )
     if len(codes) < FEWEST_IMAGES:
         raise InputError(f"disentanglement scores need at least {FEWEST_IMAGES} images, not {len(codes)}")
-    if not np.isfinite(codes).all() or (factors.dtype.kind == "f" and not np.isfinite(factors).all()):
+    if not np.isfinite(codes).all() or (factors.dtype.kind == "f" and not np.isfinite(factors[~gaps]).all()):
         raise InputError("codes and factors must be finite, but hold NaN or infinity")
-    classes = [np.unique(factor, return_inverse=True)[1] for factor in factors.T]
-    if not (varying := [factor for factor in classes if factor.any()]):
+    if not (varying := varying_factors(np.ma.array(factors, mask=gaps))).any():
         raise InputError("no factor varies among these images")
-    return codes, np.stack(varying, 1)
+    classes = np.full(factors.shape, -1)
+    for column in np.flatnonzero(varying):
+        if (count := (known := ~gaps[:, column]).sum()) < FEWEST_IMAGES // 2:
+            raise InputError(f"factor {column} is known for only {count} of these images, which is too few to score")
+        classes[known, column] = np.unique(factors[known, column], return_inverse=True)[1]
+    return codes, classes[:, varying]

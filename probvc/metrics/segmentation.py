@@ -1,4 +1,4 @@
-"""How well predicted masks divide an image among its objects."""
+"""How well predicted masks divide an image among its objects. Pixels that are negative in `true` are not scored."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ def fg_ari(found: ArrayLike, true: ArrayLike) -> float:
     scores = [
         adjusted_rand_score(right[right > 0], ours[right > 0])
         for ours, right in zip(found, true, strict=True)
-        if right.any()
+        if (right > 0).any()
     ]
     return float(np.mean(scores)) if scores else 1.0
 
@@ -49,8 +49,9 @@ def _overlaps(found: ArrayLike, true: ArrayLike) -> list[NDArray[np.float64]]:
 
     tables = []
     for ours, right in zip(*_checked(found, true), strict=True):
-        if right.any():
-            shared = contingency_matrix(right.ravel(), ours.ravel())
+        if (right > 0).any():
+            ours, right = ours[right >= 0], right[right >= 0]
+            shared = contingency_matrix(right, ours)
             tables.append((shared / (shared.sum(0) + shared.sum(1, keepdims=True) - shared))[np.unique(right) > 0])
     return tables
 
@@ -59,4 +60,8 @@ def _checked(found: ArrayLike, true: ArrayLike) -> tuple[NDArray[Any], NDArray[A
     found, true = np.asarray(found), np.asarray(true)
     if true.ndim != 3 or found.shape != true.shape:
         raise InputError(f"both masks must have one shape [images, height, width], not {found.shape} and {true.shape}")
+    if not true.size:
+        raise InputError(f"there are no masks to score: their shape is {true.shape}")
+    if not all(np.isfinite(each).all() for each in (found, true) if each.dtype.kind == "f"):
+        raise InputError("masks must be labels, but these hold NaN or infinity")
     return found, true

@@ -3,6 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from probvc.errors import InputError
+
 __all__ = ["swap_accuracy"]
 
 
@@ -17,6 +19,8 @@ def swap_accuracy(seen: ArrayLike, targets: ArrayLike, donors: ArrayLike) -> NDA
         donors: [pairs, factors], the true factors of the images that gave the concept.
     """
     seen, targets, donors = np.asarray(seen), np.asarray(targets), np.asarray(donors)
+    if not targets.size:
+        raise InputError("there are no pairs to score")
     differ, disturbed = targets != donors, seen != targets
     right = differ & (seen == donors) & (disturbed.sum(-1, keepdims=True) == 1)
     return right.sum(1) / differ.sum(0).clip(min=1)
