@@ -2,9 +2,11 @@
 
 import functools
 import hashlib
+import os
+import pickle
 import sqlite3
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from typing import Any
 
 import torch
@@ -17,6 +19,7 @@ from probvc.data import cache
 from probvc.errors import InputError
 
 _BATCH = 16
+_MOST_EXTRA_TOKENS = 8  # class tokens and registers
 Images = Float[Tensor, "n 3 side side"]
 
 
@@ -30,14 +33,21 @@ class HubEncoder:
         self.name, self.grid = name, grid
         self.network, processor = _load(name)
         self.reads_text = hasattr(self.network, "get_text_features")
-        size = getattr(processor, "crop_size", None) or processor.size
-        self.side = size.get("height") or size.get("shortest_edge")
+        size = getattr(processor, "crop_size", None) or getattr(processor, "size", None) or {}
+        self.side: int = size.get("height") or size.get("shortest_edge") or 0
+        if not self.side or getattr(processor, "image_mean", None) is None:
+            raise InputError(
+                f"cannot use {name} as an image encoder: it states no fixed size and normalisation for its images; "
+                "choose a variant of fixed resolution"
+            )
+        self._masks_patches = self.network.config.model_type == "vit_mae"
         self.mean, self.std = torch.tensor([processor.image_mean, processor.image_std])[..., None, None]
         # A name may come to mean other weights, so the cache goes by a sample of those.
         sample = torch.cat([weight.flatten()[:16].cpu() for weight in self.network.parameters()])
         settings = self.side, processor.image_mean, processor.image_std, self.reads_text or grid
-        self._identity = hashlib.sha256(sample.numpy().tobytes() + repr(settings).encode()).digest()
-        self.shape = self._encode(torch.zeros(1, 3, 16, 16)).shape[1:]
+        unmasked = b"unmasked" * self._masks_patches  # 0.1.0 cached the features of a random few patches
+        self._identity = hashlib.sha256(sample.numpy().tobytes() + repr(settings).encode() + unmasked).digest()
+        self.shape = self._try_out().shape[1:]
         """[tokens, features] of one image."""
 
     def images(self, x: Images) -> Float[Tensor, "n tokens features"]:
@@ -87,12 +97,27 @@ class HubEncoder:
             pooled = vision.head(alone)
         return rearrange(normalize(pooled), "(n y x) c -> n c y x", n=len(x), y=hidden.shape[-1])
 
+    def _try_out(self) -> Tensor:
+        """The features of a test image, from an encoder that gives the same ones twice."""
+        image = torch.rand(1, 3, 16, 16, generator=torch.Generator().manual_seed(0))
+        try:
+            first, second = self._encode(image.expand(2, -1, -1, -1)).split(1)
+        except (AttributeError, TypeError, ValueError, RuntimeError, IndexError) as error:
+            raise InputError(f"cannot use {self.name} as an image encoder: {str(error).splitlines()[0]}") from error
+        if not (first - second).norm() <= 0.01 * first.norm():
+            raise InputError(f"cannot use {self.name} as an image encoder: its features are random")
+        return first
+
     @torch.no_grad()
     def _encode(self, x: Images) -> Float[Tensor, "n tokens features"]:
         network, pixels = self.network.to(x.device), self._prepared(x)
         if self.reads_text:
             return normalize(network.get_image_features(pixel_values=pixels).pooler_output)[:, None]
-        return adaptive_avg_pool2d(_grid_of(network(pixel_values=pixels).last_hidden_state), self.grid).flatten(2).mT
+        options = {}
+        if self._masks_patches:  # it keeps the patches of least noise, in that order
+            options["noise"] = torch.arange((self.side // network.config.patch_size) ** 2).to(pixels).expand(len(x), -1)
+        hidden = network(pixel_values=pixels, **options).last_hidden_state
+        return adaptive_avg_pool2d(_grid_of(hidden), self.grid).flatten(2).mT
 
     def _prepared(self, x: Images) -> Tensor:
         resized = interpolate(x.float(), self.side, mode="bicubic", antialias=x.shape[-1] > self.side).clamp(0, 1)
@@ -104,6 +129,8 @@ def _grid_of(hidden: Tensor) -> Float[Tensor, "n features rows columns"]:
     if hidden.dim() == 4:
         return hidden
     side = int(hidden.shape[1] ** 0.5)
+    if hidden.shape[1] - side**2 > _MOST_EXTRA_TOKENS:
+        raise InputError(f"its {hidden.shape[1]} tokens are no square of patches")
     return hidden[:, -(side**2) :].mT.unflatten(-1, (side, side))
 
 
@@ -112,12 +139,32 @@ def _load(name: str) -> tuple[Any, Any]:
     transformers = _transformers()
     try:
         processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-        network = transformers.AutoModel.from_pretrained(
-            name, dtype=torch.float32, use_safetensors=True, trust_remote_code=False
-        )
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot load {name} as an image encoder: {str(error).splitlines()[0]}") from error
+        with _no_remote_conversion():
+            network, loading = transformers.AutoModel.from_pretrained(
+                name, dtype=torch.float32, weights_only=True, trust_remote_code=False, output_loading_info=True
+            )
+    except (OSError, ValueError, ImportError, RuntimeError, pickle.UnpicklingError) as error:
+        cause = str(error).strip().splitlines()[0]
+        raise InputError(f"cannot load {name} as an image encoder: {cause}") from error
+    # transformers fills a missing weight with noise. These few never reach the features.
+    unread = "pooler.", "mask_token", "num_batches_tracked"
+    if missing := sorted(key for key in loading["missing_keys"] if not any(each in key for each in unread)):
+        raise InputError(f"cannot use {name} as an image encoder: its weights lack {missing[0]}")
+    if network.config.model_type == "vit_mae":
+        network.config.mask_ratio = 0.0
     return network.eval().requires_grad_(False), processor
+
+
+@contextmanager
+def _no_remote_conversion() -> Iterator[None]:
+    """Given .bin weights alone, transformers would ask a service to open a pull request on their repository."""
+    unset = (switch := "DISABLE_SAFETENSORS_CONVERSION") not in os.environ
+    os.environ.setdefault(switch, "true")
+    try:
+        yield
+    finally:
+        if unset:
+            del os.environ[switch]
 
 
 @functools.cache

@@ -159,3 +159,28 @@ def test_any_frozen_generator_can_be_the_image_tokenizer(tmp_path, monkeypatch):
     generators._registered.clear()
     with pytest.raises(InputError, match="no generator named 'thumbnails'"):
         probvc.load(tmp_path / "run")
+
+
+@torch.no_grad()
+def test_a_masked_autoencoder_gives_every_patch_in_order_from_bin_weights(tmp_path):
+    hf, x = tiny_hub.hf, torch.rand(2, 3, 24, 24)
+    network = hf.ViTMAEModel(hf.ViTMAEConfig(**tiny_hub.VISION)).eval()
+    network.config.save_pretrained(tmp_path)
+    hf.ViTImageProcessorPil(size={"height": 24, "width": 24}).save_pretrained(tmp_path)
+    torch.save(network.state_dict(), tmp_path / "pytorch_model.bin")
+    network.config.mask_ratio = 0.0
+    shuffled = network(2 * x - 1)
+    expected = shuffled.last_hidden_state[:, 1:].take_along_dim(shuffled.ids_restore[..., None], 1)
+    torch.testing.assert_close(HubEncoder(str(tmp_path), 3).images(x), expected, atol=1e-4, rtol=0)
+
+
+def test_an_encoder_of_no_fixed_size_or_with_missing_weights_is_refused(tmp_path):
+    hf = tiny_hub.hf
+    flexible = hf.Siglip2Model(hf.Siglip2Config(text_config=tiny_hub.TEXT, vision_config=tiny_hub.LAYERS))
+    for each in flexible, hf.Siglip2ImageProcessorPil():
+        each.save_pretrained(tmp_path / "naflex")
+    with pytest.raises(InputError, match="fixed resolution"):
+        HubEncoder(str(tmp_path / "naflex"), 2)
+    hf.Dinov2Config(**tiny_hub.VISION | {"num_hidden_layers": 2}).save_pretrained(tiny_hub.save("dinov2", tmp_path))
+    with pytest.raises(InputError, match="its weights lack"):
+        HubEncoder(str(tmp_path), 2)
