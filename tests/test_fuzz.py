@@ -9,6 +9,7 @@ import struct
 import h5py
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image, ImageOps
 from records import example, tfrecords
 
@@ -42,6 +43,7 @@ FILES = {
     "a.tfrecords": tfrecords([RECORD] * 2),
     "a.png": picture("PNG"),
     "a.tif": picture("TIFF"),
+    "a.deep.tif": written(lambda file: tifffile.imwrite(file, IMAGES * np.uint16(40), photometric="minisblack")),
     "factors.csv": b'title\nimage;hue;"a size"\r\nb.png;red;1,5\nc.png;"blue";2\n',
     "labels.jsonl": json.dumps({"image": "b.png", "objects": [{"x": 1, "y": 2, "parts": [{"x": 3, "y": 4}]}]}).encode(),
 }

@@ -7,6 +7,7 @@ from PIL import Image
 
 from probvc import InputError, data
 from probvc.data.pictures import read_image
+from probvc.data.readers.pages import read_page
 
 
 def test_all_of_pngsuite(public_data):
@@ -14,8 +15,9 @@ def test_all_of_pngsuite(public_data):
     for path in files:
         expected = np.array(json.loads((path.parents[1] / "json" / f"{path.stem}.json").read_text())).reshape(-1, 4)
         expected = expected / (65535 if path.stem.endswith("16") else 255)
-        if (error := abs(read_image(path).reshape(-1, 3) - 255 * expected[:, :3] * expected[:, 3:]).max()) > 1.5:
-            wrong[path.name] = error
+        for pixels in read_image(path), read_page(path, 0).pixels((0, 65535 if path.stem.endswith("16") else 255)):
+            if (error := abs(pixels.reshape(-1, 3) - 255 * expected[:, :3] * expected[:, 3:]).max()) > 1.5:
+                wrong[path.name] = error
     assert len(files) == 161 and not wrong
 
 
@@ -95,7 +97,7 @@ def test_factors_as_spreadsheets_save_them(folder, content):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (PLAIN.replace("0.25", ""), "line 3, has no value for 'size'"),
+        (PLAIN.replace("0.25", "small"), "line 3, has 'small' for 'size'"),
         (PLAIN + "1.png,2,red", "line 5, gives 1.png other factors"),
         (PLAIN.replace("sub/c", "d"), "no row for 1 of the images, such as sub/c.jpg"),
         ("size,colour\n7,red", "names the images"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -13,7 +14,6 @@ from probvc.errors import InputError
 
 if TYPE_CHECKING:
     import torch
-    from PIL import Image
 
     from probvc.data import Source
     from probvc.training.run import Run
@@ -50,7 +50,7 @@ def open_images(source: str, split: Split | None, run: Run, reading: Reading, ou
     """A source at the run's size, for a verb that will write pictures into the folder `out`."""
     from probvc import data
 
-    images = data.load(source, split, run.config.model.image_size, **reading.reading())
+    images = data.load_for(run.config, source, split, reading)
     if images.lies_in(out):
         raise InputError(f"{out} holds the images themselves; choose another --out")
     return images
@@ -60,11 +60,9 @@ def held_out(run: Run, source: str | None, split: Split | None, reading: Reading
     """By default the test split of the run's own data or of a built-in set, or all of any other source."""
     from probvc import data
 
-    own = source is None or data.absolute(source) == run.config.data
     if split is None and (source is None or data.is_built_in(source)):
         split = "test"
-    options = (run.config if own and reading == UNAMBIGUOUS else reading).reading()
-    return data.load(source or run.config.data, split, run.config.model.image_size, **options)
+    return data.load_for(run.config, source or run.config.data, split, reading)
 
 
 def at_least(minimum: int, **flags: int | None) -> None:
@@ -73,27 +71,10 @@ def at_least(minimum: int, **flags: int | None) -> None:
             raise InputError(f"--{name.replace('_', '-')} must be at least {minimum}, not {value}")
 
 
-def picture_paths(names: list[str], out: Path, manifest: Path) -> list[Path]:
-    """Where each image's PNG goes. Only an earlier result, which `manifest` marks, may be written over."""
-    paths = [out / (name if name.lower().endswith(".png") else f"{name}.png") for name in names]
-    if len(set(paths)) < len(paths):  # a.jpg and a.jpg.png
-        paths = [out / f"{name}.png" for name in names]
-    if not manifest.exists() and (taken := next((path for path in paths if path.exists()), None)):
-        raise InputError(f"{taken} exists and would be overwritten; choose another --out")
-    return paths
-
-
-def save_picture(picture: Image.Image, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        picture.save(path)
-    except ValueError as error:
-        raise InputError(f"cannot write {path}: {error}; try .png") from error
-
-
 def print_table(values: Mapping[str, Any]) -> None:
     width = max(20, *(len(name) + 2 for name in values))
     for name, value in values.items():
         digits = 1 if isinstance(value, float) and abs(value) >= 10 else 4
         line = f"{name:{width}}{value:.{digits}f}" if isinstance(value, float) else f"{name:{width}}{value}"
-        print("".join(each if each.isprintable() else "?" for each in line))  # a factor's name is the user's text
+        line = "".join(each if each.isprintable() else "?" for each in line)  # names are the user's text
+        print(line.encode(encoding := sys.stdout.encoding or "utf-8", "replace").decode(encoding))

@@ -1,5 +1,6 @@
 """`probvc data info SOURCE` and `probvc data export SOURCE --out DIR`."""
 
+import filecmp
 import json as json_format
 from collections import Counter
 from collections.abc import Callable
@@ -9,16 +10,19 @@ import numpy as np
 import tyro
 from PIL import Image
 
-from probvc import data
-from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, Split, at_least, picture_paths, print_table, save_picture
-from probvc.data.folder import MASKS
-from probvc.data.labels import FACTORS, SCENES, write_factors
+from probvc import data, outputs
+from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, Split, at_least, print_table
+from probvc.data.labels import FACTORS, MASKS, SCENES
+from probvc.data.labels.tables import write_factors
+from probvc.data.notes import counted
 from probvc.data.source import progress
 from probvc.errors import InputError
 
 
 def info(source: str, /, split: Split | None = None, json: bool = False, reading: ReadingFlags = UNAMBIGUOUS) -> None:
-    """Say what was understood of a source. With mixed sizes, the height and width are the commonest.
+    """Say what was understood of a source, and what was left out.
+
+    With mixed sizes, the height and width are the commonest.
 
     Args:
         source: An image, a folder of images, a file of arrays, or a built-in set.
@@ -26,6 +30,7 @@ def info(source: str, /, split: Split | None = None, json: bool = False, reading
         json: Print one JSON object.
     """
     images = data.load(source, split, **reading.reading())
+    notes = images.describe()
     sizes = Counter(images.shape(index) for index in range(len(images)))
     (height, width), _ = sizes.most_common(1)[0]
     facts = {
@@ -38,12 +43,25 @@ def info(source: str, /, split: Split | None = None, json: bool = False, reading
         "factor_names": list(images.factor_names),
         "masks": images.masks is not None,
         "labelled": any(images.objects(index) is not None for index in range(len(images))),
+        "range": images.value_range and list(images.value_range),
     }
-    print(json_format.dumps(facts)) if json else print_table(facts)
+    if json:
+        print(json_format.dumps(facts | {"understood": notes.understood, "left_out": notes.left_out}))
+        return
+    print_table(facts)
+    for heading, lines in ("understood", notes.understood), ("left out", notes.left_out):
+        for line in lines:
+            print_table({heading: line})
 
 
 def export(
-    source: str, /, out: Path, split: Split | None = None, limit: int | None = None, reading: ReadingFlags = UNAMBIGUOUS
+    source: str,
+    /,
+    out: Path,
+    split: Split | None = None,
+    limit: int | None = None,
+    reading: ReadingFlags = UNAMBIGUOUS,
+    overwrite: bool = False,
 ) -> None:
     """Write a source's images as PNGs, with their labels in labels.jsonl, factors.csv and masks.npz.
 
@@ -52,29 +70,43 @@ def export(
         out: The folder to write.
         split: Export only this split.
         limit: Export only the first so many images.
+        overwrite: Replace files that probvc did not write, or an export of other images.
     """
     at_least(1, limit=limit)
     images = data.load(source, split, **reading.reading())
-    indices = range(len(images))[:limit]
-    if taken := next((out / name for name in (SCENES, FACTORS, MASKS) if (out / name).exists()), None):
-        raise InputError(f"{taken} exists and would be overwritten; choose another --out")
-    factors, masks, lines = images.factors, images.masks, []
-    paths = picture_paths([images.name(index) for index in indices], out, out / SCENES)
-    names = [path.relative_to(out).as_posix() for path in paths]
-    for index, path in enumerate(progress("exporting", len(paths), paths)):
-        save_picture(Image.fromarray(images.pixels(index)), path)
+    if images.lies_in(out):
+        raise InputError(f"{out} holds the images themselves; choose another --out")
+    names = outputs.picture_names([images.name(index) for index in range(len(images))[:limit]])
+    with outputs.writing(out, "export", overwrite) as output:
+        written = _write_labels(images, names, output)
+        for index, name in enumerate(progress("exporting", len(names), names)):
+            output.save(Image.fromarray(images.pixels(index)), name)
+        # People work on an export as their data, so only more or less of the same may take its place unasked.
+        if output.earlier and not overwrite and not any(_same(out / name, output.path(name)) for name in names):
+            raise InputError(f"{out} holds an export of other images; choose another --out, or pass --overwrite")
+    print(f"Wrote {counted(len(names), 'image')} to {out}" + (f", with {' and '.join(written)}." if written else "."))
+
+
+def _same(old: Path, new: Path) -> bool:
+    return old.is_file() and filecmp.cmp(old, new, shallow=False)
+
+
+def _write_labels(images: data.Source, names: list[str], output: outputs.Output) -> list[str]:
+    """Write the labels of the first images, under their new `names`, and return the files' names."""
+    lines = []
+    for index, name in enumerate(names):
         if (objects := images.objects(index)) is not None:
             height, width = images.shape(index)
-            scene = {"image": names[index], "width": width, "height": height, "objects": objects}
-            lines.append(json_format.dumps(scene) + "\n")
+            lines.append(json_format.dumps({"image": name, "width": width, "height": height, "objects": objects}))
     if lines:
-        (out / SCENES).write_text("".join(lines))
-    if factors is not None:
-        write_factors(out / FACTORS, names, (factors[: len(names)], list(images.factor_names)))
-    if masks is not None:
-        np.savez_compressed(out / MASKS, names=np.array(names), masks=masks[: len(names)])
-    written = " and ".join(name for name in (SCENES, FACTORS, MASKS) if (out / name).exists())
-    print(f"Wrote {len(paths)} image{'s' * (len(paths) != 1)} to {out}" + (f", with {written}." if written else "."))
+        output.path(SCENES).write_text("\n".join(lines) + "\n")
+    if (factors := images.factors) is not None:
+        write_factors(output.path(FACTORS), names, (factors[: len(names)], list(images.factor_names)))
+    if (masks := images.masks) is not None:
+        np.savez_compressed(output.path(MASKS), names=np.array(names), masks=masks[: len(names)])
+    return [
+        file for file, labels in ((SCENES, lines or None), (FACTORS, factors), (MASKS, masks)) if labels is not None
+    ]
 
 
 def main(args: list[str]) -> None:

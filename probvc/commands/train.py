@@ -112,7 +112,7 @@ def _train(config: TrainingConfig, out: Path, resume: bool, device: str, overwri
     torch.manual_seed(config.seed)
     limit = _QUICK_IMAGES.get(model_name(config), _QUICK_LIKELIHOODS)
     try:
-        held_out = data.load(config.data, "validation", config.model.image_size, **config.reading())
+        held_out = data.load_for(run.config, config.data, "validation")
         scores = evaluate(run.model, run.guide, held_out, limit=limit, likelihood_limit=_QUICK_LIKELIHOODS, quick=True)
     except InputError as error:  # the run itself is whole
         print(f"probvc: no scores: {error}", file=sys.stderr)

@@ -49,14 +49,14 @@ class ImageConfig(Checked):
 
 @dataclass(frozen=True, kw_only=True)
 class Reading(Checked):
-    """How to read a file of arrays, where it is ambiguous."""
+    """How to read files, where they are ambiguous."""
 
     key: str | None = None
     """The name of the array of images, in a file that holds several."""
     layout: str | None = None
     """The axes of that array: NHWC, NCHW or NHW, or for one image HWC, CHW or HW."""
-    range: tuple[float, float] | None = None
-    """The values in that array that mean black and white."""
+    range: tuple[float, float] | None = open_field(None)
+    """The values that mean black and white. In images of over 8 bits they are otherwise estimated."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,15 +1,18 @@
 """Images for training and evaluation: built-in sets by name, and files by path."""
 
+import dataclasses
 import os
 import re
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
-from probvc.config.base import CONVENTIONS, Reading
+from probvc.config.base import CONVENTIONS, Reading, TrainingConfig
 from probvc.data.digits import Digits
 from probvc.data.files import open_path
 from probvc.data.generated import OBJECT_COUNTS
 from probvc.data.objects_room import ObjectsRoom
+from probvc.data.readers.options import Options
 from probvc.data.room import Room
 from probvc.data.shapes2d import Shapes2D
 from probvc.data.shapes3d import Shapes3D
@@ -18,6 +21,8 @@ from probvc.data.tetris import Tetris
 from probvc.errors import InputError
 
 __all__ = ["Source", "load"]
+
+Config = TypeVar("Config", bound=TrainingConfig)
 
 BUILT_IN: dict[str, Callable[..., Source]] = {
     "shapes2d": Shapes2D,
@@ -49,13 +54,43 @@ def load(
         size: The side of the square that images are padded and resized to; None keeps their own size.
         key: The name of the array of images, in a file that holds several.
         layout: Its axes, such as `NCHW`, where its shape leaves them in doubt.
-        range: Its values for black and white, where its contents leave them in doubt.
+        range: The values for black and white. By default they are estimated from all of the images.
         conventions: 1 reads files as probvc 0.1 did, for the runs that it trained.
 
     Example:
         >>> load("shapes2d", split="test").images(range(8)).shape
         torch.Size([8, 3, 128, 128])
     """
+    return _open(source, split, size, Options(key=key, layout=layout, range=range, conventions=conventions))
+
+
+def load_for(
+    config: TrainingConfig, source: str | os.PathLike[str], split: str | None = None, flags: Reading | None = None
+) -> Source:
+    """A source for a trained run: its own data as it read them, and other images at its size and on its scale."""
+    given = {name: value for name, value in (flags or Reading()).reading().items() if value is not None}
+    own = absolute(os.fspath(source)) == absolute(config.data)
+    settings = config.reading() if own else {"run_range": config.range}
+    return _open(source, split, config.model.image_size, Options(**settings | given))
+
+
+def load_to_train(config: Config, start: TrainingConfig | None) -> tuple[Config, Source]:
+    """A run's training images, and its settings with their range. `start` is the run whose weights it begins with."""
+    run_range = None
+    if (
+        start
+        and start.conventions > 1
+        and config.range == start.range
+        and absolute(config.data) != absolute(start.data)
+    ):
+        config, run_range = dataclasses.replace(config, range=None), start.range  # it may not suit these images
+    images = _open(config.data, "train", config.model.image_size, Options(**config.reading(), run_range=run_range))
+    if config.conventions > 1 and config.range is None and (span := images.value_range):
+        config = dataclasses.replace(config, range=(float(span[0]), float(span[1])))
+    return config, images
+
+
+def _open(source: str | os.PathLike[str], split: str | None, size: int | None, options: Options) -> Source:
     split = "validation" if split == "val" else split
     if split is not None and split not in SPLITS:
         raise InputError(f"there is no split named {split!r}; choose from {', '.join(SPLITS)}")
@@ -68,7 +103,7 @@ def load(
         raise InputError(
             f"{os.fspath(source)!r} is neither a file, a folder nor a built-in set ({', '.join(BUILT_IN)})"
         )
-    return open_path(path, split, size, Reading(key=key, layout=layout, range=range))
+    return open_path(path, split, size, options)
 
 
 def is_built_in(source: str) -> bool:

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from probvc.config.base import Reading
 from probvc.data import cache, factors, limits, pixels
 from probvc.data.containers import Kind, Stored, kind_of, open_arrays, reading
+from probvc.data.labels.masks import read_masks
+from probvc.data.readers.options import Options
+from probvc.data.readers.ranges import BYTES, Extent, Range
 from probvc.data.source import progress
 from probvc.errors import InputError
 
@@ -44,7 +46,7 @@ class _Part:
         return None if key is None else (key, self.beside[key])
 
 
-def convert_arrays(path: Path, kind: Kind, options: Reading) -> cache.Converted:
+def convert_arrays(path: Path, kind: Kind, options: Options) -> cache.Converted:
     """Convert one .npy, .npz, HDF5 or IDX file."""
     if kind == "idx":
         return convert_idx(path, [path], options)
@@ -55,7 +57,7 @@ def convert_arrays(path: Path, kind: Kind, options: Reading) -> cache.Converted:
         return _convert(path, [path], parts, options)
 
 
-def convert_idx(source: Path, paths: list[Path], options: Reading) -> cache.Converted:
+def convert_idx(source: Path, paths: list[Path], options: Options) -> cache.Converted:
     """Convert IDX files of images, each with the labels that lie beside it."""
     with ExitStack() as closing:
         parts, files = {}, list(paths)
@@ -81,7 +83,7 @@ def _published_groups(arrays: dict[str, Stored]) -> dict[str, dict[str, Stored]]
     return {} if any(key in arrays for key in _IMAGE_KEYS) else {split: groups[split] for split in order}
 
 
-def _part(arrays: dict[str, Stored], options: Reading, path: Path) -> _Part:
+def _part(arrays: dict[str, Stored], options: Options, path: Path) -> _Part:
     listed = ", ".join(f"{name} {array.shape}" for name, array in arrays.items()) or "no arrays"
     if options.key is not None:
         if (key := options.key.strip("/")) not in arrays:
@@ -109,7 +111,7 @@ def _part(arrays: dict[str, Stored], options: Reading, path: Path) -> _Part:
     return _Part(arrays[key], fitting, layout)
 
 
-def _convert(source: Path, files: list[Path], parts: dict[str, _Part], options: Reading) -> cache.Converted:
+def _convert(source: Path, files: list[Path], parts: dict[str, _Part], options: Options) -> cache.Converted:
     for part in parts.values():
         limits.check(part.images.label, part.images.bytes, limits.ARRAY_BYTES)
     if len(shapes := {tuple(map(part.length, "HWC")) for part in parts.values()}) > 1:
@@ -117,27 +119,37 @@ def _convert(source: Path, files: list[Path], parts: dict[str, _Part], options: 
             f"the images in {source} differ in shape ({', '.join(map(str, shapes))}); name some with --key"
         )
 
+    size = sum(part.images.bytes // part.images.dtype.itemsize for part in parts.values())
+    settings, span = [options.key, options.layout, options.conventions], options.range
+    first = next(iter(parts.values()))
+
+    def measurement(_: cache.Writer) -> dict[str, Any]:
+        extents = (
+            pixels.extent_of(each.blocks("checking"), each.images.label, options.conventions) for each in parts.values()
+        )
+        return {"extent": Extent.spanning(extents)}
+
+    # Bytes need no look ahead: if they turn out to be only 0 and 1, they are multiplied as they are read.
+    if any(part.images.dtype != np.uint8 or part.length("C") == 4 for part in parts.values()):
+        facts = cache.convert(source, files, [*settings, "extent"], min(size, cache.SMALL_BYTES), measurement).facts
+        span = span or pixels.choose_range(first.images, Extent(*facts["extent"]), options)
+
     def conversion(writer: cache.Writer) -> dict[str, Any]:
-        facts = _write_images(writer, list(parts.values()), options.range)
+        facts = _write_images(writer, list(parts.values()), span, options.conventions)
         facts |= _write_labels(writer, list(parts.values()))
         ends = np.cumsum([0, *(part.length("N") for part in parts.values())]).tolist()
         return facts | {"splits": {split: ends[at : at + 2] for at, split in enumerate(parts)}}
 
-    size = sum(part.images.bytes // part.images.dtype.itemsize for part in parts.values())
-    return cache.convert(source, files, [options.key, options.layout, options.range], size, conversion)
+    converted = cache.convert(source, files, [*settings, span and tuple(map(float, span))], size, conversion)
+    noted = span if first.images.dtype.itemsize > 1 else options.range
+    return cache.Converted(converted.arrays, converted.facts | {"range": noted})
 
 
-def _write_images(writer: cache.Writer, parts: list[_Part], span: tuple[float, float] | None) -> dict[str, Any]:
-    # Bytes need no look ahead: if they turn out to be only 0 and 1, they are multiplied as they are read.
-    plain = all(part.images.dtype == np.uint8 and part.length("C") != 4 for part in parts)
-    if not plain:
-        lows, highs = zip(*(pixels.extremes(part.blocks("checking"), part.images.label) for part in parts), strict=True)
-        is_bytes = parts[0].images.dtype == np.uint8 and max(highs) > 1
-        span = span or ((0, 255) if is_bytes else pixels.choose_range(parts[0].images, min(lows), max(highs)))
+def _write_images(writer: cache.Writer, parts: list[_Part], span: Range | None, conventions: int) -> dict[str, Any]:
     brightest = 0
     for part in parts:
         for block in part.blocks("converting"):
-            writer.append("images", converted := pixels.to_bytes(block, *(span or (0, 255))))
+            writer.append("images", converted := pixels.to_bytes(block, span or BYTES, conventions))
             brightest = max(brightest, int(converted.max()))
     return {"gain": 255 if span is None and brightest == 1 else 1}
 
@@ -146,12 +158,8 @@ def _write_labels(writer: cache.Writer, parts: list[_Part]) -> dict[str, Any]:
     """Labels are kept only if every part has them."""
     height, width = (parts[0].length(axis) for axis in "HW")
     masks, tables = ([each for part in parts if (each := part.find(keys))] for keys in (_MASK_KEYS, factors.KEYS))
-    for _, stored in masks if len(masks) == len(parts) else []:
-        # Objects Room is known by its planes: the first four are the sky, the floor and two halves of the wall.
-        backgrounds = 4 if stored.shape[1:] in ((7, 64, 64, 1), (10, 64, 64, 1), (7, 1, 64, 64), (10, 1, 64, 64)) else 1
-        for block in stored.blocks():
-            with reading(stored.label):
-                labels = pixels.to_labels(block, height, width, backgrounds)
+    if len(masks) == len(parts):
+        for labels in read_masks([stored for _, stored in masks], height, width):
             writer.append("masks", labels)
 
     found = None

@@ -31,6 +31,7 @@ class CLEVR(ImageFolder):
         scenes = {}
         for path in sorted(self.root.glob(_SCENES)):
             limits.check(str(path), path.stat().st_size, limits.WHOLE_BYTES)
+            self.notes.read_from(path.relative_to(self.root).as_posix(), "centres")
             folder = f"images/{path.name.split('_')[1]}"
             try:
                 for scene in json.loads(path.read_bytes())["scenes"]:

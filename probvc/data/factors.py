@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from probvc.data.labels.text import plain
 from probvc.data.room import FACTORS as SHAPES3D
 from probvc.errors import InputError
 
@@ -20,18 +21,34 @@ Factors = tuple[NDArray[np.int64], list[str]]
 
 
 def to_classes(values: NDArray[Any]) -> NDArray[np.int64]:
-    """One factor as classes. Whole numbers stay, other values are ranked, and a continuous factor is cut into bins."""
+    """One factor as classes. Whole numbers stay, other values are ranked, and a continuous factor is cut into bins.
+
+    NaN becomes -1.
+    """
+    if values.dtype.kind == "f" and (gaps := np.isnan(values)).any():
+        classes = np.full(len(values), -1)
+        classes[~gaps] = to_classes(values[~gaps])
+        return classes
+    if values.dtype.kind in "SU":
+        values = np.array(
+            [plain(each.decode(errors="replace") if isinstance(each, bytes) else each) for each in values]
+        )
     distinct, ranks = np.unique(values, return_inverse=True)
     if len(distinct) > _MOST_CLASSES and values.dtype.kind in "uif":
         return np.searchsorted(np.quantile(values, np.arange(1, _BINS) / _BINS), values).astype(np.int64)
     return (values if values.dtype.kind in "bui" and distinct[0] >= 0 else ranks).astype(np.int64)
 
 
+def with_gaps(classes: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Classes as `Source.factors` has them: masked where they are -1."""
+    return np.ma.masked_less(classes, 0) if (classes < 0).any() else classes
+
+
 def from_array(key: str, values: NDArray[Any], label: str) -> Factors:
     """The factors in the array called `key`, which has a row for each image."""
     values = values.reshape(len(values), -1)
-    if values.dtype.kind == "f" and not np.isfinite(values).all():
-        raise InputError(f"{label} holds NaN or infinity")
+    if values.dtype.kind == "f" and (np.isinf(values).any() or np.isnan(values).all(0).any()):
+        raise InputError(f"{label} holds infinity, or a factor that is all NaN")
     names = [f"factor_{column}" for column in range(values.shape[1])]
     if key.startswith("latents") and values.shape[1] in (5, 6):
         values, names = values[:, -5:], list(_DSPRITES)  # the first of six is the colour, which is always white

@@ -1,8 +1,6 @@
 """A folder of image files, or one such file."""
 
 import logging
-import zlib
-from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,35 +8,45 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from probvc.data import cache, labels
-from probvc.data.containers import open_arrays
+from probvc.data import cache
 from probvc.data.factors import Factors
-from probvc.data.pictures import read_image
-from probvc.data.source import FEW, Objects, Pixels, Source, letterbox, progress, share_of
+from probvc.data.labels import mask_files
+from probvc.data.labels.scenes import read_scenes
+from probvc.data.labels.tables import read_factors
+from probvc.data.notes import Notes, counted, examples
+from probvc.data.pictures import Listing
+from probvc.data.readers import splits
+from probvc.data.readers.album import Album, PagedAlbum
+from probvc.data.readers.options import Options
+from probvc.data.readers.pairing import Pairs, pair_masks
+from probvc.data.source import Objects, Pixels, Source, letterbox, progress
 from probvc.errors import InputError
 
-MASKS = "masks.npz"
 _LISTED = 20  # unreadable files that are named one by one
 
 log = logging.getLogger(__name__)
 
 
 class ImageFolder(Source):
-    """The images `names` under `root`, with any labels that lie in `root`."""
+    """The images that `listing` finds under `root`, with any labels that lie among them."""
 
-    def __init__(self, root: Path, names: list[str], split: str | None, size: int | None) -> None:
+    def __init__(self, root: Path, listing: Listing, split: str | None, size: int | None, options: Options) -> None:
         super().__init__(size)
-        self.root, self._all = root, names
-        names = names if split is None else self._split(split)
+        self.root, self._listing, self._conventions = root, listing, options.conventions
+        if options.conventions == 1:
+            self._pairs, self._album = Pairs(listing.images), Album(root, listing.images)
+        else:
+            self._pairs = pair_masks(root, listing.images, self.notes)
+            self._album = PagedAlbum(root, self._pairs.images, options, self.notes)
+        self._all, self.value_range = list(self._album.places), self._album.range
+        names = self._all if split is None else self._split(split)
 
         # Decoding everything now means that a damaged file cannot stop a run half-way.
         def conversion(writer: cache.Writer) -> dict[str, Any]:
             kept, problems = [], []
-            for name in progress("reading", len(names), names):
-                try:
-                    pixels = read_image(root / name)
-                except InputError as error:
-                    problems.append(str(error))
+            for name, pixels in progress("reading", len(names), self._album.read(names)):
+                if isinstance(pixels, InputError):
+                    problems.append(str(pixels))
                     continue
                 kept.append(name)
                 writer.append("shapes", np.array([pixels.shape[:2]]))
@@ -48,18 +56,23 @@ class ImageFolder(Source):
                 raise InputError(
                     problems[0] + (f"; {len(problems)} of {len(names)} files are unreadable") * (len(names) > 1)
                 )
-            return {"names": kept, "problems": problems}
+            return {"names": kept, "problems": list(dict.fromkeys(problems))}
 
         # Without a size only the shapes are kept, but the decoding that is saved is the same.
         weight = len(names) * 3 * (size or 128) ** 2
-        converted = cache.convert(root, (root / name for name in names), [split, size], weight, conversion)
+        files = [root / file for file in dict.fromkeys(self._album.places[name][0] for name in names)]
+        pages = [name for name in names if self._album.places[name][0] != name]
+        settings = [split, size, options.conventions, self._album.scales, pages]
+        converted = cache.convert(root, files, settings, weight, conversion)
         self._names: list[str] = converted.facts["names"]
         self._shapes, self._checksum = converted.arrays["shapes"], converted.facts["checksum"]
         self._resized = None if size is None else cache.Rows(converted.arrays["images"])
-        for problem in (problems := converted.facts["problems"])[:_LISTED]:
+        problems = converted.facts["problems"]
+        for problem in problems[:_LISTED] + [f"{len(problems) - _LISTED} more unreadable files"] * (
+            len(problems) > _LISTED
+        ):
             log.warning("skipped: %s", problem)
-        if len(problems) > _LISTED:
-            log.warning("skipped: %d more unreadable files", len(problems) - _LISTED)
+            self.notes.left_out.append(problem)
 
     def __len__(self) -> int:
         return len(self._names)
@@ -72,7 +85,7 @@ class ImageFolder(Source):
         return height, width
 
     def pixels(self, index: int) -> Pixels:
-        return read_image(self.root / self._names[index])
+        return self._album.pixels(self._names[index])
 
     def lies_in(self, folder: Path) -> bool:
         return folder.exists() and folder.samefile(self.root)
@@ -82,6 +95,15 @@ class ImageFolder(Source):
 
     def checksum(self) -> int:
         return super().checksum() if self._resized is None else int(self._checksum)
+
+    def describe(self) -> Notes:
+        _ = self._own_splits, self._scenes, self._factors, self.masks
+        understood, left_out = self.notes.understood, list(self.notes.left_out)
+        if outputs := self._listing.outputs:
+            left_out.append(f"{counted(len(outputs), 'file')} that probvc wrote: {examples(outputs)}")
+        if not self._listing.alone and (unread := sorted(set(self._listing.others) - self.notes.files)):
+            left_out.append(f"{counted(len(unread), 'other file')}: {examples(unread)}")
+        return Notes(list(understood), left_out)
 
     # Labels are read when they are first wanted, so that a mistake in them cannot stop training.
 
@@ -98,27 +120,28 @@ class ImageFolder(Source):
 
     @cached_property
     def masks(self) -> cache.Rows | None:  # type: ignore[override]
-        if not (path := self.root / MASKS).is_file():
-            return None
-        with ExitStack() as closing:
-            arrays = open_arrays(path, "npz", closing)
-            shapes = [arrays[key].shape if key in arrays else () for key in ("names", "masks")]
-            if list(map(len, shapes)) != [1, 3] or shapes[0][0] != shapes[1][0]:
-                raise InputError(f"{path} must hold names [images] and masks [images, height, width]")
-            rows = {name: row for row, name in enumerate(arrays["names"].whole().tolist())}
-            if missing := [name for name in self._names if name not in rows]:
-                raise InputError(f"{path} has no mask for {len(missing)} of the images, such as {missing[0]}")
-            return cache.Rows(arrays["masks"].whole(), np.array([rows[name] for name in self._names]))
+        shapes = self._shapes_by_name()
+        if (found := mask_files.read_archives(self.root, self._all, self._listing.others, shapes, self.notes)) is None:
+            return mask_files.read_pictures(self.root, self._pairs, self._album.places, shapes, self.notes)
+        return found
 
     @cached_property
     def _scenes(self) -> dict[str, Objects]:
-        return labels.read_scenes(self.root, self._all)
+        return read_scenes(self.root, self._all, self._listing.others, self._shapes_by_name(), self.notes)
 
     @cached_property
     def _factors(self) -> Factors | None:
-        return labels.read_factors(self.root, self._all, self._names)
+        return read_factors(self.root, self._all, self._listing.others, self._names, self.notes)
+
+    @cached_property
+    def _own_splits(self) -> splits.Splits | None:
+        if self._conventions == 1 or self._listing.alone:
+            return None
+        files = {name: file for name, (file, _) in self._album.places.items()}
+        return splits.own_splits(self.root, files, self._listing.others, self.notes)
 
     def _split(self, split: str) -> list[str]:
-        """Hold out a twentieth each for validation and test, by a hash of the name."""
-        shuffled = sorted(self._all, key=lambda name: zlib.crc32(name.encode(errors="surrogateescape")))
-        return self._all if len(shuffled) < FEW else sorted(shuffled[share_of(len(shuffled), split)])
+        return self._own_splits[split] if self._own_splits else splits.hashed(self._all, split)
+
+    def _shapes_by_name(self) -> dict[str, tuple[int, int]]:
+        return {name: self.shape(index) for index, name in enumerate(self._names)}

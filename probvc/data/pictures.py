@@ -3,7 +3,10 @@
 import os
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -11,61 +14,93 @@ from PIL import Image, ImageOps
 from probvc.data import limits
 from probvc.data.source import Pixels
 from probvc.errors import InputError
+from probvc.outputs import written_in
 
+TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")  # the last two are BigTIFF's
 SUFFIXES = {".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm"}
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "PPM")  # not all of Pillow's: for EPS it would run Ghostscript
-_SIGNATURE = re.compile(
-    rb"\x89PNG\r\n|\xff\xd8\xff|RIFF....WEBP|GIF8[79]a|II\*\0|MM\0\*|BM....\0{4}|P[56]\s+[#\d]", re.DOTALL
-)
+_SIGNATURE = re.compile(rb"\x89PNG\r\n|\xff\xd8\xff|RIFF....WEBP|GIF8[79]a|BM....\0{4}|P[56]\s+[#\d]", re.DOTALL)
 _LITTER = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "thumbs.db", "desktop.ini"}
 
 
-def image_names(folder: Path) -> list[str]:
-    """The files under `folder` that are named like images or begin like them, in order, without system litter."""
-    names, visited = [], set()
+class Listing(NamedTuple):
+    """The files under a folder, in order, without system litter."""
+
+    images: list[str]
+    """Those that are named like images or begin like them."""
+    others: list[str]
+    outputs: list[str]
+    """Those that probvc derived, and so must not read."""
+    alone: bool = False
+    """Whether the source is one file, which has only its labels from the folder."""
+
+
+def list_folder(folder: Path, conventions: int) -> Listing:
+    listing, visited, outputs = Listing([], [], []), set(), set[Path]()
     for root, folders, files in os.walk(folder, followlinks=True):
         visited.add(os.path.realpath(root))
         folders[:] = sorted(
             name for name in folders if _wanted(name) and os.path.realpath(Path(root, name)) not in visited
         )
-        for path in (Path(root, name) for name in files if _wanted(name)):
-            if path.is_file() and (path.suffix.lower() in SUFFIXES or begins_like_an_image(path)):
-                names.append(path.relative_to(folder).as_posix())
-    return sorted(names)
+        if conventions > 1:
+            outputs |= written_in(Path(root))
+        for path in (path for name in files if _wanted(name) and (path := Path(root, name)).is_file()):
+            is_image = path.suffix.lower() in SUFFIXES or begins_like_an_image(path)
+            names = listing.outputs if path in outputs else listing.images if is_image else listing.others
+            names.append(path.relative_to(folder).as_posix())
+    return Listing(sorted(listing.images), sorted(listing.others), sorted(listing.outputs))
+
+
+def list_file(path: Path) -> Listing:
+    with os.scandir(path.parent) as entries:
+        others = [each.name for each in entries if Path(each.name).suffix.lower() not in SUFFIXES and each.is_file()]
+    return Listing([path.name], sorted(others), [], alone=True)
 
 
 def begins_like_an_image(path: Path) -> bool:
     try:
         with path.open("rb") as file:
-            return bool(_SIGNATURE.match(file.read(16)))
+            return bool(_SIGNATURE.match(start := file.read(16))) or start.startswith(TIFF_SIGNATURES)
     except OSError:
         return False
 
 
-def read_image(path: Path) -> Pixels:
-    """An image as it is meant to be seen: upright, 8-bit RGB, with transparency laid over black."""
+def open_picture(path: Path) -> Image.Image:
+    file = Image.open(path, formats=_FORMATS)
+    limits.check(str(path), file.width * file.height, limits.PIXELS, "pixels")
+    return file
+
+
+@contextmanager
+def decoding(path: Path) -> Iterator[None]:
+    """Turn the errors of every kind that decoders raise on damaged files into one message."""
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_FORMATS) as file:
-            limits.check(str(path), file.width * file.height, limits.PIXELS, "pixels")
-            _rescale_transparent_colour(file)
-            image = _eight_bit(ImageOps.exif_transpose(file), path)
-            if image.has_transparency_data:
-                image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
-            return np.asarray(image.convert("RGB"))
+        with warnings.catch_warnings(action="ignore"):
+            yield
     except InputError:
         raise
     except Image.UnidentifiedImageError as error:
         cause = "is not an image in a known format" if path.stat().st_size else "is empty"
         raise InputError(f"{path} {cause}") from error
-    except Exception as error:  # Pillow's decoders raise errors of every kind on damaged files
+    except Exception as error:
         raise InputError(f"cannot read the image {path}: {error}") from error
+
+
+def read_image(path: Path) -> Pixels:
+    """An image under conventions 1: its first page, upright, scaled by its type, with transparency laid over black."""
+    with decoding(path), open_picture(path) as file:
+        rescale_transparent_colour(file)
+        image = _eight_bit(ImageOps.exif_transpose(file), path)
+        if image.has_transparency_data:
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
+        return np.asarray(image.convert("RGB"))
 
 
 def _wanted(name: str) -> bool:
     return not name.startswith(".") and name.lower() not in _LITTER
 
 
-def _rescale_transparent_colour(file: Image.Image) -> None:
+def rescale_transparent_colour(file: Image.Image) -> None:
     """Pillow brings a PNG's pixels to 8 bits, but leaves the colour that means "transparent" at the file's depth."""
     if file.format != "PNG" or (colour := file.info.get("transparency")) is None:
         return

@@ -1,4 +1,4 @@
-"""Bring arrays of any layout and range to 8-bit pixels, and masks of any layout to one label per pixel."""
+"""Bring arrays of any layout and range to 8-bit pixels."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -9,11 +9,13 @@ from numpy.typing import NDArray
 
 from probvc.data import limits
 from probvc.data.containers import Stored
+from probvc.data.readers.options import Options
+from probvc.data.readers.ranges import BYTES, SLACK, Extent, Range, inherited, usual_range
+from probvc.data.readers.transparency import flatten
 from probvc.errors import InputError
 
 LAYOUTS = ("NHWC", "NCHW", "NHW", "HWC", "CHW", "HW")
 _CHANNELS = (1, 3, 4)
-_SLACK = 0.05  # resampling overshoots a little
 
 
 def choose_layout(array: Stored, given: str | None) -> str:
@@ -44,62 +46,53 @@ def image_blocks(array: Stored, layout: str) -> Iterator[NDArray[Any]]:
         yield block[..., None] if "C" not in layout else np.moveaxis(block, 1, -1) if layout.endswith("CHW") else block
 
 
-def extremes(blocks: Iterable[NDArray[Any]], label: str) -> tuple[float, float]:
-    """The least and greatest value, all of which must be finite."""
-    low, high, done = math.inf, -math.inf, 0
+def extent_of(blocks: Iterable[NDArray[Any]], label: str, conventions: int) -> Extent:
+    """How far the values reach, all of which must be finite."""
+    extents, done = [], 0
     for block in blocks:
-        least, greatest = float(block.min()), float(block.max())
-        if not math.isfinite(least) or not math.isfinite(greatest):
-            first = done + np.isfinite(block).all((1, 2, 3)).argmin()
-            raise InputError(f"{label} holds NaN or infinity, first in image {first}")
-        low, high, done = min(low, least), max(high, greatest), done + len(block)
-    return low, high
+        if block.dtype.kind == "f" and not (finite := np.isfinite(block).all((1, 2, 3))).all():
+            raise InputError(f"{label} holds NaN or infinity, first in image {done + finite.argmin()}")
+        # A camera's alpha may fill a type that its colours do not. But black ink has nothing else to go by.
+        by_colours = conventions > 1 and block.dtype.itemsize > 1 and block[..., :3].max() > 255
+        extents.append(Extent.of(block[..., :3] if by_colours else block))
+        done += len(block)
+    return Extent.spanning(extents)
 
 
-def choose_range(array: Stored, low: float, high: float) -> tuple[float, float]:
-    """The values that mean black and white, in an array whose values run from `low` to `high`."""
-    if low >= -_SLACK and high <= 1 + _SLACK:
-        return 0, 1
-    if low >= -1 - _SLACK and high <= 1 + _SLACK:
-        return -1, 1
-    if array.dtype.kind == "u" and array.dtype.itemsize == 2 and high > 255:
-        return 0, 65535
-    if low >= -255 * _SLACK and 16 <= high <= 255 * (1 + _SLACK):
-        return 0, 255
-    raise InputError(
-        f"the values of {array.label} run from {low:g} to {high:g}, which is ambiguous; "
-        "say which are black and white with --range LOW HIGH"
-    )
+def choose_range(array: Stored, extent: Extent, options: Options) -> Range:
+    """The values that mean black and white in an array."""
+    if array.dtype == np.uint8:
+        return BYTES if extent.high > 1 else (0, 1)
+    if options.conventions == 1:
+        span = _range_by_type(array.dtype, extent.low, extent.high)
+    else:
+        span = inherited(options.run_range if array.dtype.itemsize > 1 else None, extent, array.label)
+        span = span or usual_range(extent)
+    if span is None:
+        raise InputError(
+            f"the values of {array.label} run from {extent.low:g} to {extent.high:g}, which is ambiguous; "
+            "say which are black and white with --range LOW HIGH"
+        )
+    return span
 
 
-def to_bytes(block: NDArray[Any], black: float, white: float) -> NDArray[np.uint8]:
-    """[images, height, width, 1 or 3], with any alpha laid over black."""
-    if block.dtype == np.uint8 and (black, white) == (0, 255) and block.shape[-1] != 4:
+def to_bytes(block: NDArray[Any], span: Range, conventions: int) -> NDArray[np.uint8]:
+    """[images, height, width, 1 or 3], with any alpha laid over a backdrop."""
+    if block.dtype == np.uint8 and span == BYTES and block.shape[-1] != 4:
         return block
     with np.errstate(over="ignore"):
-        shares = ((block.astype(np.float32) - black) / (white - black)).clip(0, 1)
-    if shares.shape[-1] == 4:
+        shares = ((block.astype(np.float32) - span[0]) / (span[1] - span[0])).clip(0, 1)
+    if shares.shape[-1] == 4 and conventions == 1:
         shares = shares[..., :3] * shares[..., 3:]
+    elif shares.shape[-1] == 4:
+        shares = np.stack([flatten(image[..., :3], image[..., 3]) for image in shares])
     return (255 * shares).round().astype(np.uint8)
 
 
-def to_labels(masks: NDArray[Any], height: int, width: int, backgrounds: int = 1) -> NDArray[np.uint8]:
-    """Masks as [images, height, width], with 0 for the first `backgrounds` entities and 1, 2, ... for the objects.
-
-    They may be labels already, or a plane for each entity, before or after the pixels, with any axes of length one.
-    """
-    axes, pixels = (
-        [length for length in masks.shape[1:] if length != 1],
-        [each for each in (height, width) if each != 1],
-    )
-    if axes == pixels:
-        labels = masks
-    elif axes[1:] == pixels:
-        labels = masks.reshape(len(masks), axes[0], -1).argmax(1)
-    elif axes[:-1] == pixels:
-        labels = masks.reshape(len(masks), -1, axes[-1]).argmax(2)
-    else:
-        raise ValueError(f"masks of shape {masks.shape[1:]} do not fit images of {height} x {width}")
-    if not (labels.min() >= 0 and labels.max() <= 255):
-        raise ValueError("masks must hold labels from 0 to 255")
-    return (labels.astype(np.int16) - (backgrounds - 1)).clip(min=0).astype(np.uint8).reshape(-1, height, width)
+def _range_by_type(dtype: np.dtype[Any], low: float, high: float) -> Range | None:
+    """The range under conventions 1."""
+    if low >= -1 - SLACK and high <= 1 + SLACK:
+        return (0, 1) if low >= -SLACK else (-1, 1)
+    if dtype.kind == "u" and dtype.itemsize == 2 and high > 255:
+        return 0, 65535
+    return BYTES if low >= -255 * SLACK and 16 <= high <= 255 * (1 + SLACK) else None

@@ -6,6 +6,7 @@ import math
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from tqdm import tqdm
 
+from probvc.data.notes import Notes
 from probvc.errors import InputError
 
 if TYPE_CHECKING:
@@ -40,10 +42,15 @@ class Source(ABC):
     """
 
     factors: NDArray[np.int64] | None = None
-    """[images, factors]: the class of each factor of variation."""
+    """[images, factors]: the class of each factor of variation. It is a masked array if some are missing."""
     factor_names: tuple[str, ...] = ()
     masks: Rows | None = None
-    """[images, height, width], at the images' own size: 0 for the background, and 1, 2, ... for the objects."""
+    """[images, height, width], at the images' own size: 0 for the background, and 1, 2, ... for the objects.
+
+    -1 marks what is not scored, and pads the right and bottom of masks that are smaller than the largest.
+    """
+    value_range: tuple[float, float] | None = None
+    """The values that were read as black and white, unless the images were plain bytes."""
     object_factors: Mapping[str, NDArray[Any]] = {}
     """What a multi-object set says of each of its entities, background first: [images, entities, ...] by name."""
 
@@ -68,6 +75,14 @@ class Source(ABC):
     def objects(self, index: int) -> Objects | None:
         """The true objects and parts in the image's own pixels, or None without labels."""
         return None
+
+    @cached_property
+    def notes(self) -> Notes:
+        return Notes()
+
+    def describe(self) -> Notes:
+        """Read all the labels, and say what was understood and what was left out."""
+        return self.notes
 
     def lies_in(self, folder: Path) -> bool:
         """Whether the images' names are relative to `folder`, so that writing them there would replace them."""

@@ -4,25 +4,33 @@ import numpy as np
 from numpy.typing import NDArray
 
 from probvc.data.cache import Converted, Rows
+from probvc.data.factors import with_gaps
+from probvc.data.notes import counted
 from probvc.data.source import Pixels, Source, split_rows
 
 
 class Table(Source):
     """The `images`, and any `factors`, `masks` and `object/NAME` arrays, of a conversion.
 
-    Its facts may give `factor_names`, a `gain` by which the stored pixels are multiplied, and `splits`: the
-    publisher's own, as ranges of rows.
+    Its facts may give `factor_names`, the `range` that was read as black to white, a `gain` by which the stored
+    pixels are multiplied, and `splits`: the publisher's own, as ranges of rows.
     """
 
     def __init__(self, converted: Converted, split: str | None, size: int | None) -> None:
         super().__init__(size)
         arrays, self._facts = converted.arrays, converted.facts
         self._rows = rows = _rows_of(split, len(arrays["images"]), self._facts.get("splits", {}))
+        self.value_range = tuple(span) if (span := self._facts.get("range")) else None
         self._images = Rows(arrays["images"], rows)
         self.masks = Rows(arrays["masks"], rows) if "masks" in arrays else None
         self.object_factors = {name[7:]: array[rows] for name, array in arrays.items() if name.startswith("object/")}
         if "factors" in arrays:
-            self.factors, self.factor_names = arrays["factors"][rows], tuple(self._facts["factor_names"])
+            self.factors, self.factor_names = with_gaps(arrays["factors"][rows]), tuple(self._facts["factor_names"])
+            for name, gaps in zip(self.factor_names, (arrays["factors"][rows] < 0).sum(0).tolist(), strict=True):
+                if gaps:
+                    self.notes.leave_out(f"of the factor {name!r}, {counted(gaps, 'row')} with no value")
+        if "train" in (published := self._facts.get("splits", {})):
+            self.notes.understood.append(f"splits from its publisher: {', '.join(published)}")
 
     def __len__(self) -> int:
         return len(self._rows)

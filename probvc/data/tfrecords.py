@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from probvc.data import cache, limits
 from probvc.data.containers import open_bytes, reading
-from probvc.data.pixels import to_labels
+from probvc.data.labels.masks import as_planes, from_planes
 from probvc.data.source import progress
 from probvc.errors import InputError
 
@@ -58,7 +58,7 @@ def _scenes(path: Path) -> Iterator[dict[str, NDArray[Any]]]:
             entities = mask.size // (layout.image[0] * layout.image[1])
             yield {
                 "images": image,
-                "masks": to_labels(mask, *layout.image[:2], layout.backgrounds)[0],
+                "masks": from_planes(as_planes(mask, *layout.image[:2]), layout.backgrounds)[0],
                 **{
                     f"object/{name}": values if len(values) == entities else values.reshape(entities, -1)
                     for name, values in sorted(features.items())

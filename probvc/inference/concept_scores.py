@@ -13,7 +13,7 @@ from probvc.guides import VCTGuide
 from probvc.inference.batching import batches, over_images
 from probvc.inference.concepts import mix
 from probvc.inference.probe import train_probe
-from probvc.metrics.disentanglement import FEWEST_IMAGES
+from probvc.metrics.disentanglement import FEWEST_IMAGES, varying_factors
 
 _IMAGES, _MIG_IMAGES, _ERROR_IMAGES = 15_000, 10_000, 1000
 _PAIRS, _PROBE_STEPS = 1250, 1500
@@ -38,7 +38,7 @@ def concept_scores(guide: VCTGuide, source: Source, limit: int | None, quick: bo
     scores = {"images": len(indices), "concepts": len(guide.groups()), "rmse": errors.mean().sqrt().item()}
     if source.factors is None:
         return scores
-    if len(indices) < FEWEST_IMAGES or not np.ptp(source.factors[indices], axis=0).any():
+    if len(indices) < FEWEST_IMAGES or not varying_factors(source.factors[indices]).any():
         log.warning("no disentanglement scores: they need at least %d images, whose factors vary", FEWEST_IMAGES)
         return scores
 
@@ -64,10 +64,16 @@ def swap_scores(guide: VCTGuide, source: Source, indices: NDArray[np.intp], toke
     and the others are scored.
     """
     assert source.factors is not None
-    device, varying = guide.group_of.device, np.ptp(source.factors[indices], axis=0) > 0
-    classes = np.stack([np.unique(factor, return_inverse=True)[1] for factor in source.factors.T[varying]], 1)
+    device, varying = guide.group_of.device, varying_factors(source.factors[indices])
+    complete = np.ma.getmaskarray(source.factors)[:, varying].sum(1) == 0
+    indices, tokens = indices[complete[indices]], tokens[torch.from_numpy(complete[indices])]
+    if len(indices) < FEWEST_IMAGES and not complete.all():
+        log.warning("no swap accuracy: it needs at least %d images with every factor", FEWEST_IMAGES)
+        return {}
+    labels = np.asarray(source.factors).clip(min=0).T[varying]
+    classes = np.stack([np.unique(factor, return_inverse=True)[1] for factor in labels], 1)
     pairs = min(_PAIRS, len(indices) // 3)
-    taught = np.setdiff1d(np.arange(len(source)), indices[:pairs])
+    taught = np.setdiff1d(np.flatnonzero(complete), indices[:pairs])
     probe = train_probe(source, taught, classes, min(_PROBE_STEPS, len(taught)), device)
 
     own, truth = tokens[:pairs].to(device), classes[indices[:pairs]]

@@ -15,7 +15,12 @@ def mask_scores(squares: Int[Tensor, "n side side"], source: Source) -> dict[str
     """How well these labels, of the first images at the model's size, divide those images at their own size."""
     assert source.masks is not None
     true = source.masks[: len(squares)]
-    found = np.stack([unletterbox_labels(square, *true.shape[1:]) for square in squares.short().numpy()])
+    found = np.zeros(true.shape, np.int16)
+    for index, square in enumerate(squares.short().numpy()):
+        height, width = source.shape(index)
+        found[index, :height, :width] = unletterbox_labels(square, height, width)
+    if (true < 0).all():  # none of these images has a mask
+        return {}
     return {"fg_ari": fg_ari(found, true), "miou": miou(found, true), "msc": msc(found, true)}
 
 

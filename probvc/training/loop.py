@@ -52,7 +52,8 @@ def train(
 def _train(config: TrainingConfig, folder: RunFolder, device: torch.device, resume: bool, overwrite: bool) -> Run:
     kind = OBJECTIVES[model_name(config)]
     config = ranks.from_first(partial(_agreed, folder, kind.inherit(config), resume, overwrite))
-    images = data.load(config.data, "train", config.model.image_size, **config.reading())
+    start = None if resume or config.init is None else RunFolder.find(config.init).read_config()
+    config, images = data.load_to_train(config, start)
     identity = {"count": len(images), "checksum": images.checksum()}
     sizing.check_steps(kind, config, images, device)
     (torch.default_generator.manual_seed if device.type == "cpu" else torch.manual_seed)(config.seed)
