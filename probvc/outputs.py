@@ -36,9 +36,11 @@ class Output:
         self.folder, self.kind, self.overwrite = folder, kind, overwrite
         self.staging = folder / f"{HIDDEN}{place}.partial"
         self._record = folder / f"{HIDDEN}{place}.json"
-        self._earlier = _intact(folder, self._record) or {
-            path.relative_to(folder).as_posix(): [_checksum(path)] for path in unrecorded.files(folder, kind)
-        }
+        self._recorded = self._record.exists()
+        self._earlier = _intact(folder, self._record)
+        if not self._recorded:
+            found = unrecorded.files(folder, kind)
+            self._earlier = {path.relative_to(folder).as_posix(): [_checksum(path)] for path in found}
         self._names: dict[str, None] = {}
 
     @property
@@ -77,7 +79,7 @@ class Output:
             return
         if target.is_file() and new.is_file() and filecmp.cmp(target, new, shallow=False):
             return
-        if not (target.is_file() and unrecorded.is_lone_file(target, self.kind, new)):
+        if self._recorded or not (target.is_file() and unrecorded.is_lone_file(target, self.kind, new)):
             raise InputError(
                 f"{target} exists and is not an earlier {_RESULTS.get(self.kind, 'result of this command')}, "
                 "or has been changed since; choose another --out, or pass --overwrite"

@@ -84,6 +84,14 @@ def test_an_output_is_replaced_whole_and_leaves_nothing_stale():
     assert outputs.written_in(Path("o")) == {Path("o/a"), Path("o/d")}
 
 
+def test_a_sample_that_the_user_has_drawn_on_is_theirs(cli):
+    assert cli("sample", STORED / "vae", "--out", "a.png")[0] == 0
+    (picture := Image.open("a.png").copy()).putpixel((0, 0), (255, 0, 0))
+    picture.save("a.png")
+    assert cli("sample", STORED / "vae", "--out", "a.png")[0] == 2
+    assert Image.open("a.png").getpixel((0, 0)) == (255, 0, 0)
+
+
 def test_results_without_a_record_are_recognised_but_images_beside_a_copied_list_are_not(cli):
     assert cli("parse", "rich-shapes2d", "s", "--masks", "--out", "o")[0] == 0
     assert cli("sample", STORED / "vae", "--out", "o/a.png")[0] == 0
