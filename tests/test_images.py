@@ -22,7 +22,6 @@ CALLS = [
     ("rich", lambda run, x: plots.parse_grid(run.model, run.guide, x)),
     ("vae", lambda run, x: inference.nll(run.model, run.guide, x, 2)),
     ("vae", lambda run, x: inference.reconstruct(run.model, poutine.scale(run.guide, 1.0), x)),
-    ("vae", lambda run, x: plots.image_grid([x])),
     ("vct", lambda run, x: inference.swap(run.guide, x, x, [])),
     ("vct", lambda run, x: plots.swap_grid(run.guide, x, x)),
     ("vct", lambda run, x: plots.attention_grid(run.guide, x)),
@@ -64,6 +63,14 @@ def test_a_models_own_noisy_samples_and_hidden_holes_are_images():
     visible = np.tri(16, dtype=bool)
     holed = np.where(visible, x, np.nan)
     assert inference.nll(run.model, run.guide, holed, 2, pixel_mask=visible).isfinite().all()
+
+
+def test_a_grid_clips_a_models_drawings_but_refuses_another_scale():
+    x = np.array([-3, 0.2, 4]).reshape(1, 3, 1, 1)
+    assert plots.image_grid([x]).getpixel((0, 0)) == (0, 51, 255)
+    for images in 255 * x, np.nan * x, x[:0]:
+        with pytest.raises(InputError):
+            plots.image_grid([images])
 
 
 def test_a_refined_guide_stands_in_for_its_guide(run, x):

@@ -163,9 +163,16 @@ def test_other_depths_train_resume_and_parse(cli, tmp_path, flags):
     assert cli("train", flags[0], "--resume", "--steps", 4, "--out", tmp_path / "run")[0] == 0
     assert cli("parse", tmp_path / "run", "shapes2d", "--limit", 1, "--masks", "--out", tmp_path / "parsed")[0] == 0
     status, _, error = cli(
-        "edit", tmp_path / "run", tmp_path / "parsed/train-00000.png", "--delete", "--out", tmp_path / "e.png"
+        "edit",
+        tmp_path / "run",
+        tmp_path / "parsed/train-00000.png",
+        "--delete",
+        "--object",
+        999,
+        "--out",
+        tmp_path / "e.png",
     )
-    assert status == 2 and "objects and parts" in error
+    assert status == 2 and "there is no object 999" in error
 
 
 def test_masks_are_in_the_sources_own_pixels(cli, tmp_path, scenes):
