@@ -36,7 +36,7 @@ def image_grid(rows: Iterable[Iterable[Images | Image.Image]], side: int | None 
 def _checked_picture(image: Images) -> Image.Image:
     if getattr(image, "ndim", None) != 3:
         raise InputError("a grid is rows of images [3 or 1, height, width]; for one batch x, pass [x]")
-    if 0 not in image.shape and abs(image).max() < _WILDEST:
+    if 0 not in image.shape and max(-image.min().item(), image.max().item()) < _WILDEST:
         image = image.clip(0, 1)
     return to_picture(as_images(image[None][:, [0, 0, 0]] if len(image) == 1 else image[None])[0])
 
