@@ -95,13 +95,17 @@ def scored_images(
     model: Any, x: Images | None, batch_size: int | None, pixel_mask: Tensor | None = None
 ) -> tuple[Tensor | None, int, Tensor | None]:
     """A model's arguments, checked: any images, the size of the images plate, and any mask [n, 1, H, W]."""
-    side = model.config.image_size
+    side, fixed = model.config.image_size, model.config.input_size is not None
+    if pixel_mask is not None and not fixed:
+        raise InputError("pixel_mask needs independent pixels, and a tiled RICH's are correlated; use --guide matching")
     if x is None:
         if batch_size is None or batch_size < 1:
             raise InputError("pass images x, or a positive batch_size to generate without them")
         blank = next(model.parameters()).new_zeros(()).expand(batch_size, 3, side, side)
         return None, batch_size, visible_pixels(pixel_mask, blank)
-    x = check_side(as_images(x, model, pixel_mask), side)
+    x = as_images(x, model, pixel_mask)
+    if fixed:
+        check_side(x, side)
     if batch_size not in (None, len(x)):
         raise InputError(f"batch_size is {batch_size}, but x holds {len(x)} images")
     return x, len(x), visible_pixels(pixel_mask, x)

@@ -9,8 +9,9 @@ from pathlib import Path
 import torch
 
 from probvc import InputError
-from probvc.config import RICHTraining, VCTConfig, VCTTraining
+from probvc.config import RICHConfig, RICHTraining, VCTConfig, VCTTraining
 from probvc.training import ranks, train
+from probvc.training.rich.learned.crops import Crops
 from probvc.training.stepper import Stepper
 
 VCT = VCTTraining(
@@ -24,18 +25,24 @@ VCT = VCTTraining(
 CONFIGS = {
     "rich": RICHTraining(init="rich-shapes2d", steps=4, batch_size=2, dreams=2, log_every=1),
     "scratch": RICHTraining(steps=14, batch_size=1, dreams=2, log_every=1),
+    "learned": RICHTraining(RICHConfig(guide="learned", width=8), "tetris", steps=3, batch_size=2, log_every=1),
     "ae": VCT,
     "vq": replace(VCT, model=replace(VCT.model, tokenizer="vq")),
 }
 
 
 def main(folder):
-    step, fetch, seen = Stepper.step, Stepper.fetch, {}
+    step, fetch, draw, seen = Stepper.step, Stepper.fetch, Crops.draw, {}
 
     def watched_fetch(self, number, size):
         seen.setdefault("noise", torch.randn(4, generator=torch.Generator().set_state(torch.get_rng_state())))
         seen.setdefault("images", []).append(images := fetch(self, number, size))
         return images
+
+    def watched_draw(self, count):
+        seen.setdefault("noise", torch.randn(4, generator=torch.Generator().set_state(torch.get_rng_state())))
+        seen.setdefault("images", []).append(crops := draw(self, count))
+        return crops
 
     def watched_step(self, number):
         if number == seen.get("interrupt_at") and ranks.index() == 1:
@@ -44,7 +51,7 @@ def main(folder):
         seen["state"] = self.objective.state_dict()
         return terms
 
-    Stepper.step, Stepper.fetch = watched_step, watched_fetch
+    Stepper.step, Stepper.fetch, Crops.draw = watched_step, watched_fetch, watched_draw
     for name, config in CONFIGS.items():
         seen.clear()
         train(config, folder / name)

@@ -11,8 +11,8 @@ from pyro import poutine
 
 import probvc
 from probvc import commands, config
-from probvc.config.presets import PRESETS, model_name
-from probvc.training.run import OBJECTIVES
+from probvc.config.presets import PRESETS
+from probvc.training.run import objective_of
 
 PINNED = Path(__file__).with_suffix(".txt")
 METHODS = {
@@ -74,13 +74,14 @@ def flags():
 def sites():
     variants = {
         "rich": config.RICHTraining(model=config.RICHConfig(depth=3, background=True)),
+        "rich tiled": config.RICHTraining(model=config.RICHConfig(guide="learned", scenes=1)),
         "vae": config.VAETraining(),
         "vct": config.VCTTraining(),
         "vct vq": config.VCTTraining(model=config.VCTConfig(tokenizer="vq")),
         "vct-masks": config.MaskTraining(),
     }
     for name, settings in variants.items():
-        trace = poutine.trace(OBJECTIVES[model_name(settings)](settings).model).get_trace(batch_size=1)
+        trace = poutine.trace(objective_of(settings)(settings).model).get_trace(batch_size=1)
         for site, node in poutine.util.prune_subsample_sites(trace).nodes.items():
             if node["type"] == "sample":
                 plates = ", ".join(f"{frame.name} {frame.dim}" for frame in node["cond_indep_stack"])

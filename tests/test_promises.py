@@ -53,5 +53,22 @@ def test_a_stored_run_of_each_model_opens_scores_the_same_and_trains_on(model, t
     assert not all(map(torch.equal, later.guide.parameters(), run.guide.parameters()))
 
 
+@pytest.mark.parametrize("guide", ["learned", "matching"])
+def test_a_stored_run_of_format_2_scores_the_same_and_trains_on(guide, tmp_path, monkeypatch):
+    monkeypatch.setattr("probvc.training.loop._draw", lambda *_: None)
+    run = probvc.load(folder := STORED / "format-2" / f"rich-{guide}")
+    x = probvc.data.load_for(run.config, run.config.data, "test").images(range(2))
+    latents = {name: torch.from_numpy(value) for name, value in np.load(folder / "expected.npz").items()}
+    log_joint = latents.pop("log_joint")
+    torch.testing.assert_close(likeliest(run.guide, x)["scene_what"], latents["scene_what"], atol=1e-4, rtol=1e-3)
+    trace = poutine.trace(poutine.condition(run.model, latents)).get_trace(x)
+    torch.testing.assert_close(trace.log_prob_sum(), log_joint, atol=0.05, rtol=1e-4)
+
+    shutil.copytree(folder, tmp_path / "run")
+    later = train(replace(run.config, steps=run.config.steps + 1), tmp_path / "run", resume=True)
+    assert later.config.model.guide == guide
+    assert not all(map(torch.equal, later.guide.parameters(), run.guide.parameters()))
+
+
 def test_the_shipped_weights_are_small():
     assert 0 < sum(file.stat().st_size for file in SHIPPED.glob("*/*")) < 15e6

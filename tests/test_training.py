@@ -21,7 +21,7 @@ from probvc.plots.grids import to_picture
 from probvc.training import train
 from probvc.training.dreams import dream
 from probvc.training.replay import Replay
-from probvc.training.rich import RICHObjective, boundary_loss
+from probvc.training.rich.matching.objective import RICHObjective, boundary_loss
 from probvc.training.run import RunFolder
 from probvc.training.stepper import Stepper
 

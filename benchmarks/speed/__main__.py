@@ -32,7 +32,7 @@ def literally(action):
     """`action`, with a full canvas for every node."""
 
     def plain():
-        with patch("probvc.models.rich.render", render_plainly):
+        with patch("probvc.models.rich.model.render", render_plainly):
             action()
 
     return plain

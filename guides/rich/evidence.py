@@ -14,6 +14,7 @@ from torch.utils._pytree import tree_map_only
 from probvc.distributions import Estimate
 from probvc.nn.fitting import Fit
 from probvc.nn.networks import mlp
+from probvc.nn.rich.tiles import Shape
 from probvc.nn.search import Candidates
 from probvc.nn.templates import COLOR_MEAN, COLOR_SCALE
 
@@ -25,13 +26,24 @@ class NodeEvidence(NamedTuple):
 
     pres_logit: Tensor
     placement: Estimate
-    """The node's frame in the image's coordinates, then its depth."""
-    what: Estimate
+    """The node's frame in the image's coordinates, then its depth; or, for a cell of tiles, its pose."""
+    what: Estimate | None = None
+    """None until the encoder has glimpsed the node."""
     log_extent: Estimate | None = None
     """An inner node's half width and half height, in the image's units."""
     addr_logits: Tensor | None = None
     turn_scores: Tensor | None = None
     """How well a leaf fits at each further turn."""
+
+
+class BackgroundEvidence(NamedTuple):
+    """What a robust fit says about a tiled model's background."""
+
+    addr_logits: Tensor
+    switch_logits: Tensor
+    what: Tensor
+    what_scale: Tensor
+    contrast: Tensor
 
 
 class Evidence(NamedTuple):
@@ -42,6 +54,14 @@ class Evidence(NamedTuple):
     background_what: Estimate | None = None
     crowded: Tensor | None = None
     """[images, levels]: whether some parent had a further child than its slots could hold."""
+    contrast: Tensor | None = None
+    """[images, 3, H, W]: what a tiled model's nodes must explain, and glimpses are cut from."""
+    background: BackgroundEvidence | None = None
+
+    @property
+    def shape(self) -> Shape | None:
+        """Of the image that tiles cover."""
+        return None if self.contrast is None else (self.contrast.shape[-2], self.contrast.shape[-1])
 
 
 class LeafReader(nn.Module):

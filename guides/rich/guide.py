@@ -6,20 +6,24 @@ from typing import Any
 
 import pyro
 import torch
-from pyro.distributions import TorchDistribution
+from pyro.distributions import Normal, TorchDistribution
 from torch import Tensor
-from torch.nn.functional import pad
 
+from probvc import memory
 from probvc.distributions import Either, Estimate, ladder
 from probvc.errors import InputError
-from probvc.guides.rich.evidence import Evidence, NodeEvidence, map_tensors
+from probvc.guides.rich.evidence import BackgroundEvidence, Evidence, NodeEvidence, map_tensors
+from probvc.guides.rich.learned import LearnedEncoder
 from probvc.guides.rich.reader import SceneReader
 from probvc.models.images import Images, visible_pixels
 from probvc.models.program import Program, observed_images
-from probvc.models.rich import UNTRACEABLE, ChildPrior, Level, Primitive, RICHModel
-from probvc.nn.fitting import turns
-from probvc.nn.frames import compose, relative, wrap
+from probvc.models.rich import UNTRACEABLE, Composite, RICHModel
+from probvc.nn.frames import compose
 from probvc.nn.render import Nodes
+from probvc.nn.rich.tiles import Tiles, resample
+
+_CONTRAST_SCALE = 0.01
+_BYTES = 150  # the least that reading takes, for each of a tiled model's pixels
 
 
 class RICHGuide(Program):
@@ -31,8 +35,9 @@ class RICHGuide(Program):
         what_v     ~ q(what | what_u, x_v),    ratio_v ~ q(ratio | what_v, x_v)       for an object (Eq. 9)
         addr_v     ~ q(addr | what_u, M, x_v), what_v  ~ q(what | M[addr_v], x_v)     for a part (Eq. 7)
 
-    As in a Ladder VAE, a deterministic pass (`read`) gathers what the glimpses x_v say, and each posterior
-    weighs that against the model's own prior. Many particles therefore cost little more than one.
+    As in a Ladder VAE, a deterministic pass (`read`) gathers what the image says, and each posterior weighs that
+    against the model's own prior. `config.guide` names the encoder that makes the pass: `learned` is networks that
+    the ELBO trains, and cuts each glimpse x_v at its sampled pose; `matching` fits templates before any sampling.
     """
 
     amortised = True
@@ -40,7 +45,7 @@ class RICHGuide(Program):
     def __init__(self, model: RICHModel) -> None:
         super().__init__()
         self.model = model
-        self.reader = SceneReader(model.config)
+        self.reader: Any = LearnedEncoder(model.config) if model.config.tiled else SceneReader(model.config)
 
     def forward(
         self,
@@ -63,8 +68,16 @@ class RICHGuide(Program):
         if torch.jit.is_tracing():
             raise InputError(UNTRACEABLE)
         x = observed_images(self, x, batch_size, pixel_mask)
+        if self.model.config.tiled:
+            height, width = self.model.seen_as((x.shape[2], x.shape[3]))
+            memory.require(_BYTES * len(x) * height * width, f"images of {list(x.shape)}", x.device)
+            x = resample(x, (height, width))
         evidence: Evidence = self.reader(x, visible_pixels(pixel_mask, x), self.model)
         return evidence
+
+    def given_background(self, contrast: Tensor) -> dict[str, Nodes]:
+        """The guide of `RICHModel.given_background`."""
+        return self.sample_tree(self.reader.detect(contrast, self.model))
 
     def sample_tree(self, evidence: Evidence) -> dict[str, Nodes]:
         """The random half, site for site as in `RICHModel.sample_tree`."""
@@ -72,7 +85,16 @@ class RICHGuide(Program):
             tree = self._sample_nodes(evidence)
             if evidence.background_what is not None:
                 pyro.sample("background_what", ladder(self.model.background_prior(), evidence.background_what))
+            if evidence.background is not None:
+                self._sample_background(evidence.background)
         return tree
+
+    def _sample_background(self, seen: BackgroundEvidence) -> None:
+        if self.model.scenery.has_scenes:
+            pyro.sample("background_addr", self.model.address(seen.addr_logits))
+            pyro.sample("background_switch", self.model.presence(seen.switch_logits).to_event(2))
+        pyro.sample("background_what", Normal(seen.what, seen.what_scale).to_event(1))
+        pyro.sample("background_contrast", Normal(seen.contrast, _CONTRAST_SCALE).to_event(1))
 
     def _sample_nodes(self, evidence: Evidence) -> dict[str, Nodes]:
         model, tree = self.model, {}
@@ -81,14 +103,16 @@ class RICHGuide(Program):
             frame, posterior = what.new_zeros(4), _Posteriors(model)
             for level, seen in zip(model.levels, evidence.levels, strict=True):
                 name, prior, appearance = level.name, level.prior(what), level.appearance
-                subtree.enter_context(level.plate())
+                cells = level.cells_over(evidence.shape)
+                subtree.enter_context(level.plate(evidence.shape))
                 pres = pyro.sample(f"{name}_pres", model.presence(posterior.logits(prior.pres_logit, seen.pres_logit)))
                 subtree.enter_context(model.only_if(pres))
                 posterior = posterior.below(pres)
-                pose = pyro.sample(f"{name}_pose", posterior(prior.pose, _pose_estimate(level, prior, seen, frame)))
-                frame = compose(frame, level.cells.frame(pose))
-                addr = box = None
-                if isinstance(appearance, Primitive):
+                pose = pyro.sample(f"{name}_pose", posterior(prior.pose, self.reader.locate(level, prior, seen, frame)))
+                frame = compose(frame, cells.frame(pose))
+                addr, box = None, cells.box(pose) if isinstance(cells, Tiles) else None
+                seen = self.reader.glimpse(model, evidence, seen, Nodes(pres, frame, pose[..., 4], pose[..., :0], box))
+                if not isinstance(appearance, Composite):
                     addr_logits = posterior.logits(appearance.addr_logits(prior), seen.addr_logits, event_dims=1)
                     addr = pyro.sample(f"{name}_addr", model.address(addr_logits))
                     what = pyro.sample(f"{name}_what", posterior(appearance.what_prior(addr), seen.what))
@@ -111,7 +135,8 @@ class _Posteriors:
     model: RICHModel
     present: Tensor | None = None
 
-    def __call__(self, prior: TorchDistribution, estimate: Estimate) -> TorchDistribution:
+    def __call__(self, prior: TorchDistribution, estimate: Estimate | None) -> TorchDistribution:
+        assert estimate is not None
         posterior = ladder(prior, estimate)
         return posterior if self.present is None else Either(self.present, posterior, prior)
 
@@ -122,28 +147,6 @@ class _Posteriors:
         if self.model.mode != "discrete":
             return self
         return _Posteriors(self.model, (pres > 0) if self.present is None else (pres > 0) & self.present)
-
-
-def _pose_estimate(level: Level, prior: ChildPrior, seen: NodeEvidence, parent: Tensor) -> Estimate:
-    """Restate where a node was seen in the image as a pose under its parent's *sampled* frame.
-
-    The node so stays on its pixels wherever the parent's sample fell.
-    """
-    pose, log_slope = level.cells.unconstrain(relative(parent, seen.placement.loc[..., :4]))
-    log_slope = log_slope + pad(parent[..., 2:3].expand(*parent.shape[:-1], 2), (0, 2))
-    angle = _likeliest_angle(pose[..., 3:], seen.turn_scores, prior.pose.mean[..., 3:4], prior.pose.stddev[..., 3:4])
-    loc = pad(pose[..., :3], (0, 2)) + pad(angle, (3, 1)) + pad(seen.placement.loc[..., 4:], (4, 0))
-    return Estimate(loc, seen.placement.log_precision + 2 * pad(log_slope, (0, 1)))
-
-
-def _likeliest_angle(angle: Tensor, turn_scores: Tensor | None, mean: Tensor, deviation: Tensor) -> Tensor:
-    """Of the angles that look alike (a whole turn, or a quarter of one for a square), the nearest to the prior."""
-    with torch.no_grad():
-        options = wrap(angle - mean + (0 if turn_scores is None else turns(angle)))
-        if turn_scores is not None:
-            options = options.gather(-1, (turn_scores - 0.5 * (options / deviation) ** 2).argmax(-1, keepdim=True))
-        shift = mean + options - angle
-    return angle + shift
 
 
 def _ratio_estimate(seen: NodeEvidence, frame: Tensor) -> Estimate:

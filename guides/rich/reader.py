@@ -15,11 +15,12 @@ from torch.nn.functional import pad
 from probvc.config import RICHConfig
 from probvc.distributions import Estimate
 from probvc.guides.rich.evidence import Evidence, InnerReader, LeafReader, Nested, NodeEvidence, map_tensors
-from probvc.models.rich import RICHModel
+from probvc.models.rich import ChildPrior, Level, RICHModel
 from probvc.nn.cells import Cells
-from probvc.nn.fitting import TemplateFitter
+from probvc.nn.fitting import TemplateFitter, turns
 from probvc.nn.frames import color_at, relative, wrap
 from probvc.nn.networks import mlp
+from probvc.nn.render import Nodes
 from probvc.nn.search import Candidates, TopDownSearch
 from probvc.nn.templates import TemplateMemory
 
@@ -67,6 +68,23 @@ class SceneReader(nn.Module):
         scene_what = Estimate(3 * loc, log_precision.clamp(max=8))
         crowded = torch.stack([level.crowded for level in candidates], 1)
         return Evidence(scene_what, self._into_plates(levels), background_what, crowded)
+
+    def locate(self, level: Level, prior: ChildPrior, seen: NodeEvidence, parent: Tensor) -> Estimate:
+        """Restate where a node was seen in the image as a pose under its parent's *sampled* frame.
+
+        The node so stays on its pixels wherever the parent's sample fell.
+        """
+        pose, log_slope = level.cells.unconstrain(relative(parent, seen.placement.loc[..., :4]))
+        log_slope = log_slope + pad(parent[..., 2:3].expand(*parent.shape[:-1], 2), (0, 2))
+        angle = _likeliest_angle(
+            pose[..., 3:], seen.turn_scores, prior.pose.mean[..., 3:4], prior.pose.stddev[..., 3:4]
+        )
+        loc = pad(pose[..., :3], (0, 2)) + pad(angle, (3, 1)) + pad(seen.placement.loc[..., 4:], (4, 0))
+        return Estimate(loc, seen.placement.log_precision + 2 * pad(log_slope, (0, 1)))
+
+    def glimpse(self, model: RICHModel, evidence: Evidence, seen: NodeEvidence, placed: Nodes) -> NodeEvidence:
+        """Every glimpse was cut before any sampling."""
+        return seen
 
     def _read_leaves(
         self, x: Tensor, behind: Tensor | None, visible: Tensor | None, memory: TemplateMemory, leaves: Candidates
@@ -128,6 +146,16 @@ def against_background(x: Tensor, visible: Tensor | None, model: RICHModel) -> t
     contrast, precision = x - model.background(z, x.shape[-1]), precision + 1e-6
     # `z` has heard the prior already, and the ladder will apply it again.
     return contrast if visible is None else contrast * visible, Estimate(z * (1 + 1 / precision), precision.log())
+
+
+def _likeliest_angle(angle: Tensor, turn_scores: Tensor | None, mean: Tensor, deviation: Tensor) -> Tensor:
+    """Of the angles that look alike (a whole turn, or a quarter of one for a square), the nearest to the prior."""
+    with torch.no_grad():
+        options = wrap(angle - mean + (0 if turn_scores is None else turns(angle)))
+        if turn_scores is not None:
+            options = options.gather(-1, (turn_scores - 0.5 * (options / deviation) ** 2).argmax(-1, keepdim=True))
+        shift = mean + options - angle
+    return angle + shift
 
 
 def _with_depth(nodes: NodeEvidence, in_front: InFront, degree: int) -> NodeEvidence:

@@ -33,6 +33,7 @@ def main(args: Sequence[str] | None = None) -> None:
     # Read when torch loads. By default an idle thread spins for so long that, on a busy machine, training crawls.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     logging.basicConfig(format="probvc: %(message)s")
+    logging.getLogger("probvc").setLevel(logging.INFO)
     try:
         if verb not in VERBS:
             raise InputError(f"there is no verb {verb!r}; choose from {', '.join(VERBS)}")

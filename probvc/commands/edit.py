@@ -88,6 +88,7 @@ class Editor:
         from probvc import data
 
         self.request, self.run, self.size = request, run, run.config.model.image_size
+        self.padded = run.config.model.input_size is not None
         self.shape = data.load_for(run.config, request.image).shape(0)
         self.x = self._read(request.image)
 
@@ -103,7 +104,8 @@ class Editor:
             part = None if request.part is None else request.from_part
             scene = scene.transplant(*node, donor=other, donor_object=request.from_object, donor_part=part)
         if request.move:
-            scene = scene.move(*node, by=[shift * self.size / max(self.shape) for shift in request.move])
+            zoom = self.size / max(self.shape) if self.padded else 1
+            scene = scene.move(*node, by=[shift * zoom for shift in request.move])
         if request.color:
             scene = scene.recolor(*node, color=request.color)
         if request.delete:
@@ -160,7 +162,8 @@ class Editor:
         height, width = self.shape
         strip = Image.new("RGB", (width * len(images), height))
         for place, image in enumerate(images):
-            strip.paste(unletterbox(to_picture(image), height, width), (place * width, 0))
+            picture = to_picture(image)
+            strip.paste(unletterbox(picture, height, width) if self.padded else picture, (place * width, 0))
         return strip
 
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from probvc.training.run import Run
 
     Parses = Iterator[tuple[dict[str, Any], Image.Image, dict[str, torch.Tensor]]]
-    """Each image's line of scenes.jsonl, its overlay, and its masks at the model's size."""
+    """Each image's line of scenes.jsonl, its overlay, and its masks at the size that the model takes."""
 
 SCENES, MASKS = "scenes.jsonl", "masks"
 
@@ -66,18 +66,21 @@ def parse(
     names = [images.name(index) for index in range(len(images))[:limit]]
     pictures = outputs.picture_names(names)
     levels = (["objects"] if by_tokens else ["objects", "parts"]) if masks else []
-    parses = (
-        _tokens(loaded, images, len(names), chosen)
-        if by_tokens
-        else _trees(loaded, images, len(names), chosen, refine, masks)
-    )
+    padded = loaded.config.model.input_size is not None
+    if by_tokens:
+        parses = _tokens(loaded, images, len(names), chosen)
+    elif padded:
+        parses = _trees(loaded, images, len(names), chosen, refine, masks)
+    else:
+        parses = _whole_images(loaded, images, len(names), chosen, refine)
     with outputs.writing(out, "parse", overwrite) as output, output.path(SCENES).open("w") as file:
         output.claim([SCENES, *pictures, *(f"{MASKS}/{level}/{name}" for level in levels for name in pictures)])
         for index, (scene, picture, labels) in enumerate(parses):
             file.write(json.dumps({"image": names[index], **scene}) + "\n")
             output.save(picture, pictures[index])
             for level in levels:
-                picture = label_picture(unletterbox_labels(labels[level].cpu().numpy(), *images.shape(index)))
+                own = labels[level].cpu().numpy()
+                picture = label_picture(unletterbox_labels(own, *images.shape(index)) if padded else own)
                 output.save(picture, f"{MASKS}/{level}/{pictures[index]}")
     beside = f"an overlay for each beside it{f', and masks in {out / MASKS}' * masks}"
     print(f"Parsed {len(names)} image{'s' * (len(names) != 1)}: {out / SCENES}, with {beside}.")
@@ -106,6 +109,26 @@ def _trees(run: Run, images: Source, count: int, device: torch.device, refine: b
             yield scene, picture, {level: squares[row] for level, squares in labels.items()}
     for warning in crowding_warnings(run.guide, torch.cat(crowded)):
         print(f"probvc: {warning}", file=sys.stderr)
+
+
+def _whole_images(run: Run, images: Source, count: int, device: torch.device, refine: bool) -> Parses:
+    from probvc import inference
+    from probvc.inference.batching import batches
+    from probvc.inference.parsing import outlines_of, presence_of, trace_likeliest
+    from probvc.plots.grids import to_picture
+    from probvc.plots.tiled import outlined
+
+    found = 0
+    for batch in batches(count, "parsing", size=1):
+        x = images.images(batch, device)
+        trace = trace_likeliest(inference.refine(run.model, run.guide, x) if refine else run.guide, x)
+        outlines = outlines_of(run.guide, trace, x)
+        (scene,), (labels,) = outlines.records(presence_of(trace), x), outlines.labels()
+        found += len(scene["objects"])
+        yield scene, outlined(to_picture(x[0]), labels), {"objects": labels, "parts": labels}
+    if not found:
+        size = run.config.model.object_size
+        print(f"probvc: found nothing; this run looks for objects about {size:g} pixels wide", file=sys.stderr)
 
 
 def _tokens(run: Run, images: Source, count: int, device: torch.device) -> Parses:

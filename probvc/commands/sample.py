@@ -36,10 +36,11 @@ def sample(
     at_least(1, count=count)
     from probvc import memory
     from probvc.inference import draw_text, generate, generate_objects
+    from probvc.inference.generation import pixels_of
     from probvc.plots import image_grid
 
     loaded, _ = open_run(run, device, seed, **({"rich": "sample --objects"} if objects else {}))
-    memory.require(count * 8 * loaded.config.model.image_size**2, f"--count {count}")  # the pictures, and their grid
+    memory.require(count * 8 * pixels_of(loaded.config.model), f"--count {count}")  # the pictures, and their grid
     lengths = (min(_COLUMNS, count - done) for done in range(0, count, _COLUMNS))
     rows = (generate_objects(loaded.model, n).image if objects else generate(loaded.model, n) for n in lengths)
     with outputs.writing_file(out, "sample", overwrite) as output:

@@ -43,10 +43,11 @@ def score(
     from probvc.inference.batching import batches
     from probvc.inference.diagnosis import crowding_warnings
     from probvc.inference.parsing import Pixels
-    from probvc.inference.scoring import surprise_of
+    from probvc.inference.scoring import Designs, surprise_of
     from probvc.plots.rich import blame_grid
 
     loaded, chosen = open_run(run, device, rich="score")
+    Designs.of(loaded.model)  # refuses a model without objects of parts, before any image is read
     images = open_images(source, split, loaded, reading, out)
     lines: list[dict[str, Any]] = []
     crowded = []

@@ -15,6 +15,7 @@ from probvc.commands.common import print_table
 from probvc.config import default_config
 from probvc.config.base import CONVENTIONS, Reading, TrainingConfig
 from probvc.config.presets import PRESETS, family, model_name
+from probvc.config.rich import ONLY_FOR, RICHTraining
 from probvc.errors import InputError
 
 _QUICK_IMAGES, _QUICK_LIKELIHOODS = {"rich": 320, "spair": 320, "vct": 3000, "vct-masks": 320}, 64
@@ -65,7 +66,7 @@ def _defaults(name: str, flags: list[str]) -> TrainingConfig:
         peek.add_argument(flag)
     peek.add_argument("--out", default=Path("runs", name))
     peek.add_argument("--resume", action="store_true")
-    given, _ = peek.parse_known_args(flags)
+    given, rest = peek.parse_known_args(flags)
 
     if given.resume or given.init:
         from probvc.training.run import RunFolder
@@ -77,7 +78,17 @@ def _defaults(name: str, flags: list[str]) -> TrainingConfig:
             raise InputError(f"{given.out if given.resume else given.init} is a {model_name(stored)} run, not {name}")
         return stored if given.resume else dataclasses.replace(stored, lr=_FINE_TUNING_LR, conventions=CONVENTIONS)
     implied = "text" if given.teacher else "hub" if vars(given)["model.encoder"] else None
-    return default_config(name, given.data or "", given.preset or (implied if implied in PRESETS[name] else None))
+    config = default_config(name, given.data or "", given.preset or (implied if implied in PRESETS[name] else None))
+    if isinstance(config, RICHTraining) and (given.preset or any(map(_for_matching, rest))):
+        return dataclasses.replace(config, model=dataclasses.replace(config.model, guide="matching"))
+    return config
+
+
+def _for_matching(flag: str) -> bool:
+    """Such a flag chooses that guide even if it repeats the default. Every preset is that guide's, too."""
+    name = flag.partition("=")[0].removeprefix("--").replace("-", "_")
+    names = *ONLY_FOR["matching"], "model.depth", "model.image_size"
+    return flag.startswith("--") and any(name == each or name.startswith(f"{each}.") for each in names)
 
 
 def _train(config: TrainingConfig, out: Path, resume: bool, device: str, overwrite: bool) -> None:

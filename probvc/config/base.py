@@ -46,6 +46,11 @@ class ImageConfig(Checked):
     width: int = bounded(48, 4)
     """Channels in the convolutional encoders."""
 
+    @property
+    def input_size(self) -> int | None:
+        """The side of the squares that the model takes; None if it takes images as they are."""
+        return self.image_size
+
 
 @dataclass(frozen=True, kw_only=True)
 class Reading(Checked):
@@ -80,7 +85,7 @@ class TrainingConfig(Reading):
     seed: int = bounded(0, 0, 2**31)
     """Seeds the weights, the order of the images and every sample."""
     batch_size: int = bounded(12, 1)
-    """Images per step."""
+    """Images per step; for RICH's learned guide, crops of them."""
     lr: float = bounded(2e-3, 0, 1)
     """Adam's peak learning rate."""
     init: str | None = None

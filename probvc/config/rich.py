@@ -2,11 +2,32 @@
 
 import dataclasses
 from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import tyro
 
 from probvc.config.base import Checked, ImageConfig, TrainingConfig, bounded, open_field
 from probvc.errors import InputError
 
 SMALLEST_WINDOW = 0.02
+SMALLEST_OBJECT = 4.0
+
+Guide = Literal["learned", "matching"]
+Polarity = Literal["brighter", "darker", "either"]
+
+ONLY_FOR: dict[Guide, tuple[str, ...]] = {
+    "learned": ("model.object_size", "model.scenes", "model.polarity", "model.contrast", "model.image_shape"),
+    "matching": (
+        *("model.objects", "model.parts", "model.groups", "model.shape_dim", "model.max_angle", "model.components"),
+        *("model.background", "model.textured", "model.proposals"),
+        *("sleep_weight", "dreams", "ratio_noise", "boundary_weight", "occlusion"),
+    ),
+}
+"""The settings that only one guide has. To change one is to choose that guide."""
+
+
+def _top_level(flag: str) -> Any:
+    return tyro.conf.arg(name=flag, prefix_name=False, aliases=[f"--model.{flag}"])
 
 
 @dataclass(frozen=True)
@@ -58,6 +79,46 @@ class RICHConfig(ImageConfig):
     depth: int = bounded(2, 1, 3)
     """Levels below the scene: 1 is parts alone, 2 is objects of parts, and 3 is groups of objects of parts."""
     groups: LevelConfig = LevelConfig(overlap=3.0)
+    guide: Annotated[Guide | None, _top_level("guide")] = open_field(None)
+    """learned, for real images of any size; or matching, for a few clean sprites. By default the images decide."""
+    object_size: Annotated[float, _top_level("object-size")] = open_field(0.0, 0)
+    """The usual object's width, in the images' own pixels; 0 to estimate it."""
+    scenes: int | None = open_field(None)
+    """Fixed scenes that the background remembers; 0 for uneven light alone. By default, as many as help."""
+    polarity: Polarity | None = open_field(None)
+    """Whether objects are brighter or darker than their background. By default it is estimated."""
+    contrast: float = open_field(0.0, 0, 4)
+    """The usual distance of an object's colour from the background's; 0 to estimate it."""
+    image_shape: tuple[int, int] | None = open_field(None)
+    """The height and width of the scenes, and of samples. By default, the commonest among the images."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if 0 < self.object_size < SMALLEST_OBJECT:
+            raise InputError(f"object-size must be at least {SMALLEST_OBJECT:g} pixels, not {self.object_size}")
+        if not 0 <= (self.scenes or 0) <= 32:
+            raise InputError(f"scenes must be between 0 and 32, not {self.scenes}")
+        if min(self.usual_shape) < 1:
+            raise InputError(f"image-shape must be a positive height and width, not {self.image_shape}")
+        if self.tiled:
+            if self.depth > 2:
+                raise InputError(
+                    "the learned guide finds objects but no groups; --model.depth 3 needs --guide matching"
+                )
+            object.__setattr__(self, "depth", 1)  # each object is its own single part
+
+    @property
+    def tiled(self) -> bool:
+        """Whether cells tile an image of any shape, as the learned guide needs."""
+        return self.guide == "learned"
+
+    @property
+    def input_size(self) -> int | None:
+        return None if self.tiled else self.image_size
+
+    @property
+    def usual_shape(self) -> tuple[int, int]:
+        return self.image_shape or (self.image_size, self.image_size)
 
     @property
     def levels(self) -> dict[str, LevelConfig]:

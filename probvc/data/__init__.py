@@ -71,7 +71,7 @@ def load_for(
     given = {name: value for name, value in (flags or Reading()).reading().items() if value is not None}
     own = absolute(os.fspath(source)) == absolute(config.data)
     settings = config.reading() if own else {"run_range": config.range}
-    return _open(source, split, config.model.image_size, Options(**settings | given))
+    return _open(source, split, config.model.input_size, Options(**settings | given))
 
 
 def load_to_train(config: Config, start: TrainingConfig | None) -> tuple[Config, Source]:

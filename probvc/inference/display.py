@@ -4,7 +4,7 @@ import io
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageOps
 from torch import Tensor
 
 _SIDE, _COLUMNS = 192, 4
@@ -20,10 +20,14 @@ class Parse(dict[str, Any]):
 
     def picture(self) -> Image.Image:
         """The dimmed image, with each object's number joined to a ring around each of its parts."""
-        picture = Image.fromarray(np.uint8(150 * self._pixels)).resize((2 * _SIDE, 2 * _SIDE))
+        picture = Image.fromarray(np.uint8(150 * self._pixels))
+        picture = ImageOps.contain(picture, (2 * _SIDE, 2 * _SIDE))
         pen, zoom = ImageDraw.Draw(picture), picture.width / self["width"]
         for number, item in enumerate(self["objects"]):
             centre, colour = (zoom * item["x"], zoom * item["y"]), _COLOURS[number % len(_COLOURS)]
+            if box := item.get("box"):  # a tiled model's objects are too many to number
+                pen.rectangle([zoom * each for each in (*box[:2], box[0] + box[2], box[1] + box[3])], None, colour, 2)
+                continue
             for part in item["parts"]:
                 x, y, radius = zoom * part["x"], zoom * part["y"], zoom * part["size"] / 2
                 pen.ellipse([x - radius, y - radius, x + radius, y + radius], outline=colour, width=3)

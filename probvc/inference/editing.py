@@ -17,6 +17,8 @@ from probvc.models import RICHModel
 from probvc.models.images import Images
 from probvc.models.rich import Level, Scene
 from probvc.nn.frames import relative
+from probvc.nn.rich.contrast import to_contrast
+from probvc.nn.rich.tiles import STRIDE, Shape, Tiles
 from probvc.nn.templates import COLOR_MEAN, COLOR_SCALE
 
 _UNBOUNDED = 2.0  # a ratio whose box hides nothing
@@ -52,7 +54,10 @@ class Edit:
         alive = math.prod(found[f"{level.name}_pres"] for level in model.levels[:-1] or model.levels)
         objects = torch.as_tensor(alive).flatten().nonzero()[:, 0].tolist()
         parts = found["part_pres"].reshape(torch.as_tensor(alive).numel(), -1)
-        return cls(model, found, [(cell, parts[cell].nonzero()[:, 0].tolist()) for cell in objects])
+        cells = [(cell, parts[cell].nonzero()[:, 0].tolist()) for cell in objects]
+        if model.config.tiled:
+            return TiledEdit(model, found, cells, shape=(image.shape[1], image.shape[2]))
+        return cls(model, found, cells)
 
     @torch.no_grad()
     def scene(self) -> Scene:
@@ -71,8 +76,10 @@ class Edit:
         """Paint a part, or every part of an object, in `color`: red, green and blue, each from 0 to 1."""
         if len(color) != 3 or not all(0 <= channel <= 1 for channel in color):
             raise InputError(f"a colour is three numbers from 0 to 1, not {tuple(color)}")
-        z_color = (self.found["part_what"].new_tensor(color) - COLOR_MEAN) / COLOR_SCALE
-        return self._set("part_what", (*self._at(object, part), ..., slice(3)), z_color)
+        at = self._at(object, part)
+        return self._set(
+            "part_what", (*at, ..., slice(3)), self._z_color(at, self.found["part_what"].new_tensor(color))
+        )
 
     def move(self, object: int, part: int | None = None, *, by: Sequence[float]) -> "Edit":
         """Shift a node right and down by `by`, in the model's pixels."""
@@ -119,6 +126,9 @@ class Edit:
         at = (0, *map(int, np.unravel_index(cell, self._object_plates())))
         return at if part is None or len(self.model.levels) == 1 else (*at, slots[part])
 
+    def _z_color(self, at: Address, color: Tensor) -> Tensor:
+        return (color - COLOR_MEAN) / COLOR_SCALE
+
     def _object_plates(self) -> list[int]:
         return [len(level.cells) for level in self.model.levels[:-1] or self.model.levels]
 
@@ -152,3 +162,60 @@ class Edit:
             if site.startswith(subtree):
                 edit = edit._set(site, parent, self._value(site)[parent][order])
         return replace(edit, cells=cells)
+
+
+@dataclass(frozen=True)
+class TiledEdit(Edit):
+    """An `Edit` of an image of any `shape`, in its own pixels. Each object is its own single part."""
+
+    shape: Shape = (STRIDE, STRIDE)
+
+    @torch.no_grad()
+    def scene(self) -> Scene:
+        edited = poutine.do(poutine.condition(self.model, self.found), self.interventions)
+        scene: Scene = edited(batch_size=1, shape=self.shape)
+        return scene
+
+    def move(self, object: int, part: int | None = None, *, by: Sequence[float]) -> Edit:
+        (_, cell), tiles = self._at(object, part), self._tiles
+        target = self._centre(cell) + self._zoom * self._zoom.new_tensor(by)
+        offsets, taken = tiles.offsets(target), self.found["part_pres"].new_zeros(len(tiles), dtype=torch.bool)
+        taken[[other for other, _ in self.cells if other != cell]] = True
+        strain = offsets.abs().amax(1).nan_to_num(torch.inf, torch.inf).masked_fill(taken, torch.inf)
+        if strain.min().isinf():
+            raise InputError("that move takes the object out of the image, or beyond the reach of every free cell")
+        order, nearest = list(range(len(tiles))), int(strain.argmin())
+        order[cell], order[nearest] = nearest, cell
+        return self._reorder((0,), order)._set("part_pose", (0, nearest, slice(2)), offsets[nearest])
+
+    def transplant(
+        self, object: int, part: int | None = None, *, donor: Edit, donor_object: int, donor_part: int | None = None
+    ) -> Edit:
+        edit = super().transplant(object, part, donor=donor, donor_object=donor_object, donor_part=donor_part)
+        aspect = donor._value("part_pose")[donor._at(donor_object, donor_part)][3]
+        return edit._set("part_pose", (*self._at(object, part), 3), aspect)
+
+    def _z_color(self, at: Address, color: Tensor) -> Tensor:
+        """A node's colour is a contrast with the background under it."""
+        background = self.scene().background
+        assert background is not None
+        x, y = (self._centre(at[1]) / self._zoom).tolist()
+        behind = background[0, :, min(max(int(y), 0), self.shape[0] - 1), min(max(int(x), 0), self.shape[1] - 1)]
+        unit = self.model.scenery.unit(self.found["background_contrast"][0, 0])
+        return self.model.patches.z_color(to_contrast((color - behind)[:, None, None] / unit).flatten())
+
+    def _object_plates(self) -> list[int]:
+        return [len(self._tiles)]
+
+    def _centre(self, cell: int) -> Tensor:
+        return self._tiles.frame(self._value("part_pose"))[0, cell, :2]
+
+    @property
+    def _tiles(self) -> Tiles:
+        return Tiles(self.model.seen_as(self.shape))
+
+    @property
+    def _zoom(self) -> Tensor:
+        """The model's pixels for each of the image's, in x and y."""
+        like = self.found["part_pose"]
+        return like.new_tensor(self._tiles.shape[::-1]) / like.new_tensor(self.shape[::-1])

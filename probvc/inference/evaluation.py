@@ -18,6 +18,7 @@ from probvc.inference.concept_scores import concept_scores
 from probvc.inference.likelihood import Importance, check_samples, exact_samples, importance, nll_floor
 from probvc.inference.mask_scores import mask_scores, object_scores
 from probvc.inference.parsing import Pixels, masks
+from probvc.inference.rich.evaluation import tiled_scores
 from probvc.metrics import Detection, match_centres, purity
 from probvc.models import RICHModel
 from probvc.models.rich import walk
@@ -102,6 +103,10 @@ def evaluate(
     if isinstance(guide, MaskGuide):
         return object_scores(guide, source, count)
     check_samples(samples, min(count, likelihood_limit))
+    if isinstance(model, RICHModel) and model.config.tiled:
+        if quick:  # whole images are slow to weigh
+            count, likelihood_limit, samples = min(count, 50), min(likelihood_limit, 8), min(samples, 8)
+        return tiled_scores(guide, source, count, min(count, likelihood_limit), samples)
     device = next(model.parameters()).device
     scores: dict[str, float] = {"images": count}
     if isinstance(model, RICHModel):

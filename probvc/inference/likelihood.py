@@ -89,7 +89,7 @@ def importance(
     check_samples(samples, len(x))
     # A conditioned model, or a guide with parameters for each image, must see its batch whole.
     divisible = isinstance(model, Program) and getattr(guide, "amortised", False)
-    step = max(1, _RENDERS // samples) if divisible else len(x)
+    step = max(1, _renders(model, x) // samples) if divisible else len(x)
     columns = []
     with exact_samples(model):
         dim = particle_dim(model, x[:step] if pixel_mask is None else x[:step].where(pixel_mask[:step], 0))
@@ -135,7 +135,7 @@ def weighed_draws(
     model: Callee, guide: Callee, x: Tensor, options: dict[str, Tensor], samples: int, dim: int, as_bound: bool = False
 ) -> Iterator[tuple[Trace, Tensor]]:
     """A few of the draws at a time, plated along `dim`: the guide's trace, and its log weights [draws, images]."""
-    chunk = max(1, _RENDERS // len(x))
+    chunk = max(1, _renders(model, x) // len(x))
     for done in range(0, samples, chunk):
         count = min(chunk, samples - done)
         with pyro.plate("particles", count, dim=dim):
@@ -144,6 +144,12 @@ def weighed_draws(
         if as_bound:
             _refuse_point_masses(p, q)
         yield q, _log_weights(p, q, x.new_zeros(count, len(x), dtype=torch.float64))
+
+
+def _renders(model: Callee, x: Tensor) -> int:
+    if isinstance(model, RICHModel) and model.config.tiled:  # its images may be of any size
+        return _RENDERS * 64**2 // max(x[0, 0].numel(), math.prod(model.seen_as((x.shape[2], x.shape[3]))))
+    return _RENDERS
 
 
 def _refuse_point_masses(p: Trace, q: Trace) -> None:

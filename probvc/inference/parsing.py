@@ -18,10 +18,11 @@ from probvc.data.source import letterbox_margins
 from probvc.errors import InputError
 from probvc.guides.rich.evidence import Evidence
 from probvc.inference.display import Parse, Parses
-from probvc.inference.kinds import TreeGuide, need_trees
+from probvc.inference.kinds import TreeGuide, is_tiled, need_trees
+from probvc.inference.rich.outlines import Outlines
 from probvc.models import RICHModel
 from probvc.models.images import Images, as_images
-from probvc.models.rich import objects_and_parts, walk
+from probvc.models.rich import Scene, objects_and_parts, walk
 from probvc.nn.frames import wrap
 from probvc.nn.render import Nodes, owners
 from probvc.nn.templates import SPREAD, mean_color
@@ -97,13 +98,16 @@ def reconstruct(
     model: Callable[..., Any], guide: Callable[..., Any], x: Images, *, pixel_mask: Tensor | None = None
 ) -> Tensor:
     """The images that the likeliest latents render to. With `pixel_mask`, hidden pixels are filled in."""
-    return rendering(poutine.condition(model, likeliest(guide, x, pixel_mask=pixel_mask)), len(x))
+    found = likeliest(guide, x, pixel_mask=pixel_mask)
+    return rendering(poutine.condition(model, found), len(x), **({"shape": x.shape[2:]} if is_tiled(guide) else {}))
 
 
-def rendering(model: Callable[..., Any], count: int) -> Tensor:
+def rendering(model: Callable[..., Any], count: int, **options: Any) -> Tensor:
     """Run any model without data, and return its images [count, 3, H, W] without their pixel noise."""
-    sites: Any = poutine.trace(model).get_trace(batch_size=count).nodes
+    sites: Any = poutine.trace(model).get_trace(batch_size=count, **options).nodes
     returned = sites["_RETURN"]["value"]  # VCT returns its images, since it may observe codes or a list of pixels
+    if isinstance(returned, Scene):
+        return returned.image.flatten(0, -4).clamp(0, 1)
     mean: Tensor = returned if "concepts" in sites else sites["image"]["fn"].mean
     return mean.flatten(0, -4).clamp(0, 1)
 
@@ -114,13 +118,29 @@ def parse(guide: Callable[..., Any], x: Images) -> list[dict[str, Any]]:
     A notebook shows the list, or any one of its parses, as a picture.
     """
     x = as_images(x, guide)
-    return Parses(map(Parse, records(trace_likeliest(guide, x), [Pixels(*x.shape[-2:])] * len(x)), x))
+    trace = trace_likeliest(guide, x)
+    if is_tiled(guide):
+        return Parses(map(Parse, outlines_of(guide, trace, x).records(presence_of(trace), x), x))
+    return Parses(map(Parse, records(trace, [Pixels(*x.shape[-2:])] * len(x)), x))
+
+
+def outlines_of(guide: Any, trace: Trace, x: Images) -> Outlines:
+    """The objects in a trace of a tiled model's guide on the images `x`."""
+    return Outlines(guide.model, tree_of(trace)["part"], (x.shape[2], x.shape[3]))
+
+
+def presence_of(trace: Trace) -> Tensor:
+    sites: Any = trace.nodes
+    return sites["part_pres"]["fn"].probs
 
 
 def masks(guide: TreeGuide, x: Images) -> Masks:
     """Which object, and which part, shows in each pixel of the likeliest parse."""
     need_trees(guide, "masks")
-    return masks_of(guide.model, tree_of(trace_likeliest(guide, x)))
+    trace = trace_likeliest(guide, x)
+    if is_tiled(guide):
+        return Masks(*[outlines_of(guide, trace, x).labels()] * 2)
+    return masks_of(guide.model, tree_of(trace))
 
 
 def masks_of(model: RICHModel, tree: dict[str, Nodes]) -> Masks:

@@ -48,6 +48,8 @@ class Designs(NamedTuple):
     @classmethod
     @torch.no_grad()
     def of(cls, model: RICHModel) -> "Designs":
+        if model.config.tiled:
+            raise InputError("surprise comes from how parts are assembled, which needs a run with --guide matching")
         if len(model.levels) < 2:
             raise InputError("surprise comes from how objects are assembled, and this model has parts but no objects")
         level, count = model.levels[-1], math.ceil(_DESIGNS / math.prod(len(each.cells) for each in model.levels[:-1]))

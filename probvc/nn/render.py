@@ -34,13 +34,16 @@ class Nodes:
     pres: Tensor
     """Whether the edge from the parent is present."""
     frame: Tensor
-    """[4]: x, y, log size and angle in the image's coordinates, where the image is the square [-1, 1]²."""
+    """[4]: x, y, log size and angle in the image's coordinates, where the image is the square [-1, 1]².
+
+    In a tiled model they are in the model's pixels, from the top left corner.
+    """
     depth: Tensor
     """Among siblings, smaller is nearer."""
     what: Tensor
     """[what]: the appearance latent."""
     box: Tensor | None = None
-    """[2]: an inner node's half width and half height, in its own frame."""
+    """[2]: an inner or tiled node's half width and half height, in its own frame."""
     addr: Tensor | None = None
     """[templates]: a leaf's one-hot address."""
 

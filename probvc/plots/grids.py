@@ -20,17 +20,23 @@ def to_picture(image: Tensor) -> Image.Image:
 
 
 def image_grid(rows: Iterable[Iterable[Images | Image.Image]], side: int | None = None) -> Image.Image:
-    """One picture from rows of square images, each resized to `side` (by default, the first one's)."""
+    """One picture from rows of images, each resized to fit a square of `side` (by default, the first one's)."""
     pictures = [[each if isinstance(each, Image.Image) else _checked_picture(each) for each in row] for row in rows]
     if not pictures or not pictures[0]:
         raise InputError("there are no images: the first row is empty")
-    side = side or pictures[0][0].width
-    pitch = side + _GUTTER
-    grid = Image.new("RGB", (pitch * max(map(len, pictures)) - _GUTTER, pitch * len(pictures) - _GUTTER), "dimgray")
+    side = side or max(pictures[0][0].size)
+    pictures = [[_fitted(picture, side) for picture in row] for row in pictures]
+    across, down = (max(picture.size[axis] for row in pictures for picture in row) + _GUTTER for axis in (0, 1))
+    grid = Image.new("RGB", (across * max(map(len, pictures)) - _GUTTER, down * len(pictures) - _GUTTER), "dimgray")
     for y, row in enumerate(pictures):
         for x, picture in enumerate(row):
-            grid.paste(picture.resize((side, side), Image.Resampling.BILINEAR), (x * pitch, y * pitch))
+            grid.paste(picture, (x * across, y * down))
     return grid
+
+
+def _fitted(picture: Image.Image, side: int) -> Image.Image:
+    width, height = (max(1, round(each * side / max(picture.size))) for each in picture.size)
+    return picture.resize((width, height), Image.Resampling.BILINEAR)
 
 
 def _checked_picture(image: Images) -> Image.Image:

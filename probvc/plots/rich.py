@@ -22,6 +22,7 @@ from probvc.nn.networks import shrink
 from probvc.nn.render import Nodes
 from probvc.nn.templates import to_mask
 from probvc.plots.grids import image_grid, to_picture
+from probvc.plots.tiled import parse_sheet, patch_pictures
 
 _IN_USE = 0.002  # the share of parts below which a template is not shown
 
@@ -53,6 +54,8 @@ def overlay(picture: Image.Image, tree: dict[str, Nodes], index: int) -> Image.I
 def parse_grid(model: RICHModel, guide: Callable[..., Any], x: Images) -> Image.Image:
     """Three rows: the images, their likeliest parses, and what those render to."""
     x = as_images(x, guide)
+    if model.config.tiled:
+        return parse_sheet(model, guide, [x])
     tree = tree_of(trace := trace_likeliest(guide, x))
     side = 192
     # Drawn large and dimmed, so that the lines come out smooth and stand out.
@@ -101,6 +104,8 @@ def template_grid(model: RICHModel) -> Image.Image:
 
 @torch.no_grad()
 def template_pictures(model: RICHModel) -> list[Image.Image]:
+    if model.config.tiled:
+        return patch_pictures(model)
     logits = torch.nn.functional.interpolate(model.memory.templates()[:, :1], 96, mode="bilinear")
     pictures = []
     for template in (model.memory.usage >= min(_IN_USE, model.memory.usage.max().item())).nonzero()[:, 0].tolist():

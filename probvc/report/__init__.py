@@ -6,6 +6,7 @@ from typing import Any
 
 import jinja2
 import torch
+from PIL import Image
 
 from probvc.config.presets import model_name
 from probvc.data import Source
@@ -37,7 +38,13 @@ def render(title: str, run: Run, images: Source, limit: int, log: list[dict[str,
         title=title,
         model=name,
         settings=json.dumps(dataclasses.asdict(run.config), indent=2, ensure_ascii=False),
-        samples=[to_picture(image) for image in generate(run.model, 16)],
+        samples=[_thumbnail(image) for _ in range(8) for image in generate(run.model, 2)],
         curves=plot_curves(log) if log else None,
         **(_SECTIONS[name](run, images, min(limit, len(images))) if name in _SECTIONS else {}),
     )
+
+
+def _thumbnail(image: torch.Tensor) -> Image.Image:
+    picture = to_picture(image)
+    picture.thumbnail((256, 256))
+    return picture

@@ -5,21 +5,24 @@ from typing import Any
 import numpy as np
 from PIL import Image
 from torch import Tensor
+from torch.nn.functional import interpolate
 
 from probvc.data import Source
 from probvc.inference import masks, parse, surprise
 from probvc.inference.batching import batches
 from probvc.plots.grids import to_picture
 from probvc.plots.rich import blame_grid, template_pictures
+from probvc.plots.tiled import outlined
 from probvc.training.run import Run
 
 _SHOWN = 12
+_SIDE = 384
 
 
 def tree_sections(run: Run, images: Source, count: int) -> dict[str, Any]:
     device = next(run.guide.parameters()).device
-    x = images.images(range(min(_SHOWN, count)), device)
-    scenes = zip(x, parse(run.guide, x), *masks(run.guide, x), strict=True)
+    shown = (images.images([index], device) for index in range(min(_SHOWN, count)))  # their shapes may differ
+    scenes = (each for x in shown for each in zip(x, parse(run.guide, x), *masks(run.guide, x), strict=True))
     sections: dict[str, Any] = {
         "scenes": [{"name": images.name(index), **_tree(*each)} for index, each in enumerate(scenes)],
         "templates": template_pictures(run.model),
@@ -37,9 +40,21 @@ def tree_sections(run: Run, images: Source, count: int) -> dict[str, Any]:
 def _tree(image: Tensor, scene: dict[str, Any], object_labels: Tensor, part_labels: Tensor) -> dict[str, Any]:
     """A parse in which each node also has a `cutout`: the image's pixels that it owns, and nothing else."""
     picture = to_picture(image)
+    picture.thumbnail((_SIDE, _SIDE))
+    pixels = np.asarray(picture.convert("RGBA"))
+    object_labels, part_labels = (
+        interpolate(labels[None, None].float(), pixels.shape[:2], mode="nearest-exact")[0, 0]
+        for labels in (object_labels, part_labels)
+    )
 
     def cutout(owned: Tensor) -> Image.Image:
-        return Image.fromarray(np.asarray(picture.convert("RGBA")) * owned.cpu().numpy()[..., None])
+        return Image.fromarray(pixels * owned.cpu().numpy()[..., None])
+
+    if any("box" in item for item in scene["objects"]):  # a tiled model's object is its own single part
+        scene, picture = (
+            {"objects": [item | {"parts": []} for item in scene["objects"]]},
+            outlined(picture, object_labels),
+        )
 
     parts = [part for item in scene["objects"] for part in item["parts"]]
     for nodes, labels in (scene["objects"], object_labels), (parts, part_labels):

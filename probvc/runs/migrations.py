@@ -10,6 +10,12 @@ ADDED: dict[int, dict[str, Any]] = {
     2: {
         "conventions": 1,
         "model.generator": None,  # only the later runs of format 1 have it
+        "model.guide": "matching",
+        "model.object_size": 0.0,
+        "model.scenes": None,
+        "model.polarity": None,
+        "model.contrast": 0.0,
+        "model.image_shape": None,
     },
 }
 """For each format, the settings that it added, with the values under which older runs behave as they did."""

@@ -22,7 +22,7 @@ from probvc.plots.curves import plot_curves
 from probvc.training import ranks, sizing
 from probvc.training.machine import usable_device
 from probvc.training.objective import Objective
-from probvc.training.run import OBJECTIVES, Run, RunFolder
+from probvc.training.run import OBJECTIVES, Run, RunFolder, objective_of
 from probvc.training.stepper import Stepper
 
 _PATIENCE = 20  # non-finite steps in a row before a run stops
@@ -54,6 +54,10 @@ def _train(config: TrainingConfig, folder: RunFolder, device: torch.device, resu
     config = ranks.from_first(partial(_agreed, folder, kind.inherit(config), resume, overwrite))
     start = None if resume or config.init is None else RunFolder.find(config.init).read_config()
     config, images = data.load_to_train(config, start)
+    config = kind.choose(config, images)
+    kind = objective_of(config)
+    if start is not None and objective_of(start) is kind:
+        config = kind.following(config, start)
     identity = {"count": len(images), "checksum": images.checksum()}
     sizing.check_steps(kind, config, images, device)
     (torch.default_generator.manual_seed if device.type == "cpu" else torch.manual_seed)(config.seed)
@@ -72,6 +76,8 @@ def _train(config: TrainingConfig, folder: RunFolder, device: torch.device, resu
             _agreed(folder, given, resume, overwrite)  # another trainer may have come and gone meanwhile
 
         ranks.from_first(prepare)
+        if ranks.index() == 0 and (estimates := objective.describe()):
+            log.info(estimates)
         stepper = Stepper(objective, config, images)
         held.enter_context(_deferred_interrupts(stepper.interrupted))
         if resume:
@@ -154,7 +160,7 @@ def _check_images(folder: RunFolder, config: TrainingConfig, identity: dict[str,
 
 def _start_from(source: RunFolder, objective: Objective, config: TrainingConfig) -> None:
     try:
-        source.read_weights(objective.guide)
+        source.read_weights(objective.guide, objective.measured())
     except InputError as error:
         stored = source.read_config()
         if type(stored) is type(config) and (changes := differences(stored.model, config.model, "--model.")):

@@ -42,9 +42,27 @@ class Objective(nn.Module, ABC):
         return config
 
     @classmethod
+    def choose(cls, config: Any, images: Source) -> Any:
+        """`config`, with any setting made that decides which objective trains it."""
+        return config
+
+    @classmethod
+    def following(cls, config: Any, start: Any) -> Any:
+        """`config`, for a new run that begins with the weights of a run whose settings were `start`."""
+        return config
+
+    @classmethod
     def for_images(cls, config: Any, images: Source) -> "Objective":
         """An objective that is ready to train on `images`. Its `config` has nothing left open."""
         return cls(config)
+
+    def describe(self) -> str:
+        """What `for_images` estimated, if a user should know it."""
+        return ""
+
+    def measured(self) -> dict[str, Tensor]:
+        """The entries of the guide's `state_dict` that describe this run's images, which `--init` must not replace."""
+        return {}
 
     @abstractmethod
     def forward(self, x: Tensor, progress: float) -> dict[str, Tensor]:

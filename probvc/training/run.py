@@ -38,7 +38,8 @@ from probvc.training.hub import HubObjective
 from probvc.training.machine import usable_device
 from probvc.training.masks import MaskObjective
 from probvc.training.objective import Objective
-from probvc.training.rich import RICHObjective
+from probvc.training.rich.learned.objective import LearnedObjective
+from probvc.training.rich.matching.objective import RICHObjective
 from probvc.training.text import TextObjective
 from probvc.training.vae import VAEObjective
 from probvc.training.vct import VCTObjective
@@ -54,6 +55,10 @@ OBJECTIVES: dict[str, type[Objective]] = {
     "vct-masks": MaskObjective,
     "vct-text": TextObjective,
 }
+
+
+def objective_of(config: TrainingConfig) -> type[Objective]:
+    return LearnedObjective if getattr(config.model, "tiled", False) else OBJECTIVES[model_name(config)]
 
 
 @dataclass(frozen=True)
@@ -79,7 +84,7 @@ def load(run: str | os.PathLike[str], device: str | torch.device = "cpu") -> Run
     config = folder.read_config()
     # Building a network draws random numbers; the caller's stay as they were.
     with torch.random.fork_rng(devices=[]), memory.counting_weights(f"the model in {folder.path / 'config.json'}"):
-        objective = OBJECTIVES[model_name(config)](config)
+        objective = objective_of(config)(config)
     folder.read_weights(objective.guide)
     objective.to(device).eval()
     return Run(objective.model, objective.guide, config)
@@ -170,9 +175,11 @@ class RunFolder:
                 state.update({name: moment.contiguous() for name, moment in state.items()})
             return {name: int(checkpoint["counts"][name]) for name in ("step", "skipped")}
 
-    def read_weights(self, guide: torch.nn.Module) -> None:
+    def read_weights(self, guide: torch.nn.Module, kept: dict[str, torch.Tensor] | None = None) -> None:
+        """Load the weights into `guide`, but for the entries that are `kept`."""
         weights = _read(self._weights)
         with _fitting(self._weights):
+            weights.update(kept or {})
             guide.load_state_dict(weights)
         if not all(weight.isfinite().all() for weight in weights.values()):
             raise InputError(f"{self._weights} holds NaN or infinity")

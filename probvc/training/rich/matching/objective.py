@@ -25,6 +25,7 @@ from probvc.training import ranks
 from probvc.training.dreams import dream
 from probvc.training.objective import Group, Objective, frozen, negative_elbo, ramp, weight_sites
 from probvc.training.replay import Replay
+from probvc.training.rich.choice import with_guide
 from probvc.training.sleep import sleep_loss
 from probvc.training.stock import Stock
 from probvc.training.survey import survey
@@ -58,6 +59,10 @@ class RICHObjective(Objective):
         self._parsed: tuple[Tensor, Scene] | None = None
 
     @classmethod
+    def choose(cls, config: RICHTraining, images: Source) -> RICHTraining:
+        return with_guide(config, images)
+
+    @classmethod
     def for_images(cls, config: RICHTraining, images: Source) -> "RICHObjective":
         found = survey(images.images(_some(images, max(64, 20 * config.batch_size))), config.model)
         objective = cls(replace(config, model=found.config))
@@ -67,6 +72,13 @@ class RICHObjective(Objective):
         if (variegation := objective.model.memory.variegation) is not None:
             variegation.fill_(found.specimens.variances()[1])
         return objective
+
+    def describe(self) -> str:
+        model = self.config.model
+        width = model.levels["part"].size * model.image_size
+        return f"guide matching; parts' window {width:.0f} of {model.image_size} pixels; background " + (
+            "smooth" if model.background else "black"
+        )
 
     def forward(self, x: Tensor, progress: float) -> dict[str, Tensor]:
         with self.model.memory.decoded_once():

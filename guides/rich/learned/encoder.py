@@ -1,0 +1,76 @@
+"""The encoder of the `learned` guide: take the background away, look in every cell, and glimpse what is there."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import one_hot, pad
+
+from probvc.config import RICHConfig
+from probvc.distributions import Estimate
+from probvc.guides.rich.evidence import BackgroundEvidence, Evidence, NodeEvidence
+from probvc.models.rich import ChildPrior, Level, RICHModel
+from probvc.nn.networks import mlp
+from probvc.nn.render import Nodes
+from probvc.nn.rich.detector import detector
+from probvc.nn.rich.merging import merge
+from probvc.nn.rich.patches import SIDE
+from probvc.nn.rich.windows import Present, glimpses
+
+_SURE = 30.0  # the log odds of the scene that was fitted
+
+
+class LearnedEncoder(nn.Module):
+    """Maps images of any shape, at the model's scale, to `Evidence`. The ELBO trains all of its weights."""
+
+    def __init__(self, config: RICHConfig) -> None:
+        super().__init__()
+        self.features = detector(config.width)
+        self.cell = nn.Linear(2 * config.width, 1 + 2 * 5)
+        self.cell.weight.data *= 0.1
+        self.cell.bias.data.zero_()
+        self.scene = mlp(2 * config.width, 32, 2 * config.what_dim)
+        self.sizes = [config.templates, 3 + config.what_dim, 3 + config.what_dim]
+        self.appearance = nn.Sequential(nn.Linear(3 * SIDE**2, 192), nn.SiLU(), nn.Linear(192, sum(self.sizes)))
+
+    def forward(self, x: Tensor, visible: Tensor | None, model: RICHModel) -> Evidence:
+        scenery = model.scenery
+        found = scenery.separate(x)
+        z_contrast, contrast = scenery.standardise(found.difference)
+        # Each of the light's components is seen in every pixel, against noise of about sigma in the contrast.
+        signal = scenery.components.flatten(1).norm(dim=1) / (model.config.sigma * scenery.unit(z_contrast)[..., 0, 0])
+        background = BackgroundEvidence(
+            addr_logits=_SURE * one_hot(found.scene, len(scenery.scenes)).to(x),
+            switch_logits=found.switch_logits,
+            what=scenery.z_light(found),
+            what_scale=(1 + 0.25 * x[0, 0].numel() * signal**2).rsqrt(),
+            contrast=z_contrast,
+        )
+        plated = BackgroundEvidence(*(field[:, None] for field in background))
+        return self.detect(contrast, model)._replace(background=plated)
+
+    def detect(self, contrast: Tensor, model: RICHModel) -> Evidence:
+        """What each cell says about its node's presence and pose, and all of them about the scene."""
+        level = model.levels[0]
+        features = self.features(contrast.contiguous(memory_format=torch.channels_last)).flatten(2).mT
+        scene_what = Estimate(*self.scene(features.mean(1, keepdim=True)).clamp(-8, 8).chunk(2, -1))
+        logit, pose, sharpness = self.cell(features).split([1, 5, 5], -1)
+        logit, pose = (2 * logit[..., 0] - 2.5).clamp(-12, 12), level.pose_spread * pose
+        if not self.training:
+            logit, pose = (torch.stack(each) for each in zip(*map(merge, logit, pose, contrast), strict=True))
+        # The sampler adds the prior's log odds again.
+        logit = logit - level.prior(scene_what.loc * scene_what.log_precision.sigmoid()).pres_logit
+        placement = Estimate(pose, 2 * ((1 + sharpness).clamp(-2, 4) - level.pose_spread.log()))
+        return Evidence(scene_what, [NodeEvidence(logit, placement)], contrast=contrast)
+
+    def locate(self, level: Level, prior: ChildPrior, seen: NodeEvidence, parent: Tensor) -> Estimate:
+        return seen.placement
+
+    def glimpse(self, model: RICHModel, evidence: Evidence, seen: NodeEvidence, placed: Nodes) -> NodeEvidence:
+        """Add what the box of each present node says about its appearance. Of the others, nothing is seen."""
+        assert evidence.contrast is not None
+        present, images = Present.of(placed), evidence.contrast.flatten(0, -4)
+        boxes = present.boxes(placed)
+        pixels = glimpses(images, boxes._replace(image=boxes.image % len(images)), SIDE)  # particles share the images
+        addr_logits, what, sharpness = self.appearance(pixels.flatten(1)).split(self.sizes, -1)
+        what = what + pad(model.patches.moments(pixels), (0, what.shape[-1] - 4))
+        log_precision = present.put(_SURE + (3 + 2 * sharpness).clamp(-4, 10)) - _SURE
+        return seen._replace(addr_logits=present.put(addr_logits), what=Estimate(present.put(what), log_precision))

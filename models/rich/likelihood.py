@@ -1,0 +1,85 @@
+"""The likelihood of a real image, given the contrast that its objects draw."""
+
+import math
+from functools import lru_cache
+from typing import Any
+
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+from torch.distributions import constraints
+
+from probvc.nn.rich.contrast import from_contrast, log_jacobian, to_contrast
+
+_FINE, _BROAD = 0.4, 3.0  # the noise's deviation in the finest and the broadest waves, as multiples of sigma
+_BLUR = 3.0  # in pixels: the scale that divides the two
+_SCALAR = torch.Size()
+
+
+class CorrelatedNormal(dist.TorchDistribution):
+    """A Gaussian over images [..., 3, height, width] whose noise is stronger in broad waves than in fine ones.
+
+    Neighbouring pixels err together: shadows, haze and texture are all broad. With independent noise, a large object
+    has so much evidence that tiling it with several nodes pays. Here an object's evidence lies mostly at its edge.
+    The covariance is diagonal in the cosine basis, so the density is exact.
+    """
+
+    arg_constraints = {}
+    support = constraints.independent(constraints.real, 3)
+    has_rsample = True
+
+    def __init__(self, loc: Tensor, sigma: float) -> None:
+        self.loc, self.sigma = loc, sigma
+        (self.down, rows), (self.across, columns) = (_cosines(side, loc.dtype, loc.device) for side in loc.shape[-2:])
+        broad = torch.exp(-0.5 * _BLUR**2 * (rows[:, None] ** 2 + columns**2))
+        self.spectrum = sigma / (broad / _BROAD + (1 - broad) / _FINE)
+        super().__init__(torch.Size(loc.shape[:-3]), torch.Size(loc.shape[-3:]), validate_args=False)
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "CorrelatedNormal":
+        return CorrelatedNormal(self.loc.expand(*batch_shape, -1, -1, -1), self.sigma)
+
+    def rsample(self, sample_shape: Any = _SCALAR) -> Tensor:
+        waves = self.spectrum * self.loc.new_empty(self._extended_shape(sample_shape)).normal_()
+        return self.loc + self.down.T @ waves @ self.across
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        waves = self.down @ ((value - self.loc) @ self.across.T)
+        normaliser = 3 * (self.spectrum * math.sqrt(2 * math.pi)).log().sum()
+        return -0.5 * (waves / self.spectrum).square().sum((-3, -2, -1)) - normaliser
+
+
+class OnBackground(dist.TorchDistribution):
+    """The image whose contrast with `background`, in units of `unit`, is drawn from `contrast`."""
+
+    arg_constraints = {}
+    support = constraints.independent(constraints.real, 3)
+    has_rsample = True
+
+    def __init__(self, contrast: CorrelatedNormal, background: Tensor, unit: Tensor) -> None:
+        self.contrast, self.background, self.unit = contrast, background, unit
+        batch_shape = torch.broadcast_shapes(contrast.batch_shape, background.shape[:-3], unit.shape[:-3])
+        super().__init__(torch.Size(batch_shape), contrast.event_shape, validate_args=False)
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "OnBackground":
+        return OnBackground(self.contrast.expand(batch_shape), self.background, self.unit)
+
+    @property
+    def noiseless(self) -> Tensor:
+        return self.background + self.unit * from_contrast(self.contrast.loc)
+
+    def rsample(self, sample_shape: Any = _SCALAR) -> Tensor:
+        return self.background + self.unit * from_contrast(self.contrast.expand(self.batch_shape).rsample(sample_shape))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        difference = (value - self.background) / self.unit
+        stretch = log_jacobian(difference) - self.event_shape.numel() * self.unit[..., 0, 0, 0].log()
+        return self.contrast.log_prob(to_contrast(difference)) + stretch
+
+
+@lru_cache(maxsize=8)
+def _cosines(count: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The orthonormal DCT-II of `count` points, and each row's frequency in radians a pixel."""
+    with torch.inference_mode(False):  # or the cache could not serve a later gradient
+        steps = torch.arange(count, dtype=torch.float64)
+        waves = torch.cos(math.pi / count * steps[:, None] * (steps + 0.5))
+        return (waves / waves.norm(dim=1, keepdim=True)).to(device, dtype), (math.pi / count * steps).to(device, dtype)

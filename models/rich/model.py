@@ -1,0 +1,248 @@
+"""RICH's generative model: a scene is a tree of objects and parts, and the image is its rendering."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any, Literal, cast, get_args
+
+import pyro
+import pyro.distributions as dist
+import torch
+from torch import Tensor, nn
+
+from probvc.config import RICHConfig
+from probvc.distributions import Address, ImageNormal, Presence, weight
+from probvc.errors import InputError
+from probvc.models.images import Images
+from probvc.models.program import Program, scored_images
+from probvc.models.rich.level import Composite, Level, Patch, Primitive
+from probvc.models.rich.likelihood import CorrelatedNormal, OnBackground
+from probvc.models.rich.scene import Scene, walk
+from probvc.nn.background import Background
+from probvc.nn.cells import Cells
+from probvc.nn.frames import compose
+from probvc.nn.render import Nodes, box_masks, render
+from probvc.nn.rich.patches import PatchMemory
+from probvc.nn.rich.scenery import Scenery, memory_shape
+from probvc.nn.rich.tiles import Shape, Tiles, model_shape, resample
+from probvc.nn.templates import TemplateMemory
+
+Mode = Literal["hard", "relaxed", "discrete"]
+_COVER_SIDE = 32
+_BACKGROUND_DIM = 48
+UNTRACEABLE = "RICH cannot be traced by the JIT, since its shapes depend on which nodes are present; use Trace_ELBO"
+
+
+class RICHModel(Program):
+    """p(x, z), Eq. 1 of the paper. For each node v below the scene, with parent u:
+
+        scene_what ~ N(0, I)
+        pres_v     ~ p(pres | what_u)          and if it is 0, v and its subtree are left out
+        pose_v     ~ p(pose | what_u)          position, scale, angle and depth, relative to u
+        what_v     ~ p(what | what_u)          an object (Eq. 8) ...
+        ratio_v    ~ p(ratio | what_v)         ... and its bounding box
+        addr_v     ~ p(addr | what_u)          or a part (Eq. 6): its template ...
+        what_v     ~ p(what | M[addr_v])       ... and its colour and shape
+        image      ~ N(render(tree), σ² I)
+
+    With `config.background` the tree is drawn on a smooth field, made from background_what ~ N(0, I).
+
+    For the `learned` guide the model is *tiled*: one level of cells covers an image of any shape, and each node is a
+    whole object. The nodes draw their contrast with a background that has latents of its own:
+
+        background_addr     ~ p(addr)             one of a few fixed scenes, if the images have any ...
+        background_switch   ~ p(switch | addr)    ... and which of its pixels show their second colour
+        background_what     ~ N(0, I)             uneven light
+        background_contrast ~ N(0, 1)             how far this image's objects stand out
+        contrast(image, background) ~ N(render(tree), Σ), with noise that is correlated between neighbouring pixels
+
+    Attributes:
+        mode: How the discrete latents are drawn, here and in the guide. `"hard"`: exact samples with
+            straight-through gradients. `"relaxed"`: soft samples, for training; the loss is then not a bound.
+            `"discrete"`: plain Bernoulli and categorical sites with nothing masked, for MCMC, autoguides and
+            score-function estimators.
+        temperature: Of the relaxed samples, and of the hard ones' gradients.
+        ratio_noise: The deviation of the noise inside each box. Training alone sets it.
+    """
+
+    def __init__(self, config: RICHConfig | None = None) -> None:
+        super().__init__()
+        self.config = config = config or RICHConfig()
+        self.mode: Mode = "hard"
+        self.temperature = 0.5
+        self.ratio_noise = 0.0
+        self.background: Background | None = None
+        levels, parent_size = [], 1.0
+        if config.tiled:
+            self.patches = PatchMemory(config.templates, config.what_dim)
+            kept = memory_shape(config.usual_shape, self.seen_as(config.usual_shape))
+            self.scenery = Scenery(config.scenes or 0, kept, config.polarity or "either", config.contrast or 0.5)
+            levels.append(Level("part", -1, Tiles(), config.what_dim, Patch(config.templates, config.what_dim)))
+        else:
+            self.memory = TemplateMemory(config.templates, config.shape_dim, bool(config.textured))
+            self.background = Background(_BACKGROUND_DIM) if config.background else None
+            for dim, (name, level) in enumerate(config.levels.items(), start=-len(config.levels)):
+                appearance = Primitive(self.memory) if dim == -1 else Composite(config)
+                cells = Cells(level.grid, level.overlap, level.size / parent_size, dim, level.slots)
+                levels.append(Level(name, dim, cells, config.what_dim, appearance))
+                parent_size = level.size
+        self.levels = cast(Sequence[Level], nn.ModuleList(levels))
+
+    def forward(
+        self,
+        x: Images | None = None,
+        *,
+        batch_size: int | None = None,
+        pixel_mask: Tensor | None = None,
+        shape: Shape | None = None,
+    ) -> Scene:
+        """Score the images `x` [n, 3, H, W], at the pixels where `pixel_mask` is true, or generate `batch_size`.
+
+        A tiled model generates images of any `shape` (height, width); by default, that of its training images.
+        """
+        size, depth = self.config.image_size, len(self.config.levels)
+        if torch.jit.is_tracing():
+            raise InputError(UNTRACEABLE)
+        x, count, visible = scored_images(self, x, batch_size, pixel_mask)
+        if self.config.tiled:
+            return self._on_scenery(x, count, shape or self.config.usual_shape if x is None else _shape(x))
+        if shape not in (None, (size, size)):
+            raise InputError(f"this model draws images of {size} x {size}; only a tiled one takes another shape")
+
+        def plated(images: Any) -> Any:
+            return None if images is None else images.unflatten(-4, (-1, *[1] * depth))
+
+        with self.images_plate(count):
+            nodes, behind = self.sample_tree(), None
+            if self.background is not None:
+                behind = self.background(pyro.sample("background_what", self.background_prior()), size)
+                behind = behind.flatten(-4 - depth, -4)
+            image = render(list(nodes.values()), self.memory, size, behind)
+            if x is not None:
+                image = self.tracking(image, lambda: self._count_usage(nodes))
+            pyro.sample("image", ImageNormal(plated(image), self.config.sigma, plated(visible)), obs=plated(x))
+            if self.ratio_noise and depth > 1:
+                pyro.factor("box_noise", -self._box_noise_cost(nodes))
+        return Scene(nodes, image, behind)
+
+    def _on_scenery(self, x: Tensor | None, count: int, own_shape: Shape) -> Scene:
+        """The tiled model of whole images, which it scores at its own scale."""
+        shape = self.seen_as(own_shape)
+        with self.images_plate(count):
+            nodes = self.sample_tree(shape)
+            background, unit = self._sample_background(shape)
+            image = OnBackground(self._contrast(nodes, shape), background, unit)
+            pyro.sample("image", image, obs=None if x is None else resample(x, shape)[:, None])
+        return Scene(nodes, *(resample(each.squeeze(-4), own_shape) for each in (image.noiseless, background)))
+
+    def given_background(self, contrast: Tensor) -> dict[str, Nodes]:
+        """The tiled model of images' contrast [n, 3, H, W] with known backgrounds. Any crop is such an image too."""
+        with self.images_plate(len(contrast)):
+            nodes = self.sample_tree(_shape(contrast))
+            pyro.sample("contrast", self._contrast(nodes, _shape(contrast)), obs=contrast[:, None])
+        return nodes
+
+    def _contrast(self, tree: dict[str, Nodes], shape: Shape) -> CorrelatedNormal:
+        return CorrelatedNormal(self.patches.render(tree["part"], shape).unsqueeze(-4), self.config.sigma)
+
+    def _sample_background(self, shape: Shape) -> tuple[Tensor, Tensor]:
+        """A tiled model's background, and the unit in which contrast with it is measured."""
+        scenery = self.scenery
+        addr = switch = torch.ones_like(scenery.scene_logits)
+        if scenery.has_scenes:
+            addr = pyro.sample("background_addr", self.address(scenery.scene_logits))
+            switch = pyro.sample("background_switch", self.presence(scenery.switch_logits(addr, shape)).to_event(2))
+        what = pyro.sample("background_what", self.background_prior())
+        contrast = pyro.sample("background_contrast", self.standard_normal(1))
+        return scenery(addr, switch, what, shape), scenery.unit(contrast)
+
+    def sample_tree(self, shape: Shape | None = None) -> dict[str, Nodes]:
+        """Draw the latents from the top down. Call it inside `images_plate`, with the `shape` that any tiles cover."""
+        what = pyro.sample("scene_what", self.scene_prior())
+        frame = what.new_zeros(4)
+        tree = {}
+        with ExitStack() as subtree:  # each level's plate and presence stay open for the levels below it
+            for level in self.levels:
+                prior, cells = level.prior(what), level.cells_over(shape)
+                subtree.enter_context(level.plate(shape))
+                pres = pyro.sample(f"{level.name}_pres", self.presence(prior.pres_logit))
+                subtree.enter_context(self.only_if(pres))
+                pose = pyro.sample(f"{level.name}_pose", prior.pose)
+                frame = compose(frame, cells.frame(pose))
+                addr, box = None, cells.box(pose) if isinstance(cells, Tiles) else None
+                if not isinstance(level.appearance, Composite):
+                    addr = pyro.sample(f"{level.name}_addr", self.address(level.appearance.addr_logits(prior)))
+                    what = pyro.sample(f"{level.name}_what", level.appearance.what_prior(addr))
+                else:
+                    what = pyro.sample(f"{level.name}_what", level.appearance.what_prior(prior.kind_logits))
+                    box = level.appearance.box(pyro.sample(f"{level.name}_ratio", level.appearance.ratio_prior(what)))
+                tree[level.name] = Nodes(pres, frame, pose[..., 4], what, box, addr)
+        return tree
+
+    def images_plate(self, count: int) -> pyro.plate:
+        return pyro.plate("images", count, dim=-1 - len(self.config.levels))
+
+    def seen_as(self, shape: Shape) -> Shape:
+        """The shape to which a tiled model resamples an image, so that its objects have the size that it knows."""
+        return model_shape(shape, self.config.object_size)
+
+    def scene_prior(self) -> dist.Independent:
+        return self.standard_normal(self.config.what_dim)
+
+    def background_prior(self) -> dist.Independent:
+        return self.standard_normal(self.scenery.dim if self.config.tiled else _BACKGROUND_DIM)
+
+    def standard_normal(self, dim: int) -> dist.Independent:
+        return dist.Normal(next(self.parameters()).new_zeros(dim), 1.0).to_event(1)
+
+    def presence(self, logits: Tensor) -> dist.Bernoulli:
+        if self.mode not in get_args(Mode):
+            raise InputError(f"mode must be one of {', '.join(get_args(Mode))}, not {self.mode!r}")
+        if self.mode == "discrete":
+            return dist.Bernoulli(logits=logits)
+        return Presence(logits, self.temperature, hard=self.mode == "hard")
+
+    def address(self, logits: Tensor) -> dist.OneHotCategorical:
+        if self.mode == "discrete":
+            return dist.OneHotCategorical(logits=logits)
+        return Address(logits, self.temperature, hard=self.mode == "hard")
+
+    def only_if(self, pres: Tensor) -> AbstractContextManager[Any]:
+        """Leave an absent node's subtree out of the density.
+
+        This is exact because such latents change no pixel. MCMC needs them kept in: with a flat density they
+        would drift without limit.
+        """
+        return nullcontext() if self.mode == "discrete" else weight(pres)
+
+    @contextmanager
+    def using(self, mode: Mode, ratio_noise: float = 0.0) -> Iterator[None]:
+        """Switch the model and its guide to `mode` for the length of a `with` block."""
+        before = self.mode, self.ratio_noise
+        self.mode, self.ratio_noise = mode, ratio_noise
+        try:
+            yield
+        finally:
+            self.mode, self.ratio_noise = before
+
+    @torch.no_grad()
+    def _count_usage(self, tree: dict[str, Nodes]) -> None:
+        for level, (_, nodes, alive) in zip(self.levels, walk(tree), strict=True):
+            if isinstance(level.appearance, Composite):
+                level.appearance.count(nodes.what[alive > 0.5])
+            elif nodes.addr is not None:
+                self.memory.count((nodes.addr * alive[..., None]).flatten(0, -2).sum(0))
+
+    def _box_noise_cost(self, tree: dict[str, Nodes]) -> Tensor:
+        """The nats that noise inside the boxes costs an image on average, so smaller boxes pay less.
+
+        The paper draws the noise. Its expectation has the same gradient without the variance, and needs no pixels.
+        """
+        cover, size = torch.zeros(()), self.config.image_size
+        for _, nodes, alive in list(walk(tree))[:-1]:
+            boxes = box_masks(nodes, _COVER_SIDE) * alive.detach()[..., None, None]
+            cover = cover + boxes.sum(tuple(range(-2 - len(tree), -2)), keepdim=True).square().mean((-1, -2))
+        return 0.5 * (self.ratio_noise / self.config.sigma) ** 2 * 3 * size**2 * cover
+
+
+def _shape(images: Tensor) -> Shape:
+    return images.shape[-2], images.shape[-1]

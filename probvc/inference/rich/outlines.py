@@ -1,0 +1,85 @@
+"""Where a tiled model's objects show: their outlines, and the centres, boxes and masks that follow from them."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Float, Int
+from scipy import ndimage
+from torch import Tensor
+
+from probvc.models import RICHModel
+from probvc.nn.frames import ticks
+from probvc.nn.render import Nodes
+from probvc.nn.rich.contrast import from_contrast
+from probvc.nn.rich.tiles import Shape, resample
+from probvc.nn.rich.windows import Boxes, Present, glimpses, windows
+
+_EDGE = 0.45  # an outline lies where a node's difference from the background falls to this share of its usual one
+_FINE = 48
+
+
+class Outlines:
+    """The present nodes [images, cells] of images of `shape`, in the order of their cells and in the images' pixels.
+
+    A node's own mask is no outline, since a mask at half strength and a colour at double draw the same pixels.
+    """
+
+    @torch.no_grad()
+    def __init__(self, model: RICHModel, nodes: Nodes, shape: Shape) -> None:
+        self.model, self.nodes, self.shape, self.present = model, nodes, shape, Present.of(nodes)
+        image, centre, half = self.present.boxes(nodes)
+        zoom = centre.new_tensor(shape[::-1]) / centre.new_tensor(model.seen_as(shape)[::-1])
+        self.boxes = Boxes(image, centre * zoom, half * zoom)
+        patches = model.patches(self.present.take(nodes.addr), self.present.take(nodes.what))
+        strength = from_contrast(patches[:, :3]).square().sum(1, keepdim=True).sqrt()
+        strength = strength * strength.sum((2, 3), True) / (strength.square().sum((2, 3), True) + 1e-12)
+        # A cell with a pale centre is still a disc.
+        inside, within_each = (strength > _EDGE).cpu().numpy(), ndimage.generate_binary_structure(2, 1)[None, None]
+        holes = ndimage.binary_fill_holes(inside, within_each) & ~inside if len(inside) else inside
+        self.strength = strength.masked_fill(torch.from_numpy(holes).to(strength.device), 1)
+
+    def labels(self) -> Int[Tensor, "images height width"]:
+        """In each pixel, the number from 1 of the object that draws it most strongly, or 0."""
+        count, numbers = self.present.plates[0], self.present.take((self.nodes.pres > 0).cumsum(1), 0)
+        most = self.strength.new_full((count * self.shape[0] * self.shape[1],), _EDGE)
+        labels = torch.zeros_like(most, dtype=torch.long)
+        for each in windows(self.boxes, self.shape, self.strength.shape[-1]):
+            drawn = each.paint(self.strength)[:, 0]
+            most.scatter_reduce_(0, each.pixels.flatten(), drawn.flatten(), "amax")
+            wins = drawn == most[each.pixels]
+            labels[each.pixels[wins]] = numbers[each.nodes, None, None].expand_as(wins)[wins]
+        return labels.view(count, *self.shape)
+
+    def extents(self) -> tuple[Float[Tensor, "n 2"], Float[Tensor, "n 4"]]:
+        """The centroid and the box (x, y, width, height) of as much of each outline as lies in the image."""
+        _, centre, half = self.boxes
+        limit = centre.new_tensor(self.shape[::-1])
+        points = centre[..., None] + half[..., None] * ticks(_FINE, centre)  # [n, x or y, _FINE]
+        across, down = ((points >= 0) & (points <= limit[:, None])).unbind(1)
+        inside = (resample(self.strength, (_FINE, _FINE))[:, 0] > _EDGE) & across[:, None] & down[..., None]
+        profile = torch.stack([inside.sum(1), inside.sum(2)], 1)
+        centroid = ((profile * points).sum(2) / profile.sum(2)).where(profile.any(2), centre).clamp(0 * limit, limit)
+        low, high = (points.where(profile > 0, centroid[..., None])).aminmax(dim=2)
+        low, high = (low - half / _FINE).clamp(min=0).minimum(limit), (high + half / _FINE).clamp(0 * limit, limit)
+        return centroid, torch.cat([low, high - low], 1)
+
+    def records(self, probability: Float[Tensor, "images cells"], x: Tensor) -> list[dict[str, Any]]:
+        """Each of the images `x` as a line of `scenes.jsonl`."""
+        scenes: list[dict[str, Any]] = [{"width": x.shape[3], "height": x.shape[2], "objects": []} for _ in x]
+        (centres, boxes), take = self.extents(), self.present.take
+        columns = self.boxes.image, centres, boxes, take(self.nodes.depth, 0), take(probability, 0)
+        looks = take(self.nodes.addr).argmax(-1), self._colors(x)
+        for image, centre, box, depth, chance, kind, color in zip(
+            *(c.tolist() for c in (*columns, *looks)), strict=True
+        ):
+            node = {"x": round(centre[0], 2), "y": round(centre[1], 2), "size": round(max(box[2:]), 2), "angle": 0.0}
+            node |= {"depth": round(depth, 3), "probability": round(chance, 4)}
+            part = node | {"template": kind, "color": np.round(color, 3).tolist()}
+            scenes[image]["objects"].append(node | {"box": np.round(box, 2).tolist(), "kind": kind, "parts": [part]})
+        return scenes
+
+    def _colors(self, x: Tensor) -> Float[Tensor, "n 3"]:
+        """The mean colour of the images within each outline."""
+        inside = self.strength > _EDGE
+        return (glimpses(x, self.boxes, inside.shape[-1]) * inside).sum((2, 3)) / inside.sum((2, 3)).clamp(min=1)

@@ -1,0 +1,1 @@
+"""The tensor modules of a RICH whose cells tile the image."""

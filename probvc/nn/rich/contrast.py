@@ -1,0 +1,63 @@
+"""Contrast: an image less its background, on a scale where faint and bright objects count more nearly alike.
+
+    contrast = compress(stretch_hue((image - background) / unit))
+
+Shadows and shading change brightness more than hue, so differences of hue count double. The compression is an asinh.
+"""
+
+import math
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+Planes = Float[Tensor, "*n 3 height width"]
+
+_HUE = 2.0
+_KNEE = 1.0  # differences above 1 / _KNEE of the unit are compressed
+SLOPE = _KNEE / math.asinh(_KNEE)  # of the compression, at zero
+_FAINTEST_UNIT = 0.02
+
+
+def to_contrast(difference: Planes) -> Planes:
+    """`difference` is (image - background) / unit."""
+    stretched = _stretch_hue(difference, _HUE)
+    length = _KNEE * _length(stretched)
+    return stretched * (SLOPE * length.asinh() / length)
+
+
+def from_contrast(contrast: Planes) -> Planes:
+    length = _KNEE * _length(contrast) / SLOPE
+    return _stretch_hue(contrast * (length.clamp(max=20).sinh() / length / SLOPE), 1 / _HUE)
+
+
+def log_jacobian(difference: Planes) -> Float[Tensor, "*n"]:
+    """Of `to_contrast`. A pixel's colour is scaled by the compression's slope along itself, and its ratio across."""
+    length = _KNEE * _length(_stretch_hue(difference, _HUE))
+    compression = 2 * (length.asinh() / length).log() - 0.5 * length.square().log1p()
+    return (compression + 3 * math.log(SLOPE) + 2 * math.log(_HUE)).sum((-3, -2, -1))
+
+
+def own_unit(difference: Float[Tensor, "n 3 height width"]) -> Float[Tensor, " n"]:
+    """The unit in which each image's objects would usually have a contrast of 1."""
+    return usual_difference(_stretch_hue(difference, _HUE))
+
+
+def usual_difference(difference: Float[Tensor, "n 3 height width"]) -> Float[Tensor, " n"]:
+    """How far each image's objects usually are from its background. A few very bright ones do not set it."""
+    step = max(1, round(math.sqrt(difference[0, 0].numel()) / 200))
+    lengths = _length(difference[..., ::step, ::step]).flatten(1).sort().values
+    energy = lengths.square().cumsum(1)
+    usual = lengths.gather(1, torch.searchsorted(energy, energy[:, -1:] / 2))
+    for _ in range(4):  # the median of all that is at least a third as strong
+        usual = lengths.gather(1, (torch.searchsorted(lengths, usual / 3) + lengths.shape[1] - 1) // 2)
+    noise = lengths[:, lengths.shape[1] // 5]
+    return torch.maximum(usual[:, 0], 6 * noise).clamp(min=_FAINTEST_UNIT)
+
+
+def _length(planes: Planes) -> Tensor:
+    return (planes.square().sum(-3, keepdim=True) + 1e-12).sqrt()
+
+
+def _stretch_hue(planes: Planes, factor: float) -> Planes:
+    return planes.mean(-3, keepdim=True).lerp(planes, factor)

@@ -1,0 +1,63 @@
+"""Uneven light: a polynomial in x and y, too smooth to hold an object, and its robust fit to an image."""
+
+import math
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from probvc.config.rich import Polarity
+from probvc.nn.frames import ticks
+from probvc.nn.rich.tiles import Shape
+
+_DEGREE = 4
+_ORDERS = torch.tensor([(i, j) for i in range(_DEGREE + 1) for j in range(_DEGREE + 1 - i)])
+TERMS = len(_ORDERS)
+_POINTS = 2000  # about so many pixels are fitted
+_SIGNS = {"brighter": 1, "darker": -1, "either": 0}
+
+Weights = Float[Tensor, "*n 3 terms"]
+
+
+def light(weights: Weights, shape: Shape) -> Float[Tensor, "*n 3 height width"]:
+    down, across = _polynomials(shape, weights)
+    return (down * weights[..., None, :]) @ across.T
+
+
+def fit_light(x: Float[Tensor, "n 3 height width"], polarity: Polarity) -> Weights:
+    """Reweighted least squares, which gives objects no weight even where they cover most of the image.
+
+    Given the objects' `polarity`, it starts from the other end of the brightness, and leans that way.
+    """
+    shape, sign = (x.shape[2], x.shape[3]), _SIGNS[polarity]
+    rows, columns = (slice(min(step // 2, side - 1), None, step) for side in shape for step in [_step(shape)])
+    down, across = _polynomials(shape, x)
+    basis, pixels = (down[rows, None] * across[columns]).flatten(0, 1), x[:, :, rows, columns].flatten(2)
+    if sign:
+        start = pixels.mean(1, keepdim=True).argsort()[..., [int(len(basis) * (0.5 - 0.38 * sign))]]
+        fitted = pixels.gather(2, start.expand(-1, 3, -1))
+    else:
+        fitted = pixels.median(2, keepdim=True).values
+    roughness = _ORDERS.sum(1).square().diag().to(x)
+    for stiffness in [1e-2] * 3 + [2e-4] * 7:  # the broadest shapes are fitted first
+        error = pixels - fitted
+        distance = error.square().sum(1, keepdim=True).sqrt()
+        tolerance = 2 * distance.quantile(0.2 if sign else 0.4, 2, keepdim=True) + 0.004
+        distance = distance.where(sign * error.mean(1, keepdim=True) >= 0, distance / 3)
+        trust = 1 / (1 + (distance / tolerance) ** 4)
+        gram = (basis.T * trust) @ basis + stiffness * trust.sum(2, keepdim=True) * roughness
+        weights = torch.linalg.solve(gram, (basis.T * trust) @ pixels.mT).mT
+        fitted = weights @ basis.T
+    return weights
+
+
+def _step(shape: Shape) -> int:
+    return max(1, int(math.sqrt(math.prod(shape) / _POINTS)))
+
+
+def _polynomials(shape: Shape, like: Tensor) -> tuple[Float[Tensor, "height terms"], Float[Tensor, "width terms"]]:
+    down, across = (
+        torch.special.legendre_polynomial_p(ticks(side, like)[:, None], orders.to(like))
+        for side, orders in zip(shape, _ORDERS.T, strict=True)
+    )
+    return down, across

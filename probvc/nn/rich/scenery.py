@@ -1,0 +1,108 @@
+"""The background of a real image: one of a few remembered scenes, or none, under uneven light."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor, nn
+from torch.nn.functional import one_hot
+
+from probvc.config.rich import Polarity
+from probvc.nn.rich.contrast import own_unit, to_contrast
+from probvc.nn.rich.lighting import TERMS, Weights, fit_light, light
+from probvc.nn.rich.tiles import Shape, resample
+
+_UNIT_SPREAD = 0.5  # the prior deviation of an image's log unit of contrast
+_LEAST_SPREAD = 0.02  # of the light along any axis, so that images from another sitting stay possible
+
+
+class Separation(NamedTuple):
+    """The likeliest background of each image, and what is left."""
+
+    scene: Int[Tensor, " n"]
+    switch_logits: Float[Tensor, "n height width"]
+    light: Weights
+    difference: Float[Tensor, "n 3 height width"]
+
+
+class Scenery(nn.Module):
+    """background = scenes[addr, switch] + light(mean[addr] + z · components).
+
+    Scene 0 is blank. Each pixel of a scene has two colours, between which it switches if scenery comes and goes there.
+    All of this is estimated before training and then held, or it would learn to swallow objects.
+    """
+
+    scenes: Float[Tensor, "scenes 2 3 height width"]
+    switch_probs: Float[Tensor, "scenes height width"]
+    scene_logits: Float[Tensor, " scenes"]
+    mean: Weights
+    components: Float[Tensor, "dim 3 terms"]
+
+    def __init__(self, scenes: int, shape: Shape, polarity: Polarity, usual_unit: float) -> None:
+        super().__init__()
+        self.polarity, self.usual_unit, self.has_scenes, self.dim = polarity, usual_unit, scenes > 0, 3 * TERMS
+        shape = shape if scenes else (1, 1)
+        self.register_buffer("scenes", torch.zeros(1 + scenes, 2, 3, *shape))
+        self.register_buffer("switch_probs", torch.zeros(1 + scenes, *shape))
+        self.register_buffer("scene_logits", torch.zeros(1 + scenes))
+        self.register_buffer("mean", torch.zeros(1 + scenes, 3, TERMS))
+        self.register_buffer("components", 0.1 * torch.eye(self.dim).view(-1, 3, TERMS))
+
+    def forward(self, addr: Tensor, switch: Tensor, z: Tensor, shape: Shape) -> Float[Tensor, "*n 3 height width"]:
+        """From a one-hot `addr` [*n, scenes], `switch` [*n, height, width] and `z` [*n, dim]."""
+        field = light(torch.tensordot(addr, self.mean, 1) + torch.tensordot(z, self.components, 1), shape)
+        if not self.has_scenes:
+            return field
+        usual, other = resample(torch.tensordot(addr, self.scenes, 1), shape).unbind(-4)
+        return field + usual + switch[..., None, :, :] * (other - usual)
+
+    def switch_logits(self, addr: Float[Tensor, "*n scenes"], shape: Shape) -> Float[Tensor, "*n height width"]:
+        return resample(torch.tensordot(addr, self.switch_probs, 1)[..., None, :, :], shape)[..., 0, :, :].logit(1e-7)
+
+    def unit(self, z: Float[Tensor, "*n 1"]) -> Float[Tensor, "*n 1 1 1"]:
+        """The difference from the background that counts as a contrast of 1."""
+        return self.usual_unit * (_UNIT_SPREAD * z).exp()[..., None, None]
+
+    @torch.no_grad()
+    def separate(self, x: Float[Tensor, "n 3 height width"]) -> Separation:
+        shape, scene = (x.shape[2], x.shape[3]), self._nearest_scene(x)
+        usual, other = resample(self.scenes[scene], shape).unbind(1)
+        weights = fit_light(x - usual, self.polarity)
+        difference = x - usual - light(weights, shape)
+        switched = difference + usual - other
+        evidence = (difference.square() - switched.square()).sum(1) / (2 * (0.03 * self.usual_unit) ** 2)
+        logits = self.switch_logits(one_hot(scene, len(self.scenes)).to(x), shape) + evidence.clamp(-30, 30)
+        on: Bool[Tensor, "n 1 height width"] = logits[:, None] > 0
+        return Separation(scene, logits, weights, switched.where(on, difference))
+
+    def standardise(self, difference: Tensor) -> tuple[Float[Tensor, "n 1"], Float[Tensor, "n 3 height width"]]:
+        """Each image's z for `unit`, and its contrast. An empty image must not be brightened until noise shows."""
+        own = (own_unit(difference) / self.usual_unit).clamp(min=0.2)
+        z = 0.5 * own.log()[:, None] / _UNIT_SPREAD  # halfway between its own unit and the usual one
+        return z, to_contrast(difference / self.unit(z))
+
+    def z_light(self, found: Separation) -> Float[Tensor, "n dim"]:
+        """The components are orthogonal, so each projects on its own."""
+        axes = self.components.flatten(1)
+        return (found.light - self.mean[found.scene]).flatten(1) @ axes.T / axes.square().sum(1)
+
+    @torch.no_grad()
+    def learn_prior(self, scene: Int[Tensor, " n"], weights: Weights) -> None:
+        """Take the scenes' shares, and the mean and principal components of the light, from some separations."""
+        members = one_hot(scene, len(self.scenes)).to(weights)
+        self.scene_logits.copy_((members.sum(0) + 1e-3).log())
+        self.mean.copy_(torch.tensordot(members.T / members.sum(0).clamp(min=1)[:, None], weights, 1))
+        centred = (weights - self.mean[scene]).flatten(1)
+        variances, axes = torch.linalg.eigh(centred.T @ centred / len(centred))
+        self.components.copy_(((variances.clamp(min=0) + _LEAST_SPREAD**2).sqrt() * axes).T.view_as(self.components))
+
+    def _nearest_scene(self, x: Tensor) -> Tensor:
+        shape = (min(x.shape[2], 64), min(x.shape[3], 64))
+        errors = (resample(x, shape)[:, None] - resample(self.scenes[:, 0], shape)).flatten(3)
+        return (errors - errors.median(3, keepdim=True).values).abs().sum((2, 3)).argmin(1)
+
+
+def memory_shape(image_shape: Shape, seen_as: Shape) -> Shape:
+    """Scenes are kept at the model's scale, unless the images' own is smaller."""
+    return min(image_shape, seen_as, key=math.prod)

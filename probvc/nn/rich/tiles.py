@@ -1,0 +1,85 @@
+"""Cells that tile an image of any size, and the scale at which they see it."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+from torch.nn.functional import interpolate, pad
+
+from probvc.nn.cells import Pose
+from probvc.nn.frames import Frame
+
+Shape = tuple[int, int]
+"""(height, width)."""
+
+OBJECT_WIDTH = 17.0  # images are resampled so that the usual object is so many of the model's pixels wide
+STRIDE = 8  # the side of a cell: half an object, so that neighbours which touch still have a cell each
+USUAL_HALF = 9.5  # half the side of the usual node's box ...
+DISC = 0.75  # ... of which an object fills about this much
+_REACH = 1.5  # how far a node may stray from the middle of its cell, in cells
+_SMALLEST, _LARGEST = -1.4, 0.9  # the log of a box's side over the usual one
+LARGEST_HALF = USUAL_HALF * math.exp(_LARGEST)
+
+
+def model_shape(shape: Shape, object_size: float) -> Shape:
+    """The shape at which the model sees an image whose objects are `object_size` wide: a whole number of cells."""
+    zoom = OBJECT_WIDTH / (object_size or OBJECT_WIDTH)
+    height, width = (STRIDE * max(1, round(side * zoom / STRIDE)) for side in shape)
+    return height, width
+
+
+def resample(images: Float[Tensor, "*n c _ _"], shape: Shape) -> Float[Tensor, "*n c height width"]:
+    if images.shape[-2:] == shape:
+        return images
+    flat = interpolate(images.reshape(-1, *images.shape[-3:]), shape, mode="bilinear", antialias=True)
+    return flat.view(*images.shape[:-2], *shape)
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """The cells of an image of `shape`, row by row. Frames are in the model's pixels, from the top left corner.
+
+    Nodes stand upright, so a pose is (x, y, log scale, log aspect ratio, depth).
+    """
+
+    shape: Shape = (STRIDE, STRIDE)
+
+    @property
+    def grid(self) -> Shape:
+        return self.shape[0] // STRIDE, self.shape[1] // STRIDE
+
+    def __len__(self) -> int:
+        return math.prod(self.grid)
+
+    def centres(self, like: Tensor) -> Float[Tensor, "cells 2"]:
+        rows, columns = (torch.arange(count, dtype=like.dtype, device=like.device) for count in self.grid)
+        return STRIDE * (torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1).flatten(0, 1) + 0.5)
+
+    def frame(self, pose: Pose) -> Frame:
+        position = self.centres(pose) + STRIDE * _REACH * (pose[..., :2] / _REACH).tanh()
+        log_size = math.log(USUAL_HALF) + _log_sides(pose).mean(-1, keepdim=True)
+        return pad(torch.cat([position, log_size.expand_as(position[..., :1])], -1), (0, 1))
+
+    def box(self, pose: Pose) -> Float[Tensor, "*batch 2"]:
+        """A node's half width and half height, in its own frame."""
+        log_sides = _log_sides(pose)
+        return (log_sides - log_sides.mean(-1, keepdim=True)).exp()
+
+    def offsets(self, position: Float[Tensor, " 2"]) -> Float[Tensor, "cells 2"]:
+        """The x and y of the pose that puts each cell's node at `position`; NaN where that is out of its reach."""
+        return _REACH * ((position - self.centres(position)) / (STRIDE * _REACH)).atanh()
+
+    def poses(self, position: Float[Tensor, " 2"], half: Float[Tensor, " 2"], cells: Tensor) -> Float[Tensor, "n 4"]:
+        """For each of `cells`, the pose without depth that comes nearest to the box (`position`, `half`)."""
+        centres = STRIDE * (torch.stack([cells % self.grid[1], cells // self.grid[1]], 1) + 0.5)
+        offsets = ((position - centres) / (STRIDE * _REACH)).clamp(-0.95, 0.95)
+        width, height = (half / USUAL_HALF).log()
+        sides = torch.stack([width + height, width - height]) / 2
+        return torch.cat([_REACH * offsets.atanh(), sides.expand_as(offsets)], 1)
+
+
+def _log_sides(pose: Pose) -> Tensor:
+    scale, aspect = pose[..., 2], pose[..., 3]
+    return torch.stack([scale + aspect, scale - aspect], -1).clamp(_SMALLEST, _LARGEST)

@@ -1,0 +1,1 @@
+"""How RICH is trained: a folder for each guide, and the choice between them."""

@@ -1,0 +1,127 @@
+"""The objective of the `learned` guide: Pyro's ELBO on crops of real images, and a charge on duplicates."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from torch import Tensor
+
+from probvc.config import RICHTraining
+from probvc.config.rich import ONLY_FOR
+from probvc.data import Source, absolute
+from probvc.guides import RICHGuide
+from probvc.inference import generate
+from probvc.inference.rich.diagnosis import diagnose
+from probvc.models import RICHModel
+from probvc.nn.optimizer import split_for_muon
+from probvc.nn.render import Nodes
+from probvc.nn.rich.tiles import DISC, USUAL_HALF
+from probvc.plots import image_grid, template_grid
+from probvc.plots.tiled import parse_sheet
+from probvc.training.objective import Group, Objective, negative_elbo, ramp, weight_sites
+from probvc.training.rich.learned import statistics
+from probvc.training.rich.learned.crops import Crops
+
+_DUPLICATE_NATS = 22.0
+
+log = logging.getLogger(__name__)
+
+
+class LearnedObjective(Objective):
+    """loss = -ELBO(crop | background) + the charge on duplicates.
+
+    The ELBO is taken with relaxed samples, so it is logged as a `surrogate`. The charge is no normalised prior, so it
+    is here and not in the model, whose bounds it would spoil.
+    """
+
+    config: RICHTraining
+    model: RICHModel
+    guide: RICHGuide
+    images: Source
+    crops: Crops
+    """Only `for_images` gives it these two."""
+
+    def __init__(self, config: RICHTraining) -> None:
+        super().__init__(config)
+        self.model = RICHModel(config.model)
+        self.model.temperature = config.temperature
+        self.guide = RICHGuide(self.model)
+
+    @classmethod
+    def following(cls, config: RICHTraining, start: RICHTraining) -> RICHTraining:
+        """What was measured on other images is measured again, unless a flag has changed it."""
+        if absolute(config.data) == absolute(start.data):
+            return config
+        names = (name.removeprefix("model.") for name in ONLY_FOR["learned"])
+        kept = [name for name in names if getattr(config.model, name) == getattr(start.model, name)]
+        return replace(
+            config, model=replace(config.model, **{name: getattr(RICHTraining.model, name) for name in kept})
+        )
+
+    @classmethod
+    def for_images(cls, config: RICHTraining, images: Source) -> "LearnedObjective":
+        settled, scenery = statistics.settle(images, config.model)
+        objective = cls(replace(config, model=settled))
+        objective.model.scenery = scenery
+        objective.images, objective.crops = images, Crops(images, objective.model)
+        return objective
+
+    def describe(self) -> str:
+        return f"guide learned; {statistics.describe(self.config.model)}"
+
+    def measured(self) -> dict[str, Tensor]:
+        return self.model.scenery.state_dict(prefix="model.scenery.")
+
+    def batch(self, fetch: Callable[[int, int], Tensor], step: int, size: int) -> Tensor:
+        return self.crops.draw(size).to(self.model.scenery.mean.device)
+
+    def forward(self, x: Tensor, progress: float) -> dict[str, Tensor]:
+        # At full weight from the start, these costs would switch nodes off before they could draw anything.
+        warmth = 1.0 if self.config.init is not None else ramp(progress, 0, 0.3)
+        warm_up = weight_sites({"scene_what", "part_pose", "part_addr", "part_what"}, 0.1 + 0.9 * warmth)
+        trees = []
+        model = warm_up(lambda x: trees.append(self.model.given_background(x)))
+        with self.model.using("relaxed"):
+            surrogate = negative_elbo(model, warm_up(self.guide.given_background), x)
+        nodes = trees[0]["part"]
+        duplicates = count_duplicates(nodes) / len(x)
+        loss = surrogate + warmth * _DUPLICATE_NATS * duplicates
+        objects = (nodes.pres > 0.5).sum() / len(x)
+        return {"loss": loss, "surrogate": surrogate, "duplicates": duplicates, "objects": objects}
+
+    def parameter_groups(self) -> list[Group]:
+        matrices, _ = split_for_muon(self.guide.reader.features)
+        taken = set(matrices)
+        groups = Group(matrices, 2.0, muon=True), Group([each for each in self.parameters() if each not in taken], 1.5)
+        return [group for group in groups if group.params]
+
+    def check(self, images: Source) -> None:
+        for warning in diagnose(self.guide.eval(), self._examples(16)):
+            log.warning(warning)
+
+    def draw(self, x: Tensor, folder: Path) -> None:
+        """`x` has been padded to squares, so the same source is read again."""
+        parse_sheet(self.model, self.guide.eval(), self._examples(6)).save(folder / "parses.png")
+        self.guide.train()
+        template_grid(self.model).save(folder / "templates.png")
+        image_grid([generate(self.model, 4)], 256).save(folder / "samples.png")
+
+    def _examples(self, most: int) -> list[Tensor]:
+        images, device = self.images, self.model.scenery.mean.device
+        most = max(1, min(most, 2**24 // max(1, images.shape(0)[0] * images.shape(0)[1])))
+        indices = statistics.spread(len(images), most)
+        return [statistics.read(images, index, images.shape(index)).to(device) for index in indices]
+
+
+def count_duplicates(nodes: Nodes) -> Tensor:
+    """The pairs of nodes [images, cells] whose centres nearly coincide, counted softly and by their area.
+
+    The ELBO would buy such a pair to patch an object's texture, and the more readily the larger the object. Only
+    presence gets a gradient: given one for the poses, the two would step apart and share the object.
+    """
+    assert nodes.box is not None
+    centre, size = nodes.frame[..., :2].detach(), nodes.frame[..., 2].detach().exp()
+    half, weight = size[..., None] * nodes.box.detach(), nodes.pres * size / USUAL_HALF
+    gap = ((centre[:, :, None] - centre[:, None]) / (DISC * half[:, :, None].maximum(half[:, None]))).square()
+    return ((-0.5 * (gap[..., 0] + gap[..., 1])).exp().triu(1) * weight[:, :, None] * weight[:, None]).sum()

@@ -1,0 +1,200 @@
+"""The learned guide from a folder to its results, and what it estimates on the way."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pyro
+import pytest
+import torch
+from PIL import Image
+from pyro.infer import SVI, TraceMeanField_ELBO
+
+import probvc
+from probvc.config import RICHConfig, RICHTraining
+from probvc.guides import RICHGuide
+from probvc.inference import Edit, parse, to_arviz
+from probvc.metrics import Detection, match_centres, miou
+from probvc.models import RICHModel
+from probvc.training import loop, train
+from probvc.training.rich.choice import with_guide
+from probvc.training.rich.learned.statistics import settle
+
+TINY = RICHTraining(model=RICHConfig(guide="learned", width=8), steps=4, batch_size=2, save_every=2)
+
+
+def tray(rng, shape, width, ground=0.8, color=(0.3, 0.2, 0.5), tries=40):
+    """Discs that may touch, on `ground` under a slope of light: the image, the centres and a label image."""
+    y, x = np.mgrid[: shape[0], : shape[1]] + 0.5
+    image = np.ones((*shape, 3)) * ground + rng.uniform(-0.1, 0.1) * (x / shape[1] - 0.5)[..., None]
+    centres, labels = [], np.zeros(shape, int)
+    for centre in rng.uniform(width / 2, np.array(shape[::-1]) - width / 2, (tries, 2)):
+        if all(np.hypot(*centre - other) > 1.1 * width for other in centres):
+            centres.append(centre)
+            labels[np.hypot(x - centre[0], y - centre[1]) < width / 2] = len(centres)
+            image[labels == len(centres)] = np.multiply(color, rng.uniform(0.9, 1.1))
+    return (255 * image.clip(0, 1)).round().astype(np.uint8), np.array(centres), labels
+
+
+def saved(folder, images):
+    folder.mkdir()
+    for number, image in enumerate(images):
+        Image.fromarray(image).save(folder / f"{number:02}.png")
+    return folder
+
+
+def estimated(folder, images):
+    return settle(probvc.data.load(saved(folder, images)), RICHConfig(guide="learned"))
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    home, rng = tmp_path_factory.mktemp("learned"), np.random.default_rng(0)
+    folder = saved(home / "images", [tray(rng, (120 + 10 * n, 160), 24, tries=12)[0] for n in range(6)])
+    train(RICHTraining(RICHConfig(width=16), str(folder), steps=200, batch_size=5, save_every=999), home / "run")
+    return home / "run"
+
+
+@pytest.fixture
+def strip(tmp_path):
+    """A folder of one image, unlike any training image in its shape, with more objects than they have."""
+    image, centres, labels = tray(np.random.default_rng(1), (90, 430), 24)
+    return saved(tmp_path / "strip", [image]), centres, labels
+
+
+def test_the_elbo_teaches_it_to_find_and_outline_objects(trained, strip, cli, tmp_path):
+    (folder, centres, labels), config = strip, probvc.load(trained).config.model
+    assert (config.guide, config.polarity, config.scenes) == ("learned", "darker", 0)
+    assert cli("parse", trained, folder, "--masks", "--out", tmp_path / "out")[0] == 0
+    objects = json.loads((tmp_path / "out/scenes.jsonl").read_text())["objects"]
+    found = np.array([(each["x"], each["y"]) for each in objects])
+    counts = Detection.of(found, centres, match_centres(found, centres, 4))
+    assert len(centres) > 12 and counts.precision > 0.9 and counts.recall > 0.9
+    assert np.median([each["box"][2:] for each in objects]) == pytest.approx(24, abs=4)
+    masks = np.array(Image.open(tmp_path / "out/masks/objects/00.png"))
+    assert miou(masks[None], labels[None]) > 0.7
+    assert [masks[int(y), int(x)] for x, y in found] == list(range(1, len(found) + 1))
+
+
+def test_edits_land_in_the_images_own_pixels(trained, strip):
+    run, x = probvc.load(trained), probvc.data.load(strip[0]).images([0])
+    edit, objects = Edit.of(run.model, run.guide, x[0]), parse(run.guide, x)[0]["objects"]
+    here, there = ((int(each["y"]), int(each["x"])) for each in objects[:2])
+    assert edit.image()[0, *here] < 0.55 and edit.delete(0).image()[0, *here] > 0.7
+    red = edit.recolor(0, color=(0.9, 0.1, 0.1)).image()[:, *here]
+    assert red[0] > 0.7 and red[1:].max() < 0.4
+    moved = edit.delete(1).move(0, by=(there[1] - here[1], there[0] - here[0])).image()
+    assert moved[0, *here] > 0.7 and moved[0, *there] < 0.55
+    with pytest.raises(probvc.InputError, match="out of the image"):
+        edit.move(0, by=(900, 0))
+    assert to_arviz(run.model, run.guide, x, 2).posterior["part_pres"].shape == (1, 2, 1, 8 * 38)
+
+
+def test_every_verb_takes_the_run(trained, strip, cli, tmp_path):
+    (folder, centres, _), out = strip, tmp_path / "out"
+    line = {"image": "00.png", "objects": [{"x": x, "y": y} for x, y in centres.tolist()]}
+    (folder / "labels.jsonl").write_text(json.dumps(line))
+    scores = json.loads(cli("evaluate", trained, "--data", folder, "--samples", 2, "--json")[1])
+    assert scores["object_recall"] > 0.9 and scores["nll"] <= -scores["elbo"]
+    image = folder / "00.png"
+    assert cli("edit", trained, image, "--transplant", image, "--from-object", 1, "--out", out / "e.png")[0] == 0
+    assert Image.open(out / "e.png").size == (430, 90)
+    assert cli("sample", trained, "--count", 2, "--out", out / "s.png")[0] == 0
+    assert cli("sample", trained, "--count", 2, "--objects", "--out", out / "o.png")[0] == 0
+    assert cli("report", trained, "--data", folder, "--out", out / "r.html")[0] == 0
+    assert (out / "r.html").read_text().count("<button>object") == scores["objects_per_image"]
+    status, _, message = cli("score", trained, folder, "--out", out / "scored")
+    assert status == 2 and "--guide matching" in message
+    assert {path.stem for path in (trained / "figures").iterdir()} == {"curves", "parses", "samples", "templates"}
+
+
+def test_a_resumed_run_ends_where_an_unbroken_one_does_and_a_new_one_measures_its_own_images(
+    trained, strip, tmp_path, monkeypatch
+):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    config = replace(TINY, data=str(trained.parent / "images"))
+    monkeypatch.setattr(loop, "_draw", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        train(config, tmp_path / "broken")
+    monkeypatch.setattr(loop, "_draw", lambda *_: None)
+    whole, resumed = train(config, tmp_path / "whole"), train(config, tmp_path / "broken", resume=True)
+    torch.testing.assert_close(resumed.guide.state_dict(), whole.guide.state_dict(), atol=0, rtol=0)
+
+    dark = saved(tmp_path / "dark", [tray(np.random.default_rng(0), (60, 80), 12, 0.1, (0.7, 0.7, 0.7), 9)[0]])
+    later = train(replace(whole.config, data=str(dark), init=str(tmp_path / "whole")), tmp_path / "later")
+    assert later.config.model.object_size == pytest.approx(12, rel=0.15) and later.config.model.polarity == "brighter"
+    assert later.model.scenery.mean[0, :, 0].tolist() == pytest.approx([0.1] * 3, abs=0.02)
+
+
+def test_a_run_prints_its_estimates_and_says_when_it_found_nothing(cli, tmp_path, caplog):
+    blank = saved(tmp_path / "blank", [np.full((40, 50, 3), 90, np.uint8)])
+    flags = "--object-size", 9, "--steps", 1, "--model.width", 8
+    assert cli("train", "rich", "--data", blank, *flags, "--out", tmp_path / "run")[0] == 0
+    assert "guide learned; object size 9 pixels" in caplog.text
+    assert "found nothing" in caplog.text and "--object-size" in caplog.text
+
+
+def test_stock_svi_moves_every_weight(strip):
+    guide = RICHGuide(model := RICHModel(RICHConfig(guide="learned", width=8, object_size=24)))
+    model.mode, before = "relaxed", {name: weight.clone() for name, weight in guide.named_parameters()}
+    svi = SVI(model, guide, pyro.optim.Adam({"lr": 1e-3}), TraceMeanField_ELBO())
+    for _ in range(2):
+        svi.step(probvc.data.load(strip[0]).images([0]))
+    assert not [name for name, weight in guide.named_parameters() if torch.equal(weight, before[name])]
+
+
+@pytest.mark.parametrize(("shape", "width"), [((60, 90), 8), ((500, 700), 90), ((900, 1200), 14)])
+def test_the_objects_size_is_estimated_in_the_sources_pixels(shape, width, tmp_path):
+    config, _ = estimated(tmp_path / "images", [tray(np.random.default_rng(0), shape, width, tries=15)[0]])
+    assert config.object_size == pytest.approx(width, rel=0.15)
+
+
+def test_scenes_are_remembered_with_what_comes_and_goes_but_without_objects(tmp_path):
+    rng, images, grounds = np.random.default_rng(0), [], []
+    for number in range(32):
+        ground = np.full((64, 80, 3), [0.1, 0.1, 0.5])
+        (ground if number % 2 else ground.swapaxes(0, 1))[np.arange(80 - number % 2 * 16) % 24 < 8] = 0.8, 0.4, 0.4
+        ground[12:14, 10:14] = (0.8, 0.4, 0.4) if number % 8 < 5 else (0.1, 0.1, 0.5)  # a pill, until it is eaten
+        image, _, labels = tray(rng, (64, 80), 8, ground, (0.9, 0.9, 0.1), 3)
+        image[36:43, 60:67], labels[36:43, 60:67] = (0, 255, 0), 9  # an object that never moves
+        images.append(image)
+        grounds.append(labels == 0)
+    config, scenery = estimated(tmp_path / "images", images)
+    assert config.scenes == 2 and config.object_size == pytest.approx(8, rel=0.2)
+    found = scenery.separate(torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2) / 255)
+    assert (found.scene[::2] != found.scene[1::2]).all()
+    assert ((found.difference.abs().amax(1) < 0.1).numpy() == np.stack(grounds)).mean() > 0.9995
+
+
+def test_objects_that_keep_to_the_middle_are_not_taken_for_a_scene(tmp_path):
+    rng, images = np.random.default_rng(0), []
+    for _ in range(16):
+        images.append(tray(rng, (64, 64), 12, tries=4)[0])
+        top, left = rng.integers(17, 27, 2)
+        images[-1][top : top + 20, left : left + 20] = 60, 30, 120
+    config, scenery = estimated(tmp_path / "images", images)
+    found = scenery.separate(torch.from_numpy(np.stack(images)).permute(0, 3, 1, 2) / 255)
+    assert found.difference[:, 1, 28:36, 28:36].max() < -0.5
+
+
+def test_the_guide_is_chosen_by_the_flags_or_else_by_the_images(trained, cli, tmp_path):
+    def chosen(folder, **settings):
+        config = RICHTraining(data=str(folder), **settings)
+        return with_guide(config, probvc.data.load(folder)).model.guide
+
+    trays, sprites = trained.parent / "images", tmp_path / "sprites"
+    cli("data", "export", "shapes2d", "--limit", 12, "--out", sprites)
+    assert [chosen(trays), chosen(sprites), chosen("room")] == ["learned", "matching", "matching"]
+    assert [chosen(trays, dreams=3), chosen(sprites, model=RICHConfig(object_size=20))] == ["matching", "learned"]
+    for flags in ("--guide", "learned", "--dreams", 3), ("--object-size", 9, "--dreams", 16):
+        status, _, message = cli("train", "rich", "--data", trays, *flags, "--out", tmp_path / "run")
+        assert status == 2 and "is for the learned guide" in message and not (tmp_path / "run").exists()
+
+
+def test_the_shipped_nuclei_run_counts_bright_blobs():
+    image, centres, _ = tray(np.random.default_rng(0), (150, 200), 16, 0.05, (0.3, 0.3, 0.3), 25)
+    scene = parse(probvc.load("rich-nuclei").guide, np.moveaxis(image, 2, 0)[None] / 255)[0]
+    found = [(each["x"], each["y"]) for each in scene["objects"]]
+    assert sorted(match_centres(found, centres, 3)) == list(range(len(centres)))
