@@ -9,7 +9,7 @@ import torch
 import tyro
 
 import probvc
-from probvc.data.shapes2d import TYPES
+from probvc.data.synthetic.shapes2d import TYPES
 from probvc.inference.evaluation import DetectionTally
 from probvc.metrics.generation import same_type
 

@@ -18,7 +18,7 @@ from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 from sklearn.datasets import load_sample_images
 
-from probvc.data.mnist import read_mnist
+from probvc.data.synthetic.mnist import read_mnist
 
 _PART, _OBJECT = 40, 80  # the sides of the squares in which each is drawn
 _SUPERSAMPLING = 4

@@ -11,7 +11,7 @@ import tyro
 from sklearn.metrics import roc_auc_score
 
 import probvc
-from probvc.data.shapes2d import TYPES, Shapes2D
+from probvc.data.synthetic.shapes2d import TYPES, Shapes2D
 from probvc.inference import surprise
 from probvc.inference.batching import batches
 from probvc.training.machine import tune_process

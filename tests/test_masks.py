@@ -14,7 +14,7 @@ from sklearn.metrics import adjusted_rand_score
 import probvc
 from probvc import InputError, inference
 from probvc.config import MaskConfig, MaskTraining
-from probvc.data.tetris import PIECES
+from probvc.data.synthetic.tetris import PIECES
 from probvc.guides import MaskGuide
 from probvc.models import MaskModel
 from probvc.nn.rotary import spiral, turn
@@ -128,7 +128,7 @@ def test_the_shipped_run_finds_each_piece_and_can_remove_it(guide, tetris):
 
 
 def test_a_run_resumes_exactly_and_never_reads_the_masks(tmp_path, monkeypatch):
-    monkeypatch.setattr("probvc.data.objects_room.ObjectsRoom.mask", None)
+    monkeypatch.setattr("probvc.data.synthetic.objects_room.ObjectsRoom.mask", None)
     whole = train(SHORT, tmp_path / "whole").guide.state_dict()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("probvc.training.loop._draw", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))

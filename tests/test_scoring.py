@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 import probvc
 from probvc.config import SPAIRTraining
-from probvc.data.shapes2d import TYPES, Shapes2D
+from probvc.data.synthetic.shapes2d import TYPES, Shapes2D
 from probvc.guides import RICHGuide
 from probvc.inference import parse, surprise
 from probvc.models import RICHModel

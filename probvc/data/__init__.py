@@ -8,16 +8,17 @@ from pathlib import Path
 from typing import TypeVar
 
 from probvc.config.base import CONVENTIONS, Reading, TrainingConfig
-from probvc.data.digits import Digits
-from probvc.data.files import open_path
-from probvc.data.generated import OBJECT_COUNTS
-from probvc.data.objects_room import ObjectsRoom
 from probvc.data.readers.options import Options
-from probvc.data.room import Room
-from probvc.data.shapes2d import Shapes2D
-from probvc.data.shapes3d import Shapes3D
-from probvc.data.source import SPLITS, Source
-from probvc.data.tetris import Tetris
+from probvc.data.readers.paths import open_path
+from probvc.data.source import Source
+from probvc.data.splits import SPLITS
+from probvc.data.synthetic.digits import Digits
+from probvc.data.synthetic.generated import OBJECT_COUNTS
+from probvc.data.synthetic.objects_room import ObjectsRoom
+from probvc.data.synthetic.room import Room
+from probvc.data.synthetic.shapes2d import Shapes2D
+from probvc.data.synthetic.shapes3d import Shapes3D
+from probvc.data.synthetic.tetris import Tetris
 from probvc.errors import InputError
 
 __all__ = ["Source", "load"]
@@ -76,13 +77,8 @@ def load_for(
 
 def load_to_train(config: Config, start: TrainingConfig | None) -> tuple[Config, Source]:
     """A run's training images, and its settings with their range. `start` is the run whose weights it begins with."""
-    run_range = None
-    if (
-        start
-        and start.conventions > 1
-        and config.range == start.range
-        and absolute(config.data) != absolute(start.data)
-    ):
+    run_range, moved = None, start and absolute(config.data) != absolute(start.data)
+    if start and moved and start.conventions > 1 and config.range == start.range:
         config, run_range = dataclasses.replace(config, range=None), start.range  # it may not suit these images
     images = _open(config.data, "train", config.model.image_size, Options(**config.reading(), run_range=run_range))
     if config.conventions > 1 and config.range is None and (span := images.value_range):
@@ -100,9 +96,8 @@ def _open(source: str | os.PathLike[str], split: str | None, size: int | None, o
         return _built_in(source, split, size)
     path = Path(source).expanduser()
     if not os.fspath(source) or not path.exists():
-        raise InputError(
-            f"{os.fspath(source)!r} is neither a file, a folder nor a built-in set ({', '.join(BUILT_IN)})"
-        )
+        listed = ", ".join(BUILT_IN)
+        raise InputError(f"{os.fspath(source)!r} is neither a file, a folder nor a built-in set ({listed})")
     return open_path(path, split, size, options)
 
 

@@ -46,11 +46,7 @@ class Rows:
         found = np.array(self._array[rows])
         self._reads += 1
         mapping = self._array.base
-        if (
-            self._reads % _READS_BETWEEN_RELEASES == 0
-            and isinstance(mapping, mmap.mmap)
-            and hasattr(mapping, "madvise")
-        ):
+        if self._reads % _READS_BETWEEN_RELEASES == 0 and hasattr(mapping, "madvise"):
             mapping.madvise(mmap.MADV_DONTNEED)  # or every page ever read would count as this process's memory
         return found[(*[slice(None)] * rows.ndim, *rest)]
 

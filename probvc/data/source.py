@@ -23,9 +23,6 @@ if TYPE_CHECKING:
 
     from probvc.data.cache import Rows
 
-SPLITS = ("train", "validation", "test")
-FEW = 40
-"""A source of fewer images has none to spare, so every split is the whole of it."""
 _LARGEST_SQUARE = 4096
 
 Pixels = NDArray[np.uint8]
@@ -114,26 +111,6 @@ def progress(label: str, total: int | None, images: Iterable[Any] | None = None)
     return tqdm(images, total=total, desc=label, unit="image", delay=2, leave=False, mininterval=1)
 
 
-def split_rows(count: int, split: str | None) -> NDArray[np.int64]:
-    """The rows of a table that make up `split`: a twentieth each for validation and test, and the rest to train.
-
-    Rows are dealt by a hash of their number and stay in that order, so the first few of a split are a fair sample
-    of a sorted file.
-    """
-    if split is None or count < FEW:
-        return np.arange(count)
-    keys = np.arange(1, count + 1, dtype=np.uint64) * np.uint64(0x9E3779B97F4A7C15)  # SplitMix64
-    for shift, multiplier in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
-        keys = (keys ^ keys >> np.uint64(shift)) * np.uint64(multiplier)
-    return np.argsort(keys ^ keys >> np.uint64(31))[share_of(count, split)]
-
-
-def share_of(count: int, split: str) -> slice:
-    """Which of `count` shuffled images belong to `split`."""
-    held = count // 20
-    return {"test": slice(held), "validation": slice(held, 2 * held), "train": slice(2 * held, None)}[split]
-
-
 def letterbox(pixels: Pixels, size: int) -> Pixels:
     """Centre an image on a square and resize that to `size`, so that nothing is stretched.
 
@@ -145,10 +122,8 @@ def letterbox(pixels: Pixels, size: int) -> Pixels:
     # A long, thin image is first reduced, or its square would dwarf it.
     image = Image.fromarray(pixels).reduce(math.ceil(max(height, width) / _LARGEST_SQUARE))
     (left, top), side = letterbox_margins(image.height, image.width), max(image.size)
-    square, rows = (
-        Image.new("RGB", (side, side)),
-        np.asarray(image) if image.width == side else np.asarray(image).swapaxes(0, 1),
-    )
+    square = Image.new("RGB", (side, side))
+    rows = np.asarray(image) if image.width == side else np.asarray(image).swapaxes(0, 1)
     for edge, start in (rows[0], 0), (rows[-1], side // 2):
         tones = np.array([[np.median(run, 0) for run in np.array_split(edge, min(4, len(edge)))]], np.uint8)
         square.paste(Image.fromarray(tones).resize((side, side), Image.Resampling.BILINEAR), (0, start))
@@ -160,10 +135,8 @@ def letterbox(pixels: Pixels, size: int) -> Pixels:
 def unletterbox_labels(labels: NDArray[Any], height: int, width: int) -> NDArray[Any]:
     """Undo `letterbox` for a square of labels, which cannot be blended."""
     (left, top), scale = letterbox_margins(height, width), len(labels) / max(height, width)
-    rows, columns = (
-        ((np.arange(length) + start + 0.5) * scale).astype(int) for length, start in ((height, top), (width, left))
-    )
-    return labels[np.ix_(rows, columns)]
+    rows, columns = (np.arange(height) + top + 0.5) * scale, (np.arange(width) + left + 0.5) * scale
+    return labels[np.ix_(rows.astype(int), columns.astype(int))]
 
 
 def unletterbox(square: Image.Image, height: int, width: int) -> Image.Image:

@@ -13,8 +13,6 @@ from scipy.stats import entropy
 
 from probvc.errors import InputError
 
-__all__ = ["DCI", "betavae", "dci", "factorvae", "mig", "principal_components"]
-
 Floats = NDArray[np.float64]
 Classes = NDArray[np.intp]
 

@@ -8,8 +8,6 @@ from scipy.optimize import linear_sum_assignment
 
 from probvc.errors import InputError
 
-__all__ = ["fg_ari", "miou", "msc"]
-
 
 def fg_ari(found: ArrayLike, true: ArrayLike) -> float:
     """The adjusted Rand index on the true foreground, averaged over the images that have any; 1 if none has.

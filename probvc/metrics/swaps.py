@@ -5,8 +5,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from probvc.errors import InputError
 
-__all__ = ["swap_accuracy"]
-
 
 def swap_accuracy(seen: ArrayLike, targets: ArrayLike, donors: ArrayLike) -> NDArray[np.float64]:
     """For each concept and factor, the share of swaps after which that factor is the donor's and the rest have stayed.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from probvc.data.readers.words import words_of
+from probvc.data.labels.words import words_of
 from probvc.errors import InputError
 
 _GAP = re.compile(r"|n/a|n\.a\.?|na|<na>|nan|null|missing|#n/a|#[a-z/0]+[!?]|[-–—?.]+")

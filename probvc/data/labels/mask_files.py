@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from probvc.data import cache
-from probvc.data.containers import open_arrays, reading
+from probvc.data.formats.containers import open_arrays, reading
+from probvc.data.formats.pages import Page, contents_of, read_page, read_pages
 from probvc.data.labels import MASKS
 from probvc.data.labels.masks import VOID, Labels, Numbering, from_planes, read_masks
 from probvc.data.labels.names import label_files
+from probvc.data.labels.pairing import Pairs
 from probvc.data.notes import Notes, counted, examples
-from probvc.data.readers.pages import Page, contents_of, read_page, read_pages
-from probvc.data.readers.pairing import Pairs
 from probvc.data.source import progress
 from probvc.errors import InputError
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from probvc.data.containers import Stored
+from probvc.data.formats.containers import Stored
 from probvc.errors import InputError
 
 VOID = -1

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from probvc.data.labels.text import plain
+from probvc.data.formats.pictures import SUFFIXES
+from probvc.data.formats.text import plain
 from probvc.data.notes import Notes, counted, examples
-from probvc.data.pictures import SUFFIXES
 from probvc.errors import InputError
 
 _SUFFIX = re.compile(rf"(?:{'|'.join(map(re.escape, sorted(SUFFIXES)))})(?=(?:#\d+)?$)")

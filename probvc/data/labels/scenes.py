@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from probvc.data.formats.text import plain, read_text
 from probvc.data.labels import SCENES
 from probvc.data.labels.names import label_files
-from probvc.data.labels.text import plain, read_text
 from probvc.data.notes import Notes, counted, examples
 from probvc.data.source import Objects
 from probvc.errors import InputError

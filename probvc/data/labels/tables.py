@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probvc.data.factors import Factors, to_classes, with_gaps
+from probvc.data.formats.text import plain, read_text
 from probvc.data.labels import FACTORS
 from probvc.data.labels.cells import Column, decimal_mark
+from probvc.data.labels.factors import Factors, to_classes, with_gaps
 from probvc.data.labels.names import Names, has_image_suffix, label_files
-from probvc.data.labels.text import plain, read_text
+from probvc.data.labels.words import words_of
 from probvc.data.notes import Notes, counted, examples
-from probvc.data.readers.words import words_of
 from probvc.errors import InputError
 
 _FILES = (FACTORS, "labels.csv", "factors.tsv", "labels.tsv")

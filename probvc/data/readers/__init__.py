@@ -1,1 +1,1 @@
-"""How files become pixels: their pages, their scale, their transparency, and their places in a folder."""
+"""The sources that a path can be: a folder of images, a file of arrays, or a published set."""

@@ -1,0 +1,1 @@
+"""The built-in sets, whose images are drawn when they are asked for."""
