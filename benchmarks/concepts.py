@@ -17,9 +17,9 @@ import tyro
 import probvc
 from probvc.config.presets import PRESETS
 from probvc.config.stored import from_dict
-from probvc.inference.concept_scores import concept_scores
+from probvc.evaluation.vct.concepts import concept_scores
+from probvc.machine import choose_device, tune_process
 from probvc.training import train
-from probvc.training.machine import choose_device, tune_process
 
 ABLATIONS: dict[str, dict[str, Any]] = {
     "default": {},

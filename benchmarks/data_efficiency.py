@@ -19,9 +19,9 @@ from torch import Tensor, nn
 import probvc
 from probvc.config import default_config
 from probvc.inference.batching import batches
-from probvc.inference.parsing import trace_likeliest
+from probvc.inference.latents import trace_likeliest
+from probvc.machine import tune_process
 from probvc.training import train
-from probvc.training.machine import tune_process
 
 TASKS = {  # each object's term of the label, and the number of classes
     "shapes2d": (lambda shapes: len(set(shapes)), 13),

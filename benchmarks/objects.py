@@ -13,10 +13,10 @@ import torch
 import tyro
 
 import probvc
+from probvc.evaluation.masks import mask_scores
 from probvc.inference.batching import batches
-from probvc.inference.mask_scores import mask_scores
+from probvc.machine import tune_process
 from probvc.plots.grids import labelled_grid
-from probvc.training.machine import tune_process
 
 NEEDED = torch.tensor([0.99, 0.95, 0.95, 0.95])
 

@@ -10,10 +10,11 @@ import tyro
 from pyro import poutine
 
 import probvc
+from probvc.evaluation.rich.matching import DetectionTally
 from probvc.inference import Importance, importance, refine
-from probvc.inference.evaluation import DetectionTally, batches
+from probvc.inference.batching import batches
+from probvc.inference.latents import latents
 from probvc.inference.likelihood import nll_floor
-from probvc.inference.parsing import latents
 
 
 def main(run: str, /, count: int = 256, seed: int = 0) -> None:

@@ -14,9 +14,9 @@ import tyro
 
 import probvc
 from probvc.config import default_config
-from probvc.inference.evaluation import evaluate
+from probvc.evaluation.scores import evaluate
+from probvc.machine import choose_device, tune_process
 from probvc.training import train
-from probvc.training.machine import choose_device, tune_process
 
 
 def main(

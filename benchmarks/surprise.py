@@ -14,7 +14,7 @@ import probvc
 from probvc.data.synthetic.shapes2d import TYPES, Shapes2D
 from probvc.inference import surprise
 from probvc.inference.batching import batches
-from probvc.training.machine import tune_process
+from probvc.machine import tune_process
 
 FAULTS = ("missing", "wrong", "misplaced")
 

@@ -13,12 +13,12 @@ import torch
 import tyro
 
 import probvc
+from probvc.evaluation.vct.probe import train_probe
 from probvc.inference import draw_text, edit_by_text
-from probvc.inference.concepts import mix, tokens_of
-from probvc.inference.probe import train_probe
-from probvc.inference.text import read_prompt, text_tokens
+from probvc.inference.vct.swaps import mix, tokens_of
+from probvc.inference.vct.text import read_prompt, text_tokens
+from probvc.machine import tune_process
 from probvc.plots.grids import labelled_grid
-from probvc.training.machine import tune_process
 
 HUES = {
     "red": [0],

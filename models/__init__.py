@@ -1,8 +1,8 @@
 """Generative models p(x, z), one Pyro program per file."""
 
-from probvc.models.masks import MaskModel
 from probvc.models.rich import RICHModel
 from probvc.models.vae import VAEModel
-from probvc.models.vct import VCTModel
+from probvc.models.vct.masks import MaskModel
+from probvc.models.vct.model import VCTModel
 
 __all__ = ["MaskModel", "RICHModel", "VAEModel", "VCTModel"]

@@ -10,6 +10,8 @@ import probvc
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
+STORED = Path(__file__).parent / "stored"
+FORMAT_1 = STORED / "format-1"
 PUBLIC_DATA = Path(__file__).parents[2] / "shared" / "data"
 
 

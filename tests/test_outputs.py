@@ -4,11 +4,11 @@ import shutil
 from pathlib import Path
 
 import pytest
+from conftest import FORMAT_1
 from PIL import Image
 
 from probvc import InputError, outputs
 
-STORED = Path(__file__).parent / "stored" / "format-1"
 TINY = [
     "--steps",
     "1",
@@ -47,12 +47,12 @@ def write(names, text, kind="parse", fail=None):
 @pytest.mark.parametrize(
     ("args", "name"),
     [
-        (["parse", STORED / "rich", "s", "--out", "o"], "scenes.jsonl"),
-        (["parse", STORED / "rich", "s", "--masks", "--out", "o"], "masks/parts/1.png"),
-        (["score", STORED / "rich", "s", "--limit", 1, "--out", "o"], "scores.jsonl"),
-        (["sample", STORED / "vae", "--out", "o/a.png"], "a.png"),
-        (["edit", STORED / "vct", "s/0.png", "--donor", "s/1.png", "--out", "o/a.png"], "a.png"),
-        (["encode", STORED / "vct", "s", "--out", "o/a.npz"], "a.npz"),
+        (["parse", FORMAT_1 / "rich", "s", "--out", "o"], "scenes.jsonl"),
+        (["parse", FORMAT_1 / "rich", "s", "--masks", "--out", "o"], "masks/parts/1.png"),
+        (["score", FORMAT_1 / "rich", "s", "--limit", 1, "--out", "o"], "scores.jsonl"),
+        (["sample", FORMAT_1 / "vae", "--out", "o/a.png"], "a.png"),
+        (["edit", FORMAT_1 / "vct", "s/0.png", "--donor", "s/1.png", "--out", "o/a.png"], "a.png"),
+        (["encode", FORMAT_1 / "vct", "s", "--out", "o/a.npz"], "a.npz"),
         (["train", "vae", "--data", "s", *TINY, "--out", "o"], "weights.pt"),
     ],
 )
@@ -85,21 +85,21 @@ def test_an_output_is_replaced_whole_and_leaves_nothing_stale():
 
 
 def test_a_sample_that_the_user_has_drawn_on_is_theirs(cli):
-    assert cli("sample", STORED / "vae", "--out", "a.png")[0] == 0
+    assert cli("sample", FORMAT_1 / "vae", "--out", "a.png")[0] == 0
     (picture := Image.open("a.png").copy()).putpixel((0, 0), (255, 0, 0))
     picture.save("a.png")
-    assert cli("sample", STORED / "vae", "--out", "a.png")[0] == 2
+    assert cli("sample", FORMAT_1 / "vae", "--out", "a.png")[0] == 2
     assert Image.open("a.png").getpixel((0, 0)) == (255, 0, 0)
 
 
 def test_results_without_a_record_are_recognised_but_images_beside_a_copied_list_are_not(cli):
     assert cli("parse", "rich-shapes2d", "s", "--masks", "--out", "o")[0] == 0
-    assert cli("sample", STORED / "vae", "--out", "o/a.png")[0] == 0
+    assert cli("sample", FORMAT_1 / "vae", "--out", "o/a.png")[0] == 0
     for record in Path("o").glob(".*"):
         record.unlink()
     assert outputs.written_in(Path("o")) == {Path("o", name) for name in contents("o")} - {Path("o/a.png")}
     assert cli("parse", "rich-shapes2d", "s", "--limit", 1, "--out", "o")[0] == 0
-    assert cli("sample", STORED / "vae", "--seed", 1, "--out", "o/a.png")[0] == 0
+    assert cli("sample", FORMAT_1 / "vae", "--seed", 1, "--out", "o/a.png")[0] == 0
     assert set(contents("o")) == {"scenes.jsonl", "0.png", "a.png"}
     shutil.copy("o/scenes.jsonl", "s")
     assert outputs.written_in(Path("s")) == {Path("s/scenes.jsonl")}

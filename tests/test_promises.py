@@ -3,21 +3,19 @@
 import re
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 import surface
 import torch
+from conftest import STORED
 from pyro import poutine
 
 import probvc
 from probvc.config.presets import MODELS
 from probvc.inference import likeliest
+from probvc.runs.folder import SHIPPED, RunFolder
 from probvc.training import train
-from probvc.training.run import SHIPPED, RunFolder
-
-STORED = Path(__file__).parent / "stored"
 
 
 def test_the_public_surface_is_the_pinned_one():

@@ -22,8 +22,8 @@ import probvc
 from probvc.config import RICHConfig, RICHTraining, VCTTraining
 from probvc.config.presets import PRESETS
 from probvc.inference import nll, parse
-from probvc.nn.render import render, render_plainly
-from probvc.training.machine import tune_process
+from probvc.machine import tune_process
+from probvc.nn.rich.matching.render import render, render_plainly
 
 WORKLOADS = str(Path(__file__).with_name("workloads.py"))
 

@@ -11,9 +11,9 @@ import torch
 
 import probvc
 from probvc.config.presets import MODELS, model_name
-from probvc.inference.evaluation import evaluate
+from probvc.evaluation.scores import evaluate
+from probvc.machine import tune_process
 from probvc.training import ranks
-from probvc.training.machine import tune_process
 from probvc.training.run import OBJECTIVES
 from probvc.training.stepper import Stepper
 

@@ -14,12 +14,12 @@ from probvc.distributions import Either, Estimate, ladder
 from probvc.errors import InputError
 from probvc.guides.rich.evidence import BackgroundEvidence, Evidence, NodeEvidence, map_tensors
 from probvc.guides.rich.learned import LearnedEncoder
-from probvc.guides.rich.reader import SceneReader
+from probvc.guides.rich.matching.encoder import SceneReader
 from probvc.models.images import Images, visible_pixels
 from probvc.models.program import Program, observed_images
 from probvc.models.rich import UNTRACEABLE, Composite, RICHModel
-from probvc.nn.frames import compose
-from probvc.nn.render import Nodes
+from probvc.nn.rich.frames import compose
+from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.tiles import Tiles, resample
 
 _CONTRAST_SCALE = 0.01

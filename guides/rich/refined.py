@@ -13,7 +13,7 @@ from probvc.guides.rich.guide import RICHGuide
 from probvc.models.images import Images, as_images
 from probvc.models.program import Program
 from probvc.models.rich import RICHModel
-from probvc.nn.render import Nodes
+from probvc.nn.rich.nodes import Nodes
 
 
 class RefinedGuide(Program):

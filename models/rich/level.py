@@ -10,11 +10,11 @@ from torch.nn.functional import pad
 
 from probvc.config import RICHConfig
 from probvc.distributions import GaussianMixture
-from probvc.nn.cells import Cells
 from probvc.nn.codebook import Components
 from probvc.nn.networks import mlp
+from probvc.nn.rich.matching.cells import Cells
+from probvc.nn.rich.matching.templates import TemplateMemory
 from probvc.nn.rich.tiles import Shape, Tiles
-from probvc.nn.templates import TemplateMemory
 
 
 class ChildPrior(NamedTuple):

@@ -17,14 +17,15 @@ from probvc.models.program import Program, scored_images
 from probvc.models.rich.level import Composite, Level, Patch, Primitive
 from probvc.models.rich.likelihood import CorrelatedNormal, OnBackground
 from probvc.models.rich.scene import Scene, walk
-from probvc.nn.background import Background
-from probvc.nn.cells import Cells
-from probvc.nn.frames import compose
-from probvc.nn.render import Nodes, box_masks, render
+from probvc.nn.rich.frames import compose
+from probvc.nn.rich.matching.background import Background
+from probvc.nn.rich.matching.cells import Cells
+from probvc.nn.rich.matching.render import box_masks, render
+from probvc.nn.rich.matching.templates import TemplateMemory
+from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.patches import PatchMemory
 from probvc.nn.rich.scenery import Scenery, memory_shape
 from probvc.nn.rich.tiles import Shape, Tiles, model_shape, resample
-from probvc.nn.templates import TemplateMemory
 
 Mode = Literal["hard", "relaxed", "discrete"]
 _COVER_SIDE = 32

@@ -8,7 +8,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor
 
-from probvc.nn.render import Nodes
+from probvc.nn.rich.nodes import Nodes
 
 
 @dataclass(frozen=True)

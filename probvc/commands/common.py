@@ -29,7 +29,7 @@ def open_run(run: str, device: str, seed: int = 0, unless: str = "", **needs: st
     import torch
 
     from probvc.config.presets import MODELS, family, model_name
-    from probvc.training.machine import choose_device, tune_process
+    from probvc.machine import choose_device, tune_process
     from probvc.training.run import load
 
     tune_process()

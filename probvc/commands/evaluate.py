@@ -37,7 +37,7 @@ def evaluate(
     """
     at_least(1, limit=limit, samples=samples)
     at_least(0, likelihood_limit=likelihood_limit)
-    from probvc.inference import evaluation
+    from probvc.evaluation import scores as evaluation
 
     loaded, _ = open_run(run, device, seed)
     source = held_out(loaded, data, split, reading)

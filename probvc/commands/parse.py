@@ -56,7 +56,7 @@ def parse(
     at_least(1, limit=limit)
     from probvc.config.presets import model_name
     from probvc.data.source import unletterbox_labels
-    from probvc.plots.rich import label_picture
+    from probvc.plots.rich.matching import label_picture
 
     loaded, chosen = open_run(run, device, rich="parse", unless="vct-masks")
     by_tokens = model_name(loaded.config) == "vct-masks"
@@ -91,9 +91,10 @@ def _trees(run: Run, images: Source, count: int, device: torch.device, refine: b
 
     from probvc import inference
     from probvc.inference.batching import batches
-    from probvc.inference.diagnosis import crowding_warnings
-    from probvc.inference.parsing import Pixels, masks_of, records, trace_evidence, tree_of
-    from probvc.plots.rich import overlay
+    from probvc.inference.rich.matching.diagnosis import crowding_warnings
+    from probvc.inference.rich.matching.trees import Pixels, masks_of, records
+    from probvc.inference.rich.parsing import trace_evidence, tree_of
+    from probvc.plots.rich.matching import overlay
 
     crowded: list[Any] = []
     for batch in batches(count, "parsing"):
@@ -101,8 +102,8 @@ def _trees(run: Run, images: Source, count: int, device: torch.device, refine: b
         guide = inference.refine(run.model, run.guide, x) if refine else run.guide
         with torch.no_grad():
             trace = trace_evidence(guide, evidence := guide.read(x))
-        tree, scenes = tree_of(trace), records(trace, [Pixels(*images.shape(at)) for at in batch])
-        labels = masks_of(run.model, tree)._asdict() if masks else {}
+        tree, scenes = tree_of(trace), records(tree_of(trace), trace, [Pixels(*images.shape(at)) for at in batch])
+        labels = dict(zip(("objects", "parts"), masks_of(run.model, tree), strict=True)) if masks else {}
         crowded.append(evidence.crowded)
         for row, (index, scene) in enumerate(zip(batch, scenes, strict=True)):
             picture = overlay(Image.fromarray(images.pixels(index)), tree, row)
@@ -114,9 +115,10 @@ def _trees(run: Run, images: Source, count: int, device: torch.device, refine: b
 def _whole_images(run: Run, images: Source, count: int, device: torch.device, refine: bool) -> Parses:
     from probvc import inference
     from probvc.inference.batching import batches
-    from probvc.inference.parsing import outlines_of, presence_of, trace_likeliest
+    from probvc.inference.latents import trace_likeliest
+    from probvc.inference.rich.parsing import outlines_of, presence_of
     from probvc.plots.grids import to_picture
-    from probvc.plots.tiled import outlined
+    from probvc.plots.rich.learned import outlined
 
     found = 0
     for batch in batches(count, "parsing", size=1):
@@ -133,8 +135,8 @@ def _whole_images(run: Run, images: Source, count: int, device: torch.device, re
 
 def _tokens(run: Run, images: Source, count: int, device: torch.device) -> Parses:
     from probvc.inference.batching import batches
-    from probvc.inference.segmentation import record, segment
-    from probvc.plots.masks import overlay
+    from probvc.inference.vct.segmentation import record, segment
+    from probvc.plots.vct.masks import overlay
 
     for batch in batches(count, "parsing"):
         for index, labels in zip(batch, segment(run.guide, images.images(batch, device)).cpu(), strict=True):

@@ -37,7 +37,7 @@ def report(
     """
     at_least(1, limit=limit)
     from probvc.report import render
-    from probvc.training.run import RunFolder
+    from probvc.runs.folder import RunFolder
 
     loaded, _ = open_run(run, device, seed)
     images, limit = held_out(loaded, data, split, reading), limit or _LIMITS.get(model_name(loaded.config), 96)

@@ -41,10 +41,10 @@ def score(
     from PIL import Image
 
     from probvc.inference.batching import batches
-    from probvc.inference.diagnosis import crowding_warnings
-    from probvc.inference.parsing import Pixels
-    from probvc.inference.scoring import Designs, surprise_of
-    from probvc.plots.rich import blame_grid
+    from probvc.inference.rich.matching.diagnosis import crowding_warnings
+    from probvc.inference.rich.matching.surprise import Designs, surprise_of
+    from probvc.inference.rich.matching.trees import Pixels
+    from probvc.plots.rich.matching import blame_grid
 
     loaded, chosen = open_run(run, device, rich="score")
     Designs.of(loaded.model)  # refuses a model without objects of parts, before any image is read

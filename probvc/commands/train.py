@@ -69,7 +69,7 @@ def _defaults(name: str, flags: list[str]) -> TrainingConfig:
     given, rest = peek.parse_known_args(flags)
 
     if given.resume or given.init:
-        from probvc.training.run import RunFolder
+        from probvc.runs.folder import RunFolder
 
         if given.resume and not RunFolder(given.out).holds_a_run():
             raise InputError(f"there is no run to resume in {given.out}")
@@ -95,9 +95,9 @@ def _train(config: TrainingConfig, out: Path, resume: bool, device: str, overwri
     import torch
 
     from probvc import data
-    from probvc.inference.evaluation import evaluate
+    from probvc.evaluation.scores import evaluate
+    from probvc.machine import choose_device, tune_process
     from probvc.training import ranks, train
-    from probvc.training.machine import choose_device, tune_process
 
     tune_process()
     name, folder = family(config), _quoted(str(out))

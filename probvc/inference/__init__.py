@@ -1,15 +1,17 @@
 """What to do with a trained model and guide: likelihoods, parses, surprise, samples, edits, masks, text and ArviZ."""
 
-from probvc.inference.concepts import swap
 from probvc.inference.draws import to_arviz
-from probvc.inference.editing import Edit
-from probvc.inference.generation import generate, generate_objects
+from probvc.inference.generation import generate
+from probvc.inference.latents import likeliest, reconstruct
 from probvc.inference.likelihood import Importance, importance, nll
-from probvc.inference.parsing import likeliest, masks, parse, reconstruct
-from probvc.inference.refinement import refine
-from probvc.inference.scoring import surprise
-from probvc.inference.segmentation import segment
-from probvc.inference.text import draw_text, edit_by_text
+from probvc.inference.rich.editing import Edit
+from probvc.inference.rich.generation import generate_objects
+from probvc.inference.rich.matching.surprise import surprise
+from probvc.inference.rich.parsing import masks, parse
+from probvc.inference.rich.refinement import refine
+from probvc.inference.vct.segmentation import segment
+from probvc.inference.vct.swaps import swap
+from probvc.inference.vct.text import draw_text, edit_by_text
 
 __all__ = [
     "Edit",

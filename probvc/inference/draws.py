@@ -8,8 +8,8 @@ from pyro.poutine.trace_struct import Trace
 from torch import Tensor
 
 from probvc import memory
+from probvc.inference.latents import latents
 from probvc.inference.likelihood import Callee, check_samples, exact_samples, particle_dim, weighed_draws
-from probvc.inference.parsing import latents
 from probvc.models.images import Images, as_images
 
 _PLATES = {"images": "scene", "groups": "group", "objects": "object", "parts": "part"}

@@ -1,9 +1,9 @@
 """Refuse a guide of the wrong kind by name, before it fails somewhere deep inside."""
 
 from probvc.errors import InputError
-from probvc.guides.concepts import ConceptGuide
 from probvc.guides.rich import RefinedGuide, RICHGuide
-from probvc.models import RICHModel
+from probvc.guides.vct.concepts import ConceptGuide
+from probvc.models.rich import RICHModel
 
 TreeGuide = RICHGuide | RefinedGuide
 

@@ -21,10 +21,10 @@ from torch import Tensor
 
 from probvc import memory
 from probvc.errors import InputError
-from probvc.guides.concepts import ConceptGuide
-from probvc.models import RICHModel
+from probvc.guides.vct.concepts import ConceptGuide
 from probvc.models.images import Images, as_images, visible_pixels
 from probvc.models.program import Program
+from probvc.models.rich import RICHModel
 
 Callee = Callable[..., Any]
 

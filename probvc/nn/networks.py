@@ -7,8 +7,6 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, interpolate, pad, relu
 
-from probvc.nn.frames import lattice
-
 
 def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
     """Two hidden layers. The output starts near zero, so that whatever it is added to sets the initial value."""
@@ -91,3 +89,13 @@ class BroadcastDecoder(nn.Module):
     def forward(self, code: Float[Tensor, "*batch inputs"]) -> Float[Tensor, "*batch channels side side"]:
         pixels: Tensor = self.rest(self.from_code(code)[..., None, :] + self.from_position(self.positions))
         return pixels.transpose(-1, -2).unflatten(-1, (self.side, self.side))
+
+
+def ticks(count: int, like: Tensor) -> Float[Tensor, " count"]:
+    """The centres of `count` equal cells of [-1, 1]."""
+    return (2 * torch.arange(count, dtype=like.dtype, device=like.device) + 1) / count - 1
+
+
+def lattice(count: int, like: Tensor) -> Float[Tensor, "count*count 2"]:
+    """The (x, y) centres of count x count cells of the square, row by row."""
+    return torch.stack(torch.meshgrid(ticks(count, like), ticks(count, like), indexing="xy"), -1).flatten(0, 1)

@@ -3,9 +3,9 @@
 from probvc.plots.curves import plot_curves
 from probvc.plots.diagnostics import plot_importance
 from probvc.plots.grids import image_grid
-from probvc.plots.masks import token_grid
-from probvc.plots.rich import parse_grid, template_grid
-from probvc.plots.vct import attention_grid, swap_grid
+from probvc.plots.rich.matching import parse_grid, template_grid
+from probvc.plots.vct.concepts import attention_grid, swap_grid
+from probvc.plots.vct.masks import token_grid
 
 __all__ = [
     "attention_grid",

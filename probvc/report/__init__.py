@@ -10,12 +10,12 @@ from PIL import Image
 
 from probvc.config.presets import model_name
 from probvc.data import Source
-from probvc.inference import generate
-from probvc.plots import plot_curves
+from probvc.inference.generation import generate
+from probvc.plots.curves import plot_curves
 from probvc.plots.grids import to_picture
-from probvc.report.concepts import concept_sections, mask_sections
 from probvc.report.embedding import data_url
-from probvc.report.trees import tree_sections
+from probvc.report.rich import tree_sections
+from probvc.report.vct import concept_sections, mask_sections
 from probvc.training.run import Run
 
 _SECTIONS = {

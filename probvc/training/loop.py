@@ -18,11 +18,12 @@ from probvc.config.base import TrainingConfig
 from probvc.config.presets import model_name
 from probvc.config.stored import differences, settle
 from probvc.errors import InputError
+from probvc.machine import usable_device
 from probvc.plots.curves import plot_curves
+from probvc.runs.folder import RunFolder
 from probvc.training import ranks, sizing
-from probvc.training.machine import usable_device
 from probvc.training.objective import Objective
-from probvc.training.run import OBJECTIVES, Run, RunFolder, objective_of
+from probvc.training.run import OBJECTIVES, Run, objective_of
 from probvc.training.stepper import Stepper
 
 _PATIENCE = 20  # non-finite steps in a row before a run stops

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from probvc.config import VAETraining
-from probvc.guides import VAEGuide
-from probvc.inference import generate, reconstruct
-from probvc.models import VAEModel
-from probvc.plots import image_grid
+from probvc.guides.vae import VAEGuide
+from probvc.inference.generation import generate
+from probvc.inference.latents import reconstruct
+from probvc.models.vae import VAEModel
+from probvc.plots.grids import image_grid
 from probvc.training.objective import Objective, negative_elbo
 
 

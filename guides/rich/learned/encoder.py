@@ -9,9 +9,9 @@ from probvc.distributions import Estimate
 from probvc.guides.rich.evidence import BackgroundEvidence, Evidence, NodeEvidence
 from probvc.models.rich import ChildPrior, Level, RICHModel
 from probvc.nn.networks import mlp
-from probvc.nn.render import Nodes
 from probvc.nn.rich.detector import detector
 from probvc.nn.rich.merging import merge
+from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.patches import SIDE
 from probvc.nn.rich.windows import Present, glimpses
 

@@ -1,1 +1,1 @@
-"""Parses, edits and scores of a tiled RICH, whose images keep their own shapes."""
+"""What to do with a trained RICH: parse, edit, refine, and draw single objects."""

@@ -8,10 +8,10 @@ from jaxtyping import Float, Int
 from scipy import ndimage
 from torch import Tensor
 
-from probvc.models import RICHModel
-from probvc.nn.frames import ticks
-from probvc.nn.render import Nodes
+from probvc.models.rich import RICHModel
+from probvc.nn.networks import ticks
 from probvc.nn.rich.contrast import from_contrast
+from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.tiles import Shape, resample
 from probvc.nn.rich.windows import Boxes, Present, glimpses, windows
 

@@ -1,1 +1,1 @@
-"""The tensor modules of a RICH whose cells tile the image."""
+"""RICH's tensor modules. `nodes` and `frames` serve both guides, `matching/` that one, and the rest `learned`."""

@@ -7,7 +7,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from probvc.config.rich import Polarity
-from probvc.nn.frames import ticks
+from probvc.nn.networks import ticks
 from probvc.nn.rich.tiles import Shape
 
 _DEGREE = 4

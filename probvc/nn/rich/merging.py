@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 from torch import Tensor
 
-from probvc.nn.frames import color_at
+from probvc.nn.rich.frames import color_at
 from probvc.nn.rich.tiles import DISC, LARGEST_HALF, Tiles
 
 _POSSIBLE, _NEVER = -2.5, -12.0  # log odds

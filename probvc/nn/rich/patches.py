@@ -4,8 +4,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from probvc.nn.frames import lattice
-from probvc.nn.render import Nodes
+from probvc.nn.networks import lattice
+from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.tiles import DISC, Shape
 from probvc.nn.rich.windows import Present, composite
 

@@ -8,8 +8,8 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn.functional import interpolate, pad
 
-from probvc.nn.cells import Pose
-from probvc.nn.frames import Frame
+from probvc.nn.rich.frames import Frame
+from probvc.nn.rich.nodes import Pose
 
 Shape = tuple[int, int]
 """(height, width)."""

@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from probvc.nn.render import Nodes
+from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.tiles import Shape
 
 FAINT = 0.03  # a relaxed presence below this is neither looked at nor drawn

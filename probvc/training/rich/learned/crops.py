@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 from probvc import memory
 from probvc.data import Source
 from probvc.data.source import progress
-from probvc.models import RICHModel
+from probvc.models.rich import RICHModel
 from probvc.nn.rich.tiles import STRIDE, Shape, resample
 from probvc.training.rich.learned.statistics import read, spread
 

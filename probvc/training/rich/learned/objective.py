@@ -10,15 +10,16 @@ from torch import Tensor
 from probvc.config import RICHTraining
 from probvc.config.rich import ONLY_FOR
 from probvc.data import Source, absolute
-from probvc.guides import RICHGuide
-from probvc.inference import generate
-from probvc.inference.rich.diagnosis import diagnose
-from probvc.models import RICHModel
+from probvc.guides.rich import RICHGuide
+from probvc.inference.generation import generate
+from probvc.inference.rich.learned.diagnosis import diagnose
+from probvc.models.rich import RICHModel
 from probvc.nn.optimizer import split_for_muon
-from probvc.nn.render import Nodes
+from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.tiles import DISC, USUAL_HALF
-from probvc.plots import image_grid, template_grid
-from probvc.plots.tiled import parse_sheet
+from probvc.plots.grids import image_grid
+from probvc.plots.rich.learned import parse_sheet
+from probvc.plots.rich.matching import template_grid
 from probvc.training.objective import Group, Objective, negative_elbo, ramp, weight_sites
 from probvc.training.rich.learned import statistics
 from probvc.training.rich.learned.crops import Crops

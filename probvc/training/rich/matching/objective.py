@@ -11,24 +11,25 @@ from torch.nn.functional import pad
 
 from probvc.config import RICHTraining
 from probvc.data import Source
-from probvc.guides import RICHGuide
-from probvc.inference import generate, generate_objects
-from probvc.inference.diagnosis import diagnose
-from probvc.models import RICHModel
-from probvc.models.rich import Composite, Scene, objects_and_parts, walk
-from probvc.nn.fitting import same_hue
-from probvc.nn.frames import color_at, glimpse
+from probvc.guides.rich import RICHGuide
+from probvc.inference.generation import generate
+from probvc.inference.rich.generation import generate_objects
+from probvc.inference.rich.matching.diagnosis import diagnose
+from probvc.models.rich import Composite, RICHModel, Scene, objects_and_parts, walk
 from probvc.nn.optimizer import split_for_muon
-from probvc.nn.templates import mean_color
-from probvc.plots import image_grid, parse_grid, template_grid
+from probvc.nn.rich.frames import color_at, glimpse
+from probvc.nn.rich.matching.fitting import same_hue
+from probvc.nn.rich.matching.templates import mean_color
+from probvc.plots.grids import image_grid
+from probvc.plots.rich.matching import parse_grid, template_grid
 from probvc.training import ranks
-from probvc.training.dreams import dream
 from probvc.training.objective import Group, Objective, frozen, negative_elbo, ramp, weight_sites
-from probvc.training.replay import Replay
 from probvc.training.rich.choice import with_guide
-from probvc.training.sleep import sleep_loss
-from probvc.training.stock import Stock
-from probvc.training.survey import survey
+from probvc.training.rich.matching.library import Stock
+from probvc.training.rich.matching.replay import Replay
+from probvc.training.rich.matching.simulation import dream
+from probvc.training.rich.matching.sleep import sleep_loss
+from probvc.training.rich.matching.statistics import survey
 
 _SLEEP_ALONE_UNTIL = 0.08  # the share of a run before the guide is worth showing real images
 _ANNEALED_BY = 0.6

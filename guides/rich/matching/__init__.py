@@ -1,0 +1,1 @@
+"""The `matching` guide's encoder."""

@@ -1,0 +1,68 @@
+"""VCT's guides with a pretrained encoder as the image tokenizer (section 4.4)."""
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from probvc.config import HubConfig
+from probvc.errors import InputError
+from probvc.guides.vct.guide import VCTGuide
+from probvc.hub import HubEncoder
+from probvc.models.images import Images
+from probvc.models.program import observed_images
+from probvc.models.vct.model import VCTModel
+from probvc.nn.vct.concepts import ConceptTokenizer
+from probvc.nn.vct.embeddings import Components, Spread
+
+_CHOICES = 48
+
+
+class HubGuide(VCTGuide):
+    """q(concepts | x) = δ(V_T(P, I_T(x))), where I_T is a frozen `encoder`, its `components` and their `spread`.
+
+    The model still draws with its own small decoder.
+    """
+
+    def __init__(self, model: VCTModel) -> None:
+        config = model.config
+        assert isinstance(config, HubConfig)
+        streams = (config.hidden,) * len(model.image_tokenizer.streams)
+        super().__init__(model, streams)
+        self.encoder = HubEncoder(config.encoder, config.grid)
+        given, features = self.encoder.shape
+        count = min(config.components, features)
+        self.components, self.spread = Components(features, count), Spread(given, count, config.grid**2, sum(streams))
+
+    def image_tokens(self, x: Tensor) -> Float[Tensor, "n tokens features"]:
+        return self.spread(self.components(self.encoder.images(x)))
+
+
+class TextGuide(HubGuide):
+    """A `HubGuide` whose encoder also reads text, so that a prompt can stand in for x."""
+
+    text_mean: Tensor
+    choices: Tensor
+    """The concept tokens of a few training images: the values that an edit may give."""
+    effects: Tensor
+    """For each token and choice, how the embeddings of images with about that value differ from the others'."""
+    regions: Tensor
+    """For each token, the embedding of the part of the picture that its concept changes."""
+
+    def __init__(self, model: VCTModel) -> None:
+        super().__init__(model)
+        if not self.encoder.reads_text:
+            raise InputError(f"{self.encoder.name} reads no text; name a CLIP-style encoder, or use --preset hub")
+        self.teacher = ConceptTokenizer(model.config, model.image_tokenizer.streams)
+        concepts, features = model.config.concepts, self.encoder.shape[-1]
+        self.register_buffer("text_mean", torch.zeros(features))
+        self.register_buffer("choices", torch.zeros(_CHOICES, *model.power.shape))
+        self.register_buffer("effects", torch.zeros(concepts, _CHOICES, features))
+        self.register_buffer("regions", torch.zeros(concepts, features))
+
+    def encode_pixels(self, x: Images) -> Float[Tensor, "n concepts width"]:
+        """The concept tokens as the teacher reads them, which is quicker and more exact than through the encoder."""
+        return self._without_unused(self.teacher(self.model.image_tokenizer.encode(observed_images(self, x))))
+
+    def encode_components(self, components: Float[Tensor, "n 1 count"]) -> Float[Tensor, "n concepts width"]:
+        """As `encode`, from the reduced embedding of an image or of a text."""
+        return self._without_unused(self.tokenizer(self.spread(components)))

@@ -1,0 +1,88 @@
+"""VCT with its mask decoder (Yang et al., 2022, section 4.3): each token is one object, or one stretch of scenery."""
+
+from typing import NamedTuple
+
+import pyro
+import pyro.distributions as dist
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from probvc.config import MaskConfig
+from probvc.models.images import Images
+from probvc.models.program import Program, scored_images
+from probvc.nn.vct.masks import MaskDecoder, pixel_places
+
+
+class Layers(NamedTuple):
+    """A scene before it is blended. Layer 0 is the backdrop, and layer k + 1 is token k."""
+
+    colours: Float[Tensor, "*n layers 3 side side"]
+    alphas: Float[Tensor, "*n layers side side"]
+    """They sum to 1 in each pixel."""
+
+
+class MaskModel(Program):
+    """p(x, C), with plates over images (dim -2), and over concepts and then pixels (dim -1):
+
+        concepts   ~ N(0, I)
+        rgb_k, a_k = V_D(concepts_k)      for each token alone; rgb_0 is the backdrop, and a_0 = 0
+        image      ~ Σ_k softmax(a)_k N(rgb_k, σ² I)      in each pixel
+
+    Given the concepts, pixels are independent and each is drawn on its own, so training may subsample them.
+    """
+
+    places: Tensor
+
+    def __init__(self, config: MaskConfig | None = None) -> None:
+        super().__init__()
+        self.config = config = config or MaskConfig()
+        self.detokenizer = MaskDecoder(config)
+        self.backdrop = nn.Parameter(torch.zeros(3))
+        self.register_buffer("places", pixel_places(config.image_size), persistent=False)
+
+    def forward(self, x: Images | None = None, *, batch_size: int | None = None) -> Tensor:
+        """Score the images `x`, or generate `batch_size` of them. Returns the blended images [..., n, 3, H, W]."""
+        pixels = self.of_pixels(x, batch_size=batch_size, subsample_size=None, sigma=self.config.sigma)
+        return self._square(pixels.mean.mT)
+
+    def of_pixels(
+        self, x: Images | None, *, batch_size: int | None = None, subsample_size: int | None, sigma: float
+    ) -> dist.MixtureSameFamily:
+        """The same model, on so many pixels chosen at random. Pyro scales their log-density up to the whole image's."""
+        x, count, _ = scored_images(self, x, batch_size)
+        with self.images_plate(count):
+            with self.concepts_plate():
+                prior = dist.Normal(self.backdrop.new_zeros(self.config.token_width), 1.0)
+                concepts = pyro.sample("concepts", prior.to_event(1))
+            with pyro.plate("pixels", len(self.places), subsample_size, dim=-1) as at:
+                assert at is not None
+                pixels = self.likelihood(concepts, at, sigma)
+                pyro.sample("image", pixels, obs=None if x is None else x.flatten(2).mT[:, at])
+        return pixels
+
+    def likelihood(self, concepts: Tensor, at: Tensor | slice, sigma: float) -> dist.MixtureSameFamily:
+        """p(x | C) for the pixels `at`, which are counted in reading order."""
+        colours, logits = self.detokenizer(concepts, self.places[at])
+        colours = torch.cat([self.backdrop.expand(*colours.shape[:-2], 1, 3), colours], -2)
+        owner = dist.Categorical(logits=pad(logits, (1, 0)))
+        return dist.MixtureSameFamily(owner, dist.Normal(colours, sigma).to_event(1))
+
+    def decode(self, concepts: Float[Tensor, "*n concepts width"]) -> Float[Tensor, "*n 3 side side"]:
+        """The images of any number of tokens, from whatever scenes, in any order."""
+        return self._square(self.likelihood(concepts, slice(None), self.config.sigma).mean.mT).clamp(0, 1)
+
+    def layers(self, concepts: Float[Tensor, "*n concepts width"]) -> Layers:
+        pixels = self.likelihood(concepts, slice(None), self.config.sigma)
+        colours, alphas = pixels.component_distribution.mean.movedim(-3, -1), pixels.mixture_distribution.probs.mT
+        return Layers(self._square(colours).clamp(0, 1), self._square(alphas))
+
+    def images_plate(self, count: int) -> pyro.plate:
+        return pyro.plate("images", count, dim=-2)
+
+    def concepts_plate(self) -> pyro.plate:
+        return pyro.plate("slots", self.config.concepts, dim=-1)
+
+    def _square(self, pixels: Tensor) -> Tensor:
+        return pixels.unflatten(-1, (self.config.image_size, self.config.image_size))

@@ -1,0 +1,1 @@
+"""RICH's scores, for each of its guides."""

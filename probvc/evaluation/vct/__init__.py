@@ -1,0 +1,1 @@
+"""The scores of VCT's concepts and masks."""

@@ -1,0 +1,99 @@
+"""Score VCT's concepts against a source's factors."""
+
+import logging
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from probvc import metrics
+from probvc.data import Source
+from probvc.evaluation.vct.probe import train_probe
+from probvc.guides.vct import VCTGuide
+from probvc.inference.batching import batches, over_images
+from probvc.inference.vct.swaps import mix
+from probvc.metrics.disentanglement import FEWEST_IMAGES, varying_factors
+
+_IMAGES, _MIG_IMAGES, _ERROR_IMAGES = 15_000, 10_000, 1000
+_PAIRS, _PROBE_STEPS = 1250, 1500
+
+log = logging.getLogger(__name__)
+
+
+@torch.no_grad()
+def concept_scores(guide: VCTGuide, source: Source, limit: int | None, quick: bool = False) -> dict[str, float]:
+    """The reconstruction error and, given factors, every disentanglement score.
+
+    With `quick`, DCI uses a small random forest and is reported as `quick_dci`, and there is no swap accuracy.
+    """
+    device, seed = guide.group_of.device, int(torch.randint(2**31, ()))
+    # A file is often sorted by its factors, so its first images are no fair sample.
+    indices = torch.randperm(len(source)).numpy()[: min(limit or _IMAGES, _IMAGES)]
+
+    def squared_error(x: Tensor) -> Tensor:
+        return (guide.model.decode(guide.encode(x)) - x).square().mean((1, 2, 3))
+
+    errors = over_images(squared_error, source, indices[:_ERROR_IMAGES].tolist(), device, "reconstructing")
+    scores = {"images": len(indices), "concepts": len(guide.groups()), "rmse": errors.mean().sqrt().item()}
+    if source.factors is None:
+        return scores
+    if len(indices) < FEWEST_IMAGES or not varying_factors(source.factors[indices]).any():
+        log.warning("no disentanglement scores: they need at least %d images, whose factors vary", FEWEST_IMAGES)
+        return scores
+
+    tokens = over_images(guide.encode, source, indices.tolist(), device, "encoding")
+    codes, factors = metrics.principal_components(tokens.numpy()), source.factors[indices]
+    dci, name = metrics.dci(codes, factors, quick=quick, seed=seed), "quick_dci" if quick else "dci"
+    scores |= {
+        "factorvae": metrics.factorvae(codes, factors, seed=seed),
+        "betavae": metrics.betavae(codes, factors, seed=seed),
+        "mig": metrics.mig(codes[:_MIG_IMAGES], factors[:_MIG_IMAGES]),
+        name: dci.disentanglement,
+        f"{name}_completeness": dci.completeness,
+        f"{name}_informativeness": dci.informativeness,
+    }
+    return scores if quick else scores | swap_scores(guide, source, indices, tokens)
+
+
+@torch.no_grad()
+def swap_scores(guide: VCTGuide, source: Source, indices: NDArray[np.intp], tokens: Tensor) -> dict[str, float]:
+    """Swap accuracy for each factor and on average, given the `tokens` of the shuffled images at `indices`.
+
+    The probe learns from none of the images that are swapped. A fifth of the pairs choose each factor's concept,
+    and the others are scored.
+    """
+    assert source.factors is not None
+    device, varying = guide.group_of.device, varying_factors(source.factors[indices])
+    complete = np.ma.getmaskarray(source.factors)[:, varying].sum(1) == 0
+    indices, tokens = indices[complete[indices]], tokens[torch.from_numpy(complete[indices])]
+    if len(indices) < FEWEST_IMAGES and not complete.all():
+        log.warning("no swap accuracy: it needs at least %d images with every factor", FEWEST_IMAGES)
+        return {}
+    labels = np.asarray(source.factors).clip(min=0).T[varying]
+    classes = np.stack([np.unique(factor, return_inverse=True)[1] for factor in labels], 1)
+    pairs = min(_PAIRS, len(indices) // 3)
+    taught = np.setdiff1d(np.flatnonzero(complete), indices[:pairs])
+    probe = train_probe(source, taught, classes, min(_PROBE_STEPS, len(taught)), device)
+
+    own, truth = tokens[:pairs].to(device), classes[indices[:pairs]]
+    donors, given = own.roll(1, 0), np.roll(truth, 1, 0)
+
+    def seen(concepts: Tensor) -> NDArray[np.intp]:
+        parts = (guide.model.decode(concepts[part]) for part in batches(pairs, "swapping"))
+        return torch.cat([probe.read(images).cpu() for images in parts]).numpy()
+
+    swapped = np.stack([seen(mix(own, donors, group)) for group in guide.groups() or [[]]])
+    choosing, scoring = (
+        metrics.swap_accuracy(swapped[:, part], truth[part], given[part])
+        for part in (slice(pairs // 5), slice(pairs // 5, None))
+    )
+    accuracies = scoring[choosing.argmax(0), np.arange(classes.shape[1])]
+    names = [name for name, varies in zip(source.factor_names, varying, strict=True) if varies]
+    real = over_images(probe.read, source, indices[:pairs].tolist(), device, "checking the probe").numpy()
+    return {
+        "swap_accuracy": float(accuracies.mean()),
+        **{f"swap_{name}": float(accuracy) for name, accuracy in zip(names, accuracies, strict=True)},
+        "probe_on_images": float((real == truth).all(1).mean()),
+        "probe_on_decoded": float((seen(own) == truth).all(1).mean()),
+    }

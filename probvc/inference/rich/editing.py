@@ -1,0 +1,220 @@
+"""Edit a parsed image: `condition` holds its latents where the guide found them, and `do` overrides some."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from pyro import poutine
+from torch import Tensor
+
+from probvc.errors import InputError
+from probvc.inference.kinds import TreeGuide, need_trees
+from probvc.inference.latents import likeliest
+from probvc.models.images import Images
+from probvc.models.rich import Level, RICHModel, Scene
+from probvc.nn.rich.contrast import to_contrast
+from probvc.nn.rich.frames import relative
+from probvc.nn.rich.matching.templates import COLOR_MEAN, COLOR_SCALE
+from probvc.nn.rich.tiles import STRIDE, Shape, Tiles
+
+_UNBOUNDED = 2.0  # a ratio whose box hides nothing
+
+Address = tuple[int, ...]
+"""A node's index in its plates: the image, then its ancestors' cells and its own."""
+
+
+@dataclass(frozen=True)
+class Edit:
+    """One parsed image, and the interventions made on it so far. Each method returns a new `Edit`.
+
+    Nodes are numbered from 0 as `parse` lists them, and keep their numbers through every edit. `part=None`
+    means the whole object. In a tree of parts alone, each part is also an object.
+
+        Edit.of(model, guide, x[0]).move(0, by=(10, -5)).recolor(1, part=0, color=(1, 0, 0)).image()
+    """
+
+    model: RICHModel
+    found: dict[str, Tensor]
+    cells: list[tuple[int, list[int]]]
+    """For each object, its cell, counted through all groups, and its parts' cells."""
+    interventions: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, model: RICHModel, guide: TreeGuide, image: Images) -> "Edit":
+        """Start from the likeliest parse of one image [3, H, W]."""
+        need_trees(guide, "editing")
+        if getattr(image, "ndim", None) != 3:
+            given = list(image.shape) if hasattr(image, "shape") else f"a {type(image).__name__}"
+            raise InputError(f"Edit.of takes one image [3, height, width], not {given}")
+        found = likeliest(guide, image[None])
+        alive = math.prod(found[f"{level.name}_pres"] for level in model.levels[:-1] or model.levels)
+        objects = torch.as_tensor(alive).flatten().nonzero()[:, 0].tolist()
+        parts = found["part_pres"].reshape(torch.as_tensor(alive).numel(), -1)
+        cells = [(cell, parts[cell].nonzero()[:, 0].tolist()) for cell in objects]
+        if model.config.tiled:
+            return TiledEdit(model, found, cells, shape=(image.shape[1], image.shape[2]))
+        return cls(model, found, cells)
+
+    @torch.no_grad()
+    def scene(self) -> Scene:
+        scene: Scene = poutine.do(poutine.condition(self.model, self.found), self.interventions)(batch_size=1)
+        return scene
+
+    def image(self) -> Tensor:
+        """The edited image [3, H, W]."""
+        return self.scene().image[0]
+
+    def delete(self, object: int, part: int | None = None) -> "Edit":
+        at = self._at(object, part)
+        return self._set(f"{self._level(at).name}_pres", at, 0.0)
+
+    def recolor(self, object: int, part: int | None = None, *, color: Sequence[float]) -> "Edit":
+        """Paint a part, or every part of an object, in `color`: red, green and blue, each from 0 to 1."""
+        if len(color) != 3 or not all(0 <= channel <= 1 for channel in color):
+            raise InputError(f"a colour is three numbers from 0 to 1, not {tuple(color)}")
+        at = self._at(object, part)
+        return self._set(
+            "part_what", (*at, ..., slice(3)), self._z_color(at, self.found["part_what"].new_tensor(color))
+        )
+
+    def move(self, object: int, part: int | None = None, *, by: Sequence[float]) -> "Edit":
+        """Shift a node right and down by `by`, in the model's pixels."""
+        at, nodes = self._at(object, part), self.scene().nodes
+        parent, level, cells = at[:-1], self._level(at).name, self._level(at).cells
+        frames = nodes[level].frame.clone()
+        frames[at][..., :2] += frames.new_tensor(by) * 2 / self.model.config.image_size
+        if len(parent) > 1:
+            frames = relative(nodes[self._level(parent).name].frame, frames)
+
+        # The node may now be out of its cell's reach, so the siblings share out the cells again.
+        siblings, present = frames[parent].reshape(-1, 4), nodes[level].pres[parent].flatten()
+        order = cells.assign(siblings[None, :, :2], present[None])[0]
+        moved = siblings[order].view(*cells.centres.shape[:-1], 4)
+        pose, _ = cells.unconstrain(moved)
+        missed = (cells.frame(pose) - moved)[..., :2].abs().amax(-1).flatten()
+        if not (missed[present[order] > 0] < 0.01).all():
+            raise InputError(f"that move takes the {level} beyond the reach of every free cell")
+        edit = self._reorder(parent, order.tolist())
+        return edit._set(f"{level}_pose", (*parent, ..., slice(2)), pose[..., :2])._unbound(parent)
+
+    def transplant(
+        self, object: int, part: int | None = None, *, donor: "Edit", donor_object: int, donor_part: int | None = None
+    ) -> "Edit":
+        """Give a node the appearance, scale and subtree of a node of `donor`. It keeps its place and its angle."""
+        at, source = self._at(object, part), donor._at(donor_object, donor_part)
+        if (level := self._level(at).name) != donor._level(source).name:
+            raise InputError("a transplant is from an object to an object, or from a part to a part")
+        edit = self._set(f"{level}_pose", (*at, ..., 2), donor._value(f"{level}_pose")[source][..., 2])
+        subtree = ("object_what", "object_ratio", "part_pres", "part_pose") if level == "object" else ()
+        for site in (*subtree, "part_addr", "part_what"):
+            edit = edit._set(site, at, donor._value(site)[source])
+        cells = list(self.cells)
+        if level == "object":
+            cells[object] = (cells[object][0], donor.cells[donor_object][1])
+        return replace(edit._unbound(at[:-1]), cells=cells)
+
+    def _at(self, object: int, part: int | None) -> Address:
+        if not 0 <= object < len(self.cells):
+            raise InputError(f"there is no object {object}: the parse has {len(self.cells)}, numbered from 0")
+        cell, slots = self.cells[object]
+        if part is not None and not 0 <= part < len(slots):
+            raise InputError(f"there is no part {part}: object {object} has {len(slots)}, numbered from 0")
+        at = (0, *map(int, np.unravel_index(cell, self._object_plates())))
+        return at if part is None or len(self.model.levels) == 1 else (*at, slots[part])
+
+    def _z_color(self, at: Address, color: Tensor) -> Tensor:
+        return (color - COLOR_MEAN) / COLOR_SCALE
+
+    def _object_plates(self) -> list[int]:
+        return [len(level.cells) for level in self.model.levels[:-1] or self.model.levels]
+
+    def _level(self, at: Address) -> Level:
+        return self.model.levels[len(at) - 2]
+
+    def _unbound(self, at: Address) -> "Edit":
+        """Widen the boxes of a node and its ancestors, so that they cut nothing off a changed child."""
+        if len(at) == 1:
+            return self
+        return self._set(f"{self._level(at).name}_ratio", at, _UNBOUNDED)._unbound(at[:-1])
+
+    def _value(self, site: str) -> Tensor:
+        return self.interventions.get(site, self.found[site])
+
+    def _set(self, site: str, index: tuple[Any, ...], value: Tensor | float) -> "Edit":
+        values = self._value(site).clone()
+        values[index] = value
+        return replace(self, interventions={**self.interventions, site: values})
+
+    def _reorder(self, parent: Address, order: list[int]) -> "Edit":
+        """Put the children of `parent` into other cells: cell i takes the node in `order[i]`."""
+        edit, cells = self, list(self.cells)
+        for number, (cell, slots) in enumerate(self.cells):
+            if (at := self._at(number, None)) == parent:
+                cells[number] = cell, [order.index(slot) for slot in slots]
+            elif at[:-1] == parent:
+                cells[number] = cell - at[-1] + order.index(at[-1]), slots
+        subtree = tuple(f"{level.name}_" for level in self.model.levels[len(parent) - 1 :])
+        for site in self.found:
+            if site.startswith(subtree):
+                edit = edit._set(site, parent, self._value(site)[parent][order])
+        return replace(edit, cells=cells)
+
+
+@dataclass(frozen=True)
+class TiledEdit(Edit):
+    """An `Edit` of an image of any `shape`, in its own pixels. Each object is its own single part."""
+
+    shape: Shape = (STRIDE, STRIDE)
+
+    @torch.no_grad()
+    def scene(self) -> Scene:
+        edited = poutine.do(poutine.condition(self.model, self.found), self.interventions)
+        scene: Scene = edited(batch_size=1, shape=self.shape)
+        return scene
+
+    def move(self, object: int, part: int | None = None, *, by: Sequence[float]) -> Edit:
+        (_, cell), tiles = self._at(object, part), self._tiles
+        target = self._centre(cell) + self._zoom * self._zoom.new_tensor(by)
+        offsets, taken = tiles.offsets(target), self.found["part_pres"].new_zeros(len(tiles), dtype=torch.bool)
+        taken[[other for other, _ in self.cells if other != cell]] = True
+        strain = offsets.abs().amax(1).nan_to_num(torch.inf, torch.inf).masked_fill(taken, torch.inf)
+        if strain.min().isinf():
+            raise InputError("that move takes the object out of the image, or beyond the reach of every free cell")
+        order, nearest = list(range(len(tiles))), int(strain.argmin())
+        order[cell], order[nearest] = nearest, cell
+        return self._reorder((0,), order)._set("part_pose", (0, nearest, slice(2)), offsets[nearest])
+
+    def transplant(
+        self, object: int, part: int | None = None, *, donor: Edit, donor_object: int, donor_part: int | None = None
+    ) -> Edit:
+        edit = super().transplant(object, part, donor=donor, donor_object=donor_object, donor_part=donor_part)
+        aspect = donor._value("part_pose")[donor._at(donor_object, donor_part)][3]
+        return edit._set("part_pose", (*self._at(object, part), 3), aspect)
+
+    def _z_color(self, at: Address, color: Tensor) -> Tensor:
+        """A node's colour is a contrast with the background under it."""
+        background = self.scene().background
+        assert background is not None
+        x, y = (self._centre(at[1]) / self._zoom).tolist()
+        behind = background[0, :, min(max(int(y), 0), self.shape[0] - 1), min(max(int(x), 0), self.shape[1] - 1)]
+        unit = self.model.scenery.unit(self.found["background_contrast"][0, 0])
+        return self.model.patches.z_color(to_contrast((color - behind)[:, None, None] / unit).flatten())
+
+    def _object_plates(self) -> list[int]:
+        return [len(self._tiles)]
+
+    def _centre(self, cell: int) -> Tensor:
+        return self._tiles.frame(self._value("part_pose"))[0, cell, :2]
+
+    @property
+    def _tiles(self) -> Tiles:
+        return Tiles(self.model.seen_as(self.shape))
+
+    @property
+    def _zoom(self) -> Tensor:
+        """The model's pixels for each of the image's, in x and y."""
+        like = self.found["part_pose"]
+        return like.new_tensor(self._tiles.shape[::-1]) / like.new_tensor(self.shape[::-1])

@@ -1,0 +1,51 @@
+"""Single objects from RICH's learned priors (Fig. 4)."""
+
+import torch
+from pyro import poutine
+
+from probvc import memory
+from probvc.errors import InputError
+from probvc.inference.generation import check_room
+from probvc.inference.latents import latents
+from probvc.inference.likelihood import exact_samples
+from probvc.models.rich import RICHModel, Scene
+from probvc.nn.rich.tiles import OBJECT_WIDTH, STRIDE
+
+
+@torch.no_grad()
+def generate_objects(model: RICHModel, count: int) -> Scene:
+    """`count` objects from the prior, each alone and unturned in the middle of its image."""
+    if model.config.tiled:
+        return _lone_objects(model, count)
+    if len(model.levels) < 2:
+        raise InputError("this model has parts but no objects")
+    check_room(model, count)
+    with exact_samples(model):
+        drawn = latents(poutine.trace(model).get_trace(batch_size=count))
+        for level in model.levels[:-1]:  # one node of each level is left, in the middle of its parent
+            pose, pres = drawn[f"{level.name}_pose"].clone(), drawn[f"{level.name}_pres"]
+            centred, _ = level.cells.unconstrain(torch.zeros_like(pose[..., :4]))
+            pose[..., [0, 1, 3]] = centred[..., [0, 1, 3]]
+            # Any cell will do, since a node's appearance is drawn whether or not it is present.
+            lots = torch.rand_like(pres)
+            only = (lots == lots.amax(level.dim, keepdim=True)).to(pres.dtype)
+            drawn |= {f"{level.name}_pres": only, f"{level.name}_pose": pose}
+        alone = poutine.condition(model, drawn)
+        scene: Scene = alone(batch_size=count)
+    return scene
+
+
+def _lone_objects(model: RICHModel, count: int) -> Scene:
+    """Of a tiled model: each in the middle of five cells by five, on the mean colour of a background."""
+    side = max(1, round(5 * STRIDE * (model.config.object_size or OBJECT_WIDTH) / OBJECT_WIDTH))
+    memory.require(48 * count * max(side, 5 * STRIDE) ** 2, f"{count} images at once")
+    with exact_samples(model):
+        drawn = latents(poutine.trace(model).get_trace(batch_size=count, shape=(side, side)))
+        pres, pose = torch.zeros_like(drawn["part_pres"]), drawn["part_pose"].clone()
+        pres[:, pres.shape[1] // 2], pose[..., :2] = 1, 0
+        scene: Scene = poutine.condition(model, drawn | {"part_pres": pres, "part_pose": pose})(
+            batch_size=count, shape=(side, side)
+        )
+    assert scene.background is not None
+    plain = scene.background.flatten(2).median(2).values[..., None, None].expand_as(scene.image)
+    return Scene(scene.nodes, scene.image - scene.background + plain, plain)

@@ -1,0 +1,1 @@
+"""Inference that only a run of the `learned` guide has."""

@@ -1,0 +1,1 @@
+"""Inference that only a run of the `matching` guide has: nested trees, their surprise, and crowding."""

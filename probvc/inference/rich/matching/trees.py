@@ -1,0 +1,83 @@
+"""A tree of objects and parts in a source image's pixels: as masks, and as the records of `scenes.jsonl`."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from pyro.poutine.trace_struct import Trace
+from torch import Tensor
+from torch.nn.functional import pad
+
+from probvc.data.source import letterbox_margins
+from probvc.models.rich import RICHModel, objects_and_parts, walk
+from probvc.nn.rich.frames import wrap
+from probvc.nn.rich.matching.render import owners
+from probvc.nn.rich.matching.templates import SPREAD, mean_color
+from probvc.nn.rich.nodes import Nodes
+
+DIAMETER = 2 * math.sqrt(2) * SPREAD
+"""A part's `size` over its frame's: the diameter of a disc whose ink is spread as widely as the part's."""
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """Converts the model's coordinates, in which the padded image is [-1, 1]², to a source image's pixels."""
+
+    height: int
+    width: int
+
+    @property
+    def unit(self) -> float:
+        return max(self.height, self.width) / 2
+
+    def point(self, position: Tensor) -> Tensor:
+        return (position + 1) * self.unit - position.new_tensor(letterbox_margins(self.height, self.width))
+
+
+def masks_of(model: RICHModel, tree: dict[str, Nodes]) -> tuple[Tensor, ...]:
+    """The objects' labels, then the parts'."""
+    objects, parts = objects_and_parts(tree)
+    owner = owners(list(tree.values()), model.memory, model.config.image_size)
+    numbers = objects.pres.cumsum(1).expand_as(parts.pres).flatten(1), (objects.pres * parts.pres).flatten(1).cumsum(1)
+    return tuple(pad(each.long(), (1, 0)).gather(1, owner.flatten(1) + 1).view_as(owner) for each in numbers)
+
+
+def records(tree: dict[str, Nodes], trace: Trace, sources: Sequence[Pixels]) -> list[dict[str, Any]]:
+    """Describe the trees in a guide's trace. The nodes of each level come in the order of their cells."""
+    sites: Any = trace.nodes
+    scenes: list[dict[str, Any]] = [{"width": each.width, "height": each.height, "objects": []} for each in sources]
+    parents: dict[tuple[int, ...], dict[str, Any]] = {}
+    for depth, (name, nodes, alive) in enumerate(walk(tree), start=1):
+        places = [tuple(place[: depth + 1]) for place in alive.nonzero().tolist()]
+        found = _describe(nodes, sites[f"{name}_pres"]["fn"].probs, alive > 0, [sources[place[0]] for place in places])
+        for place, node in zip(places, found, strict=True):
+            scene, parent = scenes[place[0]], parents.get(place[:-1])
+            if name == "group":
+                parents[place] = {"group": len(scene.setdefault("groups", []))}
+                scene["groups"].append(node)
+            elif name == "object":
+                parents[place] = node | (parent or {}) | {"parts": []}
+                scene["objects"].append(parents[place])
+            elif parent is not None:
+                parent["parts"].append(node)
+            else:  # a model without objects lists each part as one
+                place_alone = {key: value for key, value in node.items() if key not in ("template", "color")}
+                scene["objects"].append(place_alone | {"parts": [node]})
+    return scenes
+
+
+def _describe(nodes: Nodes, probability: Tensor, alive: Tensor, sources: list[Pixels]) -> Iterator[dict[str, Any]]:
+    """The nodes that are `alive`, each in the pixels of its own source."""
+    frame = nodes.frame[alive].cpu()
+    extent = frame[:, 2].exp() * (DIAMETER if nodes.box is None else 2 * nodes.box[alive].amax(-1).cpu())
+    numbers = torch.stack([extent, wrap(frame[:, 3]), nodes.depth[alive].cpu(), probability[alive].cpu()], 1).tolist()
+    looks: list[dict[str, Any]] = [{}] * len(frame)
+    if nodes.addr is not None:
+        pairs = zip(nodes.addr[alive].argmax(-1).tolist(), mean_color(nodes.what[alive]).tolist(), strict=True)
+        looks = [{"template": template, "color": [round(each, 3) for each in color]} for template, color in pairs]
+    for position, (size, angle, depth, chance), look, pixels in zip(frame[:, :2], numbers, looks, sources, strict=True):
+        x, y = pixels.point(position).tolist()
+        place = {"x": round(x, 2), "y": round(y, 2), "size": round(size * pixels.unit, 2), "angle": round(angle, 3)}
+        yield place | {"depth": round(depth, 3), "probability": round(chance, 4)} | look

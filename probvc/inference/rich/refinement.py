@@ -1,0 +1,36 @@
+"""Close the amortisation gap: SVI on each image's own posterior, from the guide's answer."""
+
+import torch
+from pyro.infer import TraceMeanField_ELBO
+from torch import Tensor
+
+from probvc.errors import InputError
+from probvc.guides.rich import RefinedGuide
+from probvc.inference.kinds import TreeGuide, need_trees
+from probvc.models.images import Images, as_images
+from probvc.models.rich import RICHModel
+
+
+def refine(
+    model: RICHModel, guide: TreeGuide, x: Images, steps: int = 40, *, pixel_mask: Tensor | None = None
+) -> RefinedGuide:
+    """Fit the continuous latents' posteriors to the images `x`, each on its own. No weight changes.
+
+    Returns a guide for those images alone, which can stand in for `guide` anywhere.
+    """
+    need_trees(guide, "refine")
+    x = as_images(x, guide, pixel_mask)
+    if steps < 0:
+        raise InputError(f"steps must be at least 0, not {steps}")
+    refined = RefinedGuide(guide, x, pixel_mask)
+    offsets = list(refined.parameters())
+    optimizer = torch.optim.Adam(offsets, betas=(0.8, 0.95), fused=True)
+    # The guide is already close, so with one particle the gradient's noise would undo much of the gain.
+    elbo = TraceMeanField_ELBO(4, vectorize_particles=True, max_plate_nesting=len(model.config.levels) + 2)
+    with torch.enable_grad(), model.using("hard"):
+        for step in range(steps):
+            optimizer.param_groups[0]["lr"] = 0.2 * (1 - step / steps)
+            optimizer.zero_grad()
+            elbo.differentiable_loss(model.forward, refined.forward, x, pixel_mask=pixel_mask).backward(inputs=offsets)
+            optimizer.step()
+    return refined

@@ -1,0 +1,1 @@
+"""What to do with a trained VCT: swap concepts, segment, and follow text."""

@@ -1,0 +1,31 @@
+"""Divide scenes among the tokens of VCT's mask model."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Int
+from torch import Tensor
+
+from probvc.data.source import unletterbox_labels
+from probvc.errors import InputError
+from probvc.guides.vct import MaskGuide
+from probvc.models.images import Images
+
+
+@torch.no_grad()
+def segment(guide: MaskGuide, x: Images) -> Int[Tensor, "n side side"]:
+    """The layer whose decoded alpha is highest in each pixel: 0 for the backdrop, and k + 1 for token k."""
+    if not isinstance(guide, MaskGuide):
+        raise InputError("segment needs VCT with masks, such as vct-tetris; for RICH, call inference.masks")
+    return guide.model.layers(guide.encode(x)).alphas.max(1).indices
+
+
+def record(labels: Int[Tensor, "side side"], tokens: int, height: int, width: int) -> dict[str, Any]:
+    """A line of scenes.jsonl for an image that was `height` x `width`. A token that shows nowhere has no centre."""
+    own, objects = unletterbox_labels(labels.numpy(), height, width), []
+    for token in range(tokens):
+        places = np.argwhere(own == token + 1)
+        y, x = (places.mean(0) + 0.5).round(2).tolist() if len(places) else (None, None)
+        objects.append({"x": x, "y": y, "area": len(places)})
+    return {"width": width, "height": height, "objects": objects}

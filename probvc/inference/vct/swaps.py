@@ -1,0 +1,48 @@
+"""Swap and interpolate VCT's concepts (Fig. 3 and 5b)."""
+
+from collections.abc import Iterable
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from probvc.errors import InputError
+from probvc.guides.vct.concepts import ConceptGuide
+from probvc.inference.kinds import need_concepts
+from probvc.models.images import Images, as_images
+
+
+@torch.no_grad()
+def swap(
+    guide: ConceptGuide, x: Images, donors: Images, concepts: int | Iterable[int], amount: float = 1.0
+) -> Float[Tensor, "n 3 side side"]:
+    """The images `x`, redrawn with some concepts taken from `donors`.
+
+    Args:
+        guide: A trained VCT guide.
+        x: The images to change.
+        donors: One image for each of them, or one for all.
+        concepts: Which concepts to take, as places in `guide.groups()`.
+        amount: How far to go, from 0 (the images' own concepts) to 1 (the donors').
+    """
+    need_concepts(guide, "swap")
+    x, donors = as_images(x, guide), as_images(donors, guide)
+    tokens = tokens_of(guide, concepts)
+    if len(donors) not in (1, len(x)):
+        raise InputError(f"there are {len(x)} images but {len(donors)} donors; give one donor each, or one for all")
+    return guide.model.decode(mix(guide.encode(x), guide.encode(donors), tokens, amount))
+
+
+def tokens_of(guide: ConceptGuide, concepts: int | Iterable[int]) -> list[int]:
+    groups = guide.groups()
+    chosen = [concepts] if not isinstance(concepts, Iterable) else list(concepts)
+    if unknown := [concept for concept in chosen if not 0 <= concept < len(groups)]:
+        raise InputError(f"there is no concept {unknown[0]}: this run has {len(groups)}, counted from 0")
+    return [token for concept in chosen for token in groups[concept]]
+
+
+def mix(own: Tensor, donors: Tensor, tokens: list[int], amount: float = 1.0) -> Tensor:
+    """The concept tokens `own`, with those at `tokens` moved toward the donors'."""
+    mixed = own.clone()
+    mixed[:, tokens] = own[:, tokens].lerp(donors[:, tokens], amount)
+    return mixed

@@ -1,0 +1,81 @@
+"""Draw and edit by text (VCT, Fig. 6)."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from probvc import memory
+from probvc.errors import InputError
+from probvc.guides.vct import TextGuide
+from probvc.inference.vct.swaps import mix, tokens_of
+from probvc.models.images import Images
+
+_EMPHASIS = 8.0  # a prompt is read as an image that fits it by so many standard deviations
+
+
+class Wish(NamedTuple):
+    """What a prompt asks for."""
+
+    concept: int
+    """The concept that it is about."""
+    tokens: Float[Tensor, "1 concepts width"]
+    """For every concept, the value that fits it best."""
+
+
+@torch.no_grad()
+def draw_text(guide: TextGuide, prompt: str, count: int = 1) -> Float[Tensor, "count 3 side side"]:
+    """Images of a prompt, whose embedding is tokenized in an image's place. All but the first vary at random."""
+    return guide.model.decode(text_tokens(guide, prompt, count))
+
+
+@torch.no_grad()
+def edit_by_text(
+    guide: TextGuide, x: Images, prompt: str, concepts: int | Iterable[int] | None = None
+) -> Float[Tensor, "n 3 side side"]:
+    """The images `x`, redrawn so that one concept fits the prompt.
+
+    Args:
+        guide: The guide of a run trained with `--preset text`.
+        x: The images to change.
+        prompt: One thing that they should show, such as "a red floor".
+        concepts: Which concepts to change, as places in `guide.groups()`; by default, the one that it is about.
+    """
+    wish = read_prompt(guide, prompt)
+    tokens = tokens_of(guide, wish.concept if concepts is None else concepts)
+    return guide.model.decode(mix(guide.encode_pixels(x), wish.tokens, tokens))
+
+
+def text_tokens(guide: TextGuide, prompt: str, count: int = 1) -> Float[Tensor, "count concepts width"]:
+    if count < 1:
+        raise InputError(f"count must be at least 1, not {count}")
+    direction = _centred(guide, prompt)
+    memory.require(count * 12 * guide.model.config.image_size**2, f"{count} images")
+    toward = guide.components.toward(direction)
+    rest = torch.randn(count, 1, len(toward), device=toward.device)
+    rest[0] = 0
+    return guide.encode_components(_EMPHASIS * toward + 0.5 * rest)
+
+
+def read_prompt(guide: TextGuide, prompt: str) -> Wish:
+    """To SigLIP "a red floor" and "a red wall" fit the same images, so *where* is asked apart from *what*."""
+    direction, groups = _centred(guide, prompt), guide.groups()
+    if not groups:
+        raise InputError("this run has no concepts to edit")
+    fit, best = (normalize(guide.effects, dim=-1) @ direction).max(-1)
+    firsts = [group[0] for group in groups]
+    where = guide.regions[firsts] @ direction
+    concept = (fit[firsts].square() * (where - where.mean())).argmax()
+    return Wish(int(concept), guide.choices[best, torch.arange(len(best))][None])
+
+
+def _centred(guide: Any, prompt: str) -> Float[Tensor, " features"]:
+    """Texts and images lie in separate cones of the embedding space, so each is taken from its own mean."""
+    if not isinstance(guide, TextGuide):
+        raise InputError("text needs a run trained with `probvc train vct --preset text`, such as vct-room-text")
+    if not prompt.strip():
+        raise InputError("the text is empty")
+    return guide.encoder.texts([prompt])[0].to(guide.text_mean) - guide.text_mean

@@ -1,0 +1,1 @@
+"""What only the `matching` guide and its model need: templates, their renderer, and the search for parts."""

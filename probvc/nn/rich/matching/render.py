@@ -1,0 +1,197 @@
+"""The depth-aware renderer (RICH, Eq. 2 and 3).
+
+Each node's children are blended with weights α that sum to one wherever any of them has ink:
+
+    α_v ∝ m_v² exp(-depth_v)        m_u = box_u Σ_v α_v m_v        x_u = box_u Σ_v α_v x_v
+
+`render` evaluates this only inside each present part's window. `render_plainly` draws every node on a full
+canvas, as the equations read; it is the oracle for tests and the baseline for benchmarks.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+
+from probvc.nn.networks import ticks
+from probvc.nn.rich.frames import invert, map_grid, sample
+from probvc.nn.rich.matching.templates import ink_radius, to_mask
+from probvc.nn.rich.nodes import Nodes
+
+FAINT = 1e-3  # a relaxed presence below this is not drawn
+_EPSILON = 1e-9
+
+Decoder = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
+"""From (addr, what) to each part's mask logits and colours."""
+
+
+class _Layers(NamedTuple):
+    """The leaves that are drawn, each in its own window."""
+
+    images: torch.Size
+    leaves: int  # for each image
+    leaf: Int[Tensor, " n"]  # counted through all of the images
+    pixel: Int[Tensor, "n side side"]
+    share: Float[Tensor, "n side side"]  # of that pixel's colour
+    paint: Float[Tensor, "n 3 #side #side"]
+
+
+def render(
+    levels: Sequence[Nodes], decode: Decoder, size: int, background: Tensor | None = None
+) -> Float[Tensor, "*images 3 size size"]:
+    """Draw trees whose plate shape is [*images, n_1, ..., n_levels], on `background` or on black."""
+    images, leaves, leaf, pixel, share, paint = _blend(levels, decode, size)
+    where = _planes(leaf // leaves, pixel, size).flatten()
+    if background is None:
+        canvas = share.new_zeros(images.numel() * 3 * size**2)
+    else:
+        canvas = background.expand(*images, 3, size, size).flatten()
+        paint, canvas = paint - canvas.gather(0, where).view(-1, 3, *share.shape[1:]), canvas.clone()
+    return canvas.scatter_add_(0, where, (share[:, None] * paint).flatten()).view(*images, 3, size, size)
+
+
+@torch.no_grad()
+def owners(levels: Sequence[Nodes], decode: Decoder, size: int) -> Int[Tensor, "*images size size"]:
+    """The leaf that shows most in each pixel, counted through its image's plates; -1 where the background does."""
+    images, leaves, leaf, pixel, share, _ = _blend(levels, decode, size)
+    where, share = ((leaf // leaves)[:, None, None] * size**2 + pixel).flatten(), share.flatten()
+    blank = share.new_zeros(images.numel() * size**2)
+    most, total = blank.scatter_reduce(0, where, share, "amax"), blank.scatter_add(0, where, share)
+    wins = (share == most[where]) & (total[where] > 0.5)
+    owner = (leaf % leaves)[:, None, None].expand_as(pixel).flatten()
+    return (blank.long() - 1).scatter_(0, where[wins], owner[wins]).view(*images, size, size)
+
+
+@torch.no_grad()
+def paste(
+    canvas: Float[Tensor, "images 3 size size"],
+    image: Int[Tensor, " n"],
+    frame: Float[Tensor, "n 4"],
+    logits: Float[Tensor, "n 1 side side"],
+    colors: Float[Tensor, "n 3 _ _"],
+    counts: list[int],
+) -> None:
+    """Lay parts on `canvas[image]`, in runs of the lengths `counts`, each run wholly over the last.
+
+    The blend of Eq. 3 has gradients for depth, but it darkens what lies behind a soft edge, as no camera does.
+    """
+    size, flat = canvas.shape[-1], canvas.view(-1)
+    xs, ys, pixel = _windows(frame, ink_radius(logits), size)
+    grid = map_grid(invert(frame), xs, ys)
+    layers = _planes(image, pixel, size), to_mask(sample(logits, grid)), _paint(colors, grid)
+    for where, mask, paint in zip(*(each.split(counts) for each in layers), strict=True):
+        flat.scatter_add_(0, where.flatten(), (mask * (paint - flat.take(where))).flatten())
+
+
+def _blend(levels: Sequence[Nodes], decode: Decoder, size: int) -> _Layers:
+    shape = _leaf_shape(levels)
+    degrees = shape[-len(levels) :]
+    images = shape[: -len(levels)]
+    alive = math.prod((level.pres for level in levels), start=levels[0].pres.new_ones(shape))
+    drawn = (alive > FAINT).nonzero(as_tuple=True)
+    leaf = (alive > FAINT).flatten().nonzero()[:, 0]
+
+    def of_leaves(field: Tensor | None, event_dims: int = 0) -> Tensor:
+        assert field is not None
+        return field.expand(shape + field.shape[field.dim() - event_dims :])[drawn]
+
+    frame = of_leaves(levels[-1].frame, 1)
+    logits, colors = decode(of_leaves(levels[-1].addr, 1), of_leaves(levels[-1].what, 1))
+    xs, ys, pixel = _windows(frame.detach(), ink_radius(logits.detach()), size)
+    grid = map_grid(invert(frame), xs, ys)
+
+    def total(values: Tensor, leaves_per_node: int) -> Tensor:
+        """At each pixel of each window, the sum of `values` over the leaves that share that leaf's node."""
+        nodes, node = (leaf // leaves_per_node).unique_consecutive(return_inverse=True)
+        where = (node[:, None, None] * size**2 + pixel).flatten()
+        sums = values.new_zeros(len(nodes) * size**2).scatter_add_(0, where, values.flatten())
+        return sums.gather(0, where).view_as(values)
+
+    # `share` is each leaf's term in the mask of its ancestor at the current level.
+    share = to_mask(sample(logits, grid)[:, 0])
+    leaves_per_node = 1
+    for level, degree in zip(reversed(levels), reversed(degrees), strict=True):
+        share = share * of_leaves(level.pres)[:, None, None]
+        if level.box is not None:
+            share = share * _box_mask(of_leaves(level.frame, 1), of_leaves(level.box, 1), xs, ys, size)
+        mask = share if leaves_per_node == 1 else total(share, leaves_per_node)
+        leaves_per_node *= degree
+        claim = share * mask * _nearness(of_leaves(level.depth))[:, None, None]  # sums to m² exp(-depth) in a node
+        share = claim * mask / (total(claim, leaves_per_node) + _EPSILON)
+
+    return _Layers(torch.Size(images), leaves_per_node, leaf, pixel, share, _paint(colors, grid))
+
+
+def render_plainly(
+    levels: Sequence[Nodes], decode: Decoder, size: int, background: Tensor | None = None
+) -> Float[Tensor, "*images 3 size size"]:
+    """The same picture as `render`, with a full canvas for every node."""
+    shape = _leaf_shape(levels)
+
+    def flat(field: Tensor | None) -> Tensor:
+        assert field is not None
+        return field.expand(*shape, -1).flatten(0, -2)
+
+    logits, colors = decode(flat(levels[-1].addr), flat(levels[-1].what))
+    axis = ticks(size, logits)
+    grid = map_grid(invert(flat(levels[-1].frame)), axis, axis)
+    mask = to_mask(sample(logits, grid))
+    layers = torch.cat([mask, mask * sample(colors, grid)], 1).unflatten(0, shape)  # the mask, then the masked colours
+    for height, level in enumerate(reversed(levels)):
+        layers = layers * level.pres[..., None, None, None]
+        if level.box is not None:
+            layers = layers * box_masks(level, size)[..., None, :, :]
+        claim = layers[..., :1, :, :] ** 2 * _nearness(level.depth)[..., None, None, None]
+        alpha = claim / (claim.sum(-4 - height, keepdim=True) + _EPSILON)
+        layers = (alpha * layers).sum(-4 - height, keepdim=True)
+    mask, image = layers.reshape(*shape[: -len(levels)], 4, size, size).split([1, 3], -3)
+    return image if background is None else image + (1 - mask) * background
+
+
+def box_masks(nodes: Nodes, size: int) -> Float[Tensor, "*nodes size size"]:
+    """Each inner node's box, on a full canvas."""
+    assert nodes.box is not None
+    shape = torch.broadcast_shapes(nodes.frame.shape[:-1], nodes.box.shape[:-1])
+    frame, box = (field.expand(*shape, -1).flatten(0, -2) for field in (nodes.frame, nodes.box))
+    return _box_mask(frame, box, ticks(size, frame), ticks(size, frame), size).unflatten(0, shape)
+
+
+def _box_mask(frame: Tensor, box: Tensor, xs: Tensor, ys: Tensor, size: int) -> Tensor:
+    """One inside each box and zero outside, over an edge one pixel wide, which gives the box a gradient."""
+    pixels_per_unit = frame[:, 2:3].exp() * size / 2
+    in_pixels = map_grid(invert(frame), xs, ys) * pixels_per_unit[..., None, None]
+    across, down = ((box * pixels_per_unit + 0.5)[..., None, None] - in_pixels.abs()).clamp(0, 1).unbind(1)
+    return across * down
+
+
+def _windows(frame: Float[Tensor, "n 4"], radius: Float[Tensor, " n"], size: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Equal squares of pixels that cover `radius` around each frame: their x's, their y's and their flat indices."""
+    frame = frame.nan_to_num()
+    side = min(size, math.ceil(float((radius * frame[:, 2].exp()).max()) * size) + 1) if len(frame) else 1
+    corner = ((frame[:, :2] + 1) * size / 2 - side / 2).round().clamp(0, size - side).long()
+    columns, rows = (corner[..., None] + torch.arange(side, device=frame.device)).unbind(1)
+    axis = ticks(size, frame)
+    return axis[columns], axis[rows], rows[:, :, None] * size + columns[:, None, :]
+
+
+def _planes(image: Int[Tensor, " n"], pixel: Int[Tensor, "n side side"], size: int) -> Int[Tensor, "n 3 side side"]:
+    """Where the windows' pixels lie in a flattened batch of images."""
+    return (3 * image[:, None] + torch.arange(3, device=image.device))[..., None, None] * size**2 + pixel[:, None]
+
+
+def _paint(colors: Tensor, grid: Tensor) -> Tensor:
+    return colors if colors.shape[-1] == 1 else sample(colors, grid)
+
+
+def _nearness(depth: Tensor) -> Tensor:
+    return (-depth.clamp(-8, 8)).exp()
+
+
+def _leaf_shape(levels: Sequence[Nodes]) -> torch.Size:
+    """Conditioning can leave any one field without the particle dimensions that the others have."""
+    scalars = [field.shape for level in levels for field in (level.pres, level.depth)]
+    fields = (field for level in levels for field in (level.frame, level.what, level.box, level.addr))
+    return torch.Size(torch.broadcast_shapes(*scalars, *(field.shape[:-1] for field in fields if field is not None)))

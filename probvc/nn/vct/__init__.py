@@ -1,0 +1,1 @@
+"""VCT's networks: image tokenizers, the concept transformers, and the mask model's encoder and decoder."""

@@ -1,0 +1,1 @@
+"""RICH's pictures."""

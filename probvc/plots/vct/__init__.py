@@ -1,0 +1,1 @@
+"""VCT's pictures."""

@@ -1,0 +1,90 @@
+"""Pictures of VCT's concepts."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+from PIL import Image
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from probvc.data import Source
+from probvc.errors import InputError
+from probvc.guides.vct import VCTGuide
+from probvc.guides.vct.concepts import ConceptGuide
+from probvc.inference.batching import over_images
+from probvc.inference.kinds import need_concepts
+from probvc.inference.vct.swaps import swap
+from probvc.metrics.disentanglement import FEWEST_IMAGES, explained_entropy, principal_components, varying_factors
+from probvc.models.images import Images, as_images
+from probvc.models.program import observed_images
+from probvc.models.vct import VCTModel
+from probvc.plots.grids import labelled_grid
+
+
+def swap_grid(guide: ConceptGuide, x: Images, donors: Images) -> Image.Image:
+    """The paper's Fig. 3: a row of images, a row of donors, and a row for each concept, taken from the donors."""
+    need_concepts(guide, "swap_grid")
+    x, donors = as_images(x, guide), as_images(donors, guide)
+    swaps = {f"concept {concept}": swap(guide, x, donors, concept) for concept in range(len(guide.groups()))}
+    return labelled_grid({"image": x, "donor": donors.expand_as(x), **swaps})
+
+
+@torch.no_grad()
+def attention_grid(guide: VCTGuide, x: Images) -> Image.Image:
+    """A row for each concept, with the images lit where its tokens look."""
+    if not isinstance(guide, VCTGuide):
+        raise InputError(f"attention_grid needs a VCTGuide, not a {type(guide).__name__}")
+    x = observed_images(guide, x)
+    side = guide.model.config.grid
+    maps = guide.tokenizer.attention(guide.image_tokens(x)).unflatten(-1, (side, side))
+    rows = {"image": x}
+    for concept, tokens in enumerate(guide.groups()):
+        looks = maps[:, tokens].mean(1, keepdim=True)
+        rows[f"concept {concept}"] = (0.3 + 0.7 * x) * interpolate(
+            looks / looks.amax((2, 3), keepdim=True), x.shape[-1]
+        )
+    return labelled_grid(rows)
+
+
+def plot_factor_matrix(shares: ArrayLike, tokens: Sequence[str], factors: Sequence[str]) -> Figure:
+    """The share of each factor's entropy that each token holds, from `shares` [tokens, factors]."""
+    figure = Figure(figsize=(2.6 + 0.6 * len(factors), 1.4 + 0.35 * len(tokens)), layout="constrained")
+    ax = figure.add_subplot()
+    ax.imshow(shares, vmin=0, vmax=1, cmap="Blues", aspect="auto")
+    ax.set_xticks(range(len(factors)), factors, rotation=40, ha="right", parse_math=False)
+    ax.set_yticks(range(len(tokens)), tokens)
+    for (row, column), share in np.ndenumerate(np.asarray(shares)):
+        ax.text(column, row, f"{share:.2f}", ha="center", va="center", color="white" if share > 0.5 else "black")
+    return figure
+
+
+@torch.no_grad()
+def draw_concepts(model: VCTModel, guide: VCTGuide, x: Tensor, folder: Path) -> None:
+    """Write the figures that need no labels."""
+    tokens = model.image_tokenizer.encode(x)
+    rows = {
+        "image": x,
+        "from image tokens": model.image_tokenizer.decode(tokens),
+        "from concepts": model.decode(guide.encode(x)),
+    }
+    labelled_grid(rows).save(folder / "reconstructions.png")
+    swap_grid(guide, x, x.roll(1, 0)).save(folder / "swaps.png")
+    attention_grid(guide, x).save(folder / "attention.png")
+
+
+def factor_matrix(guide: VCTGuide, images: Source, count: int = 1500) -> Figure | None:
+    """The matrix of a sample of the images, if they have factors. It is for people; training never reads it."""
+    names = {token: f"concept {at}, token {token}" for at, group in enumerate(guide.groups()) for token in group}
+    if images.factors is None or min(count, len(images)) < FEWEST_IMAGES or not names:
+        return None
+    indices = np.random.default_rng(0).permutation(len(images))[:count].tolist()
+    if not (varying := varying_factors(images.factors[indices])).any():
+        return None
+    tokens = over_images(guide.encode, images, indices, guide.group_of.device, "encoding")
+    shares = explained_entropy(principal_components(tokens[:, list(names)].numpy()), images.factors[indices])
+    factors = [name for name, varies in zip(images.factor_names, varying, strict=True) if varies]
+    return plot_factor_matrix(shares, list(names.values()), factors)

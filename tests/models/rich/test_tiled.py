@@ -1,0 +1,154 @@
+"""The pieces of the tiled model, each against an oracle."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from pyro import poutine
+from scipy import fft, stats
+from torch.nn.functional import grid_sample
+
+from probvc import InputError
+from probvc.config import RICHConfig
+from probvc.guides import RICHGuide
+from probvc.inference import generate, importance, likeliest, reconstruct
+from probvc.models import RICHModel
+from probvc.models.rich.likelihood import CorrelatedNormal, OnBackground
+from probvc.nn.rich.contrast import from_contrast, to_contrast
+from probvc.nn.rich.lighting import fit_light, light
+from probvc.nn.rich.merging import merge
+from probvc.nn.rich.nodes import Nodes
+from probvc.nn.rich.tiles import Tiles
+from probvc.nn.rich.windows import Boxes, composite, glimpses
+from probvc.training.rich.learned.objective import count_duplicates
+
+
+def discs(shape, centres, radius):
+    y, x = torch.meshgrid(*(torch.arange(side) + 0.5 for side in shape), indexing="ij")
+    return torch.stack([(x - cx) ** 2 + (y - cy) ** 2 < radius**2 for cx, cy in centres]).any(0).float()
+
+
+def test_correlated_noise_is_the_gaussian_with_its_covariance():
+    loc, value = torch.randn(2, 3, 4, 6, dtype=torch.float64)
+    noise = CorrelatedNormal(loc, 0.3)
+    waves = np.kron(*(fft.dct(np.eye(side), axis=0, norm="ortho") for side in (4, 6)))
+    covariance = waves.T @ np.diag(noise.spectrum.flatten().square()) @ waves
+    expected = stats.multivariate_normal(cov=covariance).logpdf((value - loc).flatten(1)).sum()
+    assert noise.log_prob(value).item() == pytest.approx(expected)
+    assert covariance[0, 1] > 0.5 * covariance[0, 0]
+    draws = (noise.sample([8000]) - loc).flatten(0, 1).flatten(1)
+    np.testing.assert_allclose(np.cov(draws.T), covariance, atol=0.003)
+
+
+def test_the_density_of_an_image_has_the_jacobian_of_its_contrast():
+    loc, background, image = torch.rand(3, 3, 2, 3, dtype=torch.float64)
+    unit, noise = torch.tensor([[[0.2]]], dtype=torch.float64), CorrelatedNormal(loc, 0.3)
+
+    def contrast(image):
+        return to_contrast((image - background) / unit)
+
+    jacobian = torch.autograd.functional.jacobian(contrast, image).view(18, 18)
+    expected = noise.log_prob(contrast(image)) + jacobian.slogdet().logabsdet
+    torch.testing.assert_close(OnBackground(noise, background, unit).log_prob(image), expected)
+    torch.testing.assert_close(background + unit * from_contrast(contrast(image)), image)
+
+
+@pytest.mark.parametrize("shape", [(8, 16), (40, 72)])
+def test_windows_draw_what_full_canvases_do(shape):
+    size, depth = torch.tensor(shape[::-1]), torch.randn(12)
+    boxes = Boxes(torch.randint(2, [12]), size * (1.2 * torch.rand(12, 2) - 0.1), 2 + 20 * torch.rand(12, 2) ** 2)
+    patches = torch.rand(12, 4, 14, 14)
+    pixels = torch.stack(torch.meshgrid(*(torch.arange(side) + 0.5 for side in size), indexing="xy"), -1)
+    grid = (pixels - boxes.centre[:, None, None]) / boxes.half[:, None, None]
+    layers = grid_sample(patches, grid, align_corners=False)
+    for image, drawn in enumerate(composite(patches, depth, boxes, 2, shape)):
+        own, nearness = layers[boxes.image == image], (-depth[boxes.image == image, None, None, None]).exp()
+        blend = (own[:, :3] * nearness).sum(0) / ((own[:, 3:] * nearness).sum(0) + 1e-4)
+        torch.testing.assert_close(drawn, (1 - (1 - 0.999 * own[:, 3:]).prod(0)) * blend, atol=1e-3, rtol=1e-3)
+
+
+def test_a_glimpse_of_whole_pixels_is_those_pixels():
+    images = torch.rand(2, 3, 24, 40)
+    seen = glimpses(images, Boxes(torch.tensor([1]), torch.tensor([[27.0, 10.0]]), torch.full((1, 2), 7.0)), 14)
+    torch.testing.assert_close(seen[0], images[1, :, 3:17, 20:34], atol=2e-3, rtol=0)
+
+
+@pytest.mark.parametrize(("polarity", "sign"), [("darker", -1), ("brighter", 1)])
+def test_the_light_is_found_behind_objects_that_cover_most_of_it(polarity, sign):
+    ramp = (0.45 + torch.linspace(0, 0.1, 96)).expand(1, 3, 64, 96)
+    cover = discs((64, 96), [(x, y) for x in range(8, 96, 16) for y in range(8, 64, 16)], 7.3)
+    assert cover.mean() > 0.6
+    found = light(fit_light(ramp + sign * 0.3 * cover + 0.005 * torch.randn_like(ramp), polarity), (64, 96))
+    assert (found - ramp).abs().max() < 0.03
+
+
+def merged(mask, nodes):
+    """The boxes (x, y, half width, half height) that are left of `nodes`, each (cell, x, y, probability)."""
+    tiles, logit, pose = Tiles((48, 48)), torch.full((36,), -12.0), torch.zeros(36, 5)
+    for cell, x, y, probability in nodes:
+        logit[cell] = math.log(probability / (1 - probability))
+        pose[cell, :4] = tiles.poses(torch.tensor([x, y]), torch.tensor([10.0, 10.0]), torch.tensor([cell]))[0]
+    logit, pose = merge(logit, pose, mask.expand(3, -1, -1))
+    frame = tiles.frame(pose)
+    return torch.cat([frame[:, :2], frame[:, 2:3].exp() * tiles.box(pose)], 1)[logit > 0]
+
+
+def test_cells_that_share_an_object_merge_and_those_of_touching_objects_do_not():
+    halves = [(14, 18.5, 24.0, 0.9), (15, 29.5, 24.0, 0.99)]
+    bar = torch.zeros(48, 48)
+    bar[17:31, 11:37] = 1
+    torch.testing.assert_close(merged(bar, halves), torch.tensor([[24.0, 24, 52 / 3, 10]]))
+    assert merged(discs((48, 48), [(17, 24), (31, 24)], 7.2), halves)[:, 0].tolist() == pytest.approx([18.5, 29.5])
+    unsure = [(14, 23.5, 20.0, 0.35), (15, 24.5, 20.0, 0.4)]
+    assert merged(discs((48, 48), [(24, 20)], 7), unsure)[:, 0].tolist() == pytest.approx([24.5])
+    assert not len(merged(bar, unsure[:1]))
+
+
+def test_duplicates_are_counted_by_how_nearly_they_coincide():
+    def count(gap, pres):
+        frame = torch.tensor([[[20.0, 20, math.log(9.5), 0], [20 + gap, 20, math.log(9.5), 0]]])
+        nodes = Nodes(torch.tensor([pres]), frame, torch.zeros(1, 2), torch.zeros(1, 2, 3), torch.ones(1, 2, 2))
+        return count_duplicates(nodes).item()
+
+    assert [count(0, [1, 0.5]), count(0.75 * 9.5, [1.0, 1]), count(0, [1.0, 0])] == pytest.approx(
+        [0.5, 0.6065, 0], 1e-3
+    )
+
+
+@pytest.fixture
+def guide():
+    config = RICHConfig(guide="learned", width=8, object_size=10, scenes=2, image_shape=(20, 30))
+    return RICHGuide(RICHModel(config))
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (20, 30), (7, 150)])
+def test_one_model_takes_images_of_any_shape(guide, shape):
+    x = torch.rand(2, 3, *shape)
+    rows, columns = (max(1, round(side * 1.7 / 8)) for side in shape)
+    assert likeliest(guide, x)["part_pres"].shape == (2, rows * columns)
+    assert reconstruct(guide.model, guide, x).shape == x.shape
+    assert generate(guide.model, 1).shape == (1, 3, 20, 30)
+
+
+def test_an_absent_nodes_latents_change_no_pixel(guide):
+    """This is what lets them be left out of a bound."""
+    first, second = (poutine.trace(guide.model).get_trace(batch_size=2).nodes for _ in range(2))
+    absent = first["part_pres"]["value"][..., None] == 0
+    latents = {name: site["value"] for name, site in first.items() if name.startswith(("part_", "scene", "back"))}
+    latents |= {name: second[name]["value"].where(absent, latents[name]) for name in ("part_pose", "part_what")}
+    assert 0 < absent.float().mean() < 1
+    assert torch.equal(poutine.condition(guide.model, latents)(batch_size=2).image, first["_RETURN"]["value"].image)
+
+
+def test_importance_weights_are_the_densities_of_model_and_guide_and_nothing_else(guide):
+    x = torch.rand(1, 3, 20, 30)
+    torch.manual_seed(1)
+    weight = importance(guide.model, guide, x, samples=1).log_weights.item()
+    torch.manual_seed(1)
+    q = poutine.trace(guide).get_trace(x)
+    p = poutine.trace(poutine.replay(guide.model, q)).get_trace(x)
+    assert weight == pytest.approx((p.log_prob_sum() - q.log_prob_sum()).item(), rel=1e-5)
+    assert p.observation_nodes == ["image"]
+    with pytest.raises(InputError, match="pixel_mask"):
+        guide(x, pixel_mask=torch.ones(20, 30))

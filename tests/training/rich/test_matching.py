@@ -1,0 +1,223 @@
+import itertools
+import json
+import operator
+import os
+import signal
+from dataclasses import replace
+
+import pytest
+import torch
+from pyro import poutine
+from pyro.infer import TraceMeanField_ELBO
+
+from probvc import InputError
+from probvc.config import LevelConfig, RICHConfig, RICHTraining, SPAIRTraining, VAEConfig, VAETraining
+from probvc.config.presets import PRESETS
+from probvc.evaluation.scores import evaluate
+from probvc.inference import likeliest
+from probvc.models.rich import Scene
+from probvc.nn.rich.matching.render import box_masks
+from probvc.nn.rich.nodes import Nodes
+from probvc.plots.grids import to_picture
+from probvc.runs.folder import RunFolder
+from probvc.training import train
+from probvc.training.rich.matching.objective import RICHObjective, boundary_loss
+from probvc.training.rich.matching.replay import Replay
+from probvc.training.rich.matching.simulation import dream
+from probvc.training.stepper import Stepper
+
+SMALL = RICHTraining(model=RICHConfig(image_size=32, width=8), steps=6, batch_size=2, dreams=2, log_every=1)
+
+
+def weights(folder):
+    return torch.load(folder / "weights.pt", weights_only=True)
+
+
+def log(folder):
+    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+
+
+def test_a_short_run_learns_to_find_objects_and_parts(tmp_path, scenes):
+    config = RICHTraining(steps=120, batch_size=6, dreams=12)
+    untrained = RICHObjective(config)
+    before, after = (
+        evaluate(each.model, each.guide, scenes, limit=96, likelihood_limit=16, samples=4)
+        for each in (untrained, train(config, tmp_path))
+    )
+    for level in ("object", "part"):
+        assert before[f"{level}_recall"] < 0.2
+        assert after[f"{level}_recall"] > 0.85 and after[f"{level}_precision"] > 0.85
+    assert after["nll_excess"] < 0.2 * before["nll_excess"]
+    assert {path.name for path in (tmp_path / "figures").iterdir()} == {
+        "parses.png",
+        "templates.png",
+        "samples.png",
+        "curves.png",
+    }
+
+
+def test_the_vae_learns(tmp_path):
+    train(VAETraining(model=VAEConfig(image_size=32, width=8), steps=60, batch_size=16, lr=0.01), tmp_path)
+    assert log(tmp_path)[-1]["loss"] < log(tmp_path)[0]["loss"] - 50
+
+
+def test_without_sleep_the_loss_is_pyros_elbo(run, x):
+    objective = RICHObjective(replace(run.config, sleep_weight=0))
+    objective.guide.load_state_dict(run.guide.state_dict())
+    torch.manual_seed(1)
+    terms = objective(x, progress=1.0)
+    run.model.mode = "relaxed"
+    torch.manual_seed(1)
+    assert terms["loss"].item() == pytest.approx(TraceMeanField_ELBO().loss(run.model, run.guide, x) / len(x))
+    assert "sleep" not in terms
+
+
+def test_the_elbo_alone_repairs_a_damaged_prior_and_keeps_the_detection(run, scenes, tmp_path):
+    run.model.levels[1].net[-1].bias.data += 0.25 * torch.randn_like(run.model.levels[1].net[-1].bias)
+    (tmp_path / "damaged").mkdir()
+    RunFolder(tmp_path / "damaged").write_config(run.config)
+    torch.save(run.guide.state_dict(), tmp_path / "damaged" / "weights.pt")
+    config = replace(run.config, init=str(tmp_path / "damaged"), sleep_weight=0, steps=40, batch_size=6, lr=1e-3)
+    before, after = (
+        evaluate(each.model, each.guide, scenes, limit=64, likelihood_limit=64, samples=2)
+        for each in (run, train(config, tmp_path / "repaired"))
+    )
+    assert after["elbo"] > before["elbo"] + 10
+    assert min(after[f"{level}_{score}"] for level in ("object", "part") for score in ("precision", "recall")) > 0.97
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_stopped_and_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch, stop):
+    config = replace(SMALL, model=RICHConfig(), init="rich-shapes2d")  # trained, so that the replay fills
+    train(config, tmp_path / "whole")
+    step = Stepper.step
+
+    def interrupt(self, number):
+        if number == 2:
+            os.kill(os.getpid(), stop)
+        return step(self, number)
+
+    monkeypatch.setattr(Stepper, "step", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        train(config, tmp_path / "broken")
+    with (tmp_path / "broken" / "metrics.jsonl").open("a") as file:
+        file.write('{"step": 4, "loss": 0}\n{"step": 5, "lo')  # as a killed process leaves it
+    train(config, tmp_path / "broken", resume=True)
+    torch.testing.assert_close(weights(tmp_path / "broken"), weights(tmp_path / "whole"), atol=0, rtol=0)
+    assert log(tmp_path / "broken") == log(tmp_path / "whole")
+
+
+def test_a_run_is_never_overwritten_or_resumed_with_other_settings(tmp_path):
+    train(replace(SMALL, steps=2), tmp_path)
+    with pytest.raises(InputError, match="already holds a run"):
+        train(SMALL, tmp_path)
+    with pytest.raises(InputError, match=r"--model.width was 8, not 12; --seed was 0, not 3"):
+        train(replace(SMALL, seed=3, model=replace(SMALL.model, width=12)), tmp_path, resume=True)
+    with RunFolder(tmp_path).locked(), pytest.raises(InputError, match="another process"):
+        train(SMALL, tmp_path, resume=True)
+    train(replace(SMALL, steps=3), tmp_path, resume=True)
+    assert [line["step"] for line in log(tmp_path)] == [1, 2, 3]
+
+
+@pytest.mark.filterwarnings("ignore:Encountered NaN")
+def test_a_non_finite_step_is_skipped_and_many_stop_the_run(tmp_path, monkeypatch):
+    forward, bad_steps = RICHObjective.forward, {2}
+
+    def spoil(self, x, progress):
+        terms = forward(self, x, progress)
+        return (
+            terms | {"loss": terms["loss"] * torch.nan} if round(progress * self.config.steps) in bad_steps else terms
+        )
+
+    monkeypatch.setattr(RICHObjective, "forward", spoil)
+    train(SMALL, tmp_path / "once")
+    assert log(tmp_path / "once")[-1]["skipped"] == 1
+    bad_steps.update(range(30))
+    with pytest.raises(InputError, match="not finite"):
+        train(replace(SMALL, steps=30), tmp_path / "often")
+    assert all(value.isfinite().all() for name in ("once", "often") for value in weights(tmp_path / name).values())
+
+
+def test_the_deformable_preset_trains_on_one_image(tmp_path, scenes):
+    to_picture(scenes.images([1])[0]).save(tmp_path / "only.png")
+    train(
+        replace(PRESETS["rich"]["deformable"], data=str(tmp_path), steps=25, batch_size=1, dreams=6), tmp_path / "run"
+    )
+    assert log(tmp_path / "run")[-1]["skipped"] == 0 and "boundary" in log(tmp_path / "run")[-1]
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        RICHTraining(),
+        SPAIRTraining(),
+        RICHTraining(occlusion=0.9),
+        RICHTraining(model=RICHConfig(depth=3, parts=LevelConfig(0.1), objects=LevelConfig(0.2, grid=1, slots=3))),
+    ],
+)
+def test_dreams_show_their_parts_where_their_trees_say(config, scenes):
+    objective = RICHObjective.for_images(replace(config, batch_size=1), scenes)
+    dreamt = dream(objective.model, objective.stock, objective.replay, replace(config, dreams=32), 128, 0.0)
+    assert [len(level.present[0]) for level in dreamt.levels] == list(
+        itertools.accumulate((level.degree for level in config.model.levels.values()), operator.mul)
+    )
+    present, position = dreamt.levels[-1]
+    column, row = ((torch.view_as_real(position) + 1) * 64).long().clamp(0, 127).unbind(-1)
+    assert dreamt.images.amax(1)[torch.arange(32)[:, None], row, column][present].min() > 0.2
+    for parents, children in itertools.pairwise(dreamt.levels):
+        alive, where = (field.unflatten(1, (parents.present.shape[1], -1)) for field in children)
+        assert torch.equal(alive.any(-1), parents.present) and len(alive.sum(-1).unique()) > 2
+        torch.testing.assert_close(
+            ((where * alive).sum(-1) / alive.sum(-1))[parents.present], parents.position[parents.present]
+        )
+
+
+def test_a_wary_replay_recalls_only_layouts_that_recur():
+    replay = Replay(RICHConfig(), wary=True)
+    replay.written += len(replay.rows)
+    replay.rows[:, :2, 0], replay.rows[:, 1, 2] = 1, 0.25
+    replay.rows[:3, 1, 1] = torch.tensor([-0.5, 0.3, 0.6])  # three accidents, each of its own kind
+    replay.review()
+    assert (replay.weights < 0.5).nonzero().flatten().tolist() == [0, 1, 2]
+
+
+def test_replay_drops_an_object_whose_parse_lacks_a_part(run, scenes):
+    x = scenes.images(range(4))
+    found = likeliest(run.guide, x)
+
+    def sizes_remembered():
+        replay = Replay(run.config.model)
+        replay.remember(x, poutine.condition(run.model, found)(x), run.model.memory.rare())
+        return replay.rows[: replay.written, :, 0].sum(-1).tolist()
+
+    whole = sizes_remembered()
+    assert whole[0] == 2 or whole[1] == 2  # the first scene has a pair
+    cell = int((found["part_pres"] * found["object_pres"])[0].sum(-1).argmax())
+    found["part_pres"][0, cell, found["part_pres"][0, cell].argmax()] = 0
+    assert sorted([*sizes_remembered(), 2]) == sorted(whole)
+
+
+def test_the_boundary_loss_counts_only_the_parts_own_colour():
+    def loss(log_size, z_color):
+        x = torch.zeros(1, 3, 64, 64)
+        x[:, 0, 16:48, 16:48] = 0.8
+        one = torch.ones(1, 1, 1)
+        part = Nodes(one, torch.tensor([[[[0, 0, log_size, 0]]]]), one, torch.tensor([[[z_color]]]))
+        return boundary_loss(x, Scene({"object": part, "part": part}, x)).item()
+
+    red, green = [1.0, -2, -2], [-2.0, 1, -2]
+    assert loss(-1.0, red) == pytest.approx(60, abs=1.5)  # the whole rim of a 16 x 16 glimpse
+    assert loss(-0.3, red) == loss(-1.0, green) == 0
+
+
+def test_the_cost_of_box_noise_is_what_drawing_that_noise_costs_on_average(run, x):
+    model = poutine.trace(poutine.condition(run.model, likeliest(run.guide, x)))
+    assert "box_noise" not in model.get_trace(x).nodes
+    with run.model.using("relaxed", ratio_noise=0.3):
+        sites = model.get_trace(x).nodes
+    objects, exact = sites["_RETURN"]["value"].nodes["object"], sites["image"]["fn"].mean
+    cover = (box_masks(objects, 128) * objects.pres[..., None, None]).sum(1, keepdim=True)[:, :, :, None]
+    noisy = exact + 0.3 * cover * torch.randn(8, *exact.shape)
+    drawn = -0.5 * (noisy - exact).square().sum((-1, -2, -3)).mean(0) / 0.3**2
+    # The model measures its boxes on a coarse grid.
+    torch.testing.assert_close(sites["box_noise"]["fn"].log_factor, drawn, rtol=0.12, atol=0)
