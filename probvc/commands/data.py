@@ -5,6 +5,7 @@ import json as json_format
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tyro
@@ -14,12 +15,19 @@ from probvc import data, outputs
 from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, Split, at_least, print_table
 from probvc.data.labels import FACTORS, MASKS, SCENES
 from probvc.data.labels.tables import write_factors
-from probvc.data.notes import counted
+from probvc.data.notes import counted, examples
 from probvc.data.source import progress
 from probvc.errors import InputError
 
 
-def info(source: str, /, split: Split | None = None, json: bool = False, reading: ReadingFlags = UNAMBIGUOUS) -> None:
+def info(
+    source: str,
+    /,
+    split: Split | None = None,
+    json: bool = False,
+    reading: ReadingFlags = UNAMBIGUOUS,
+    labels: Path | None = None,
+) -> None:
     """Say what was understood of a source, and what was left out.
 
     With mixed sizes, the height and width are the commonest.
@@ -28,6 +36,8 @@ def info(source: str, /, split: Split | None = None, json: bool = False, reading
         source: An image, a folder of images, a file of arrays, or a built-in set.
         split: Describe only this split.
         json: Print one JSON object.
+        labels: Describe these labels too: COCO JSON, a CSV of points or boxes, or a folder of Pascal VOC XML, of YOLO
+            text or of label images.
     """
     images = data.load(source, split, **reading.reading())
     notes = images.describe()
@@ -45,13 +55,51 @@ def info(source: str, /, split: Split | None = None, json: bool = False, reading
         "labelled": any(images.objects(index) is not None for index in range(len(images))),
         "range": images.value_range and list(images.value_range),
     }
+    marked = None if labels is None else data.read_labels(labels, images)
+    if marked is not None:
+        facts["labelled"] = True
     if json:
-        print(json_format.dumps(facts | {"understood": notes.understood, "left_out": notes.left_out}))
+        facts |= {"understood": notes.understood, "left_out": notes.left_out}
+        print(json_format.dumps(facts | ({"labels": _summary(marked, images)} if marked else {})))
         return
     print_table(facts)
     for heading, lines in ("understood", notes.understood), ("left out", notes.left_out):
         for line in lines:
             print_table({heading: line})
+    if marked is not None:
+        _print_summary(_summary(marked, images))
+
+
+def _summary(labels: data.Labels, images: data.Source) -> dict[str, Any]:
+    everything = [each for objects in labels.objects.values() for each in objects]
+    objects = [each for each in everything if not each["crowd"]]
+    return {
+        "format": labels.format,
+        "images": len(labels.objects),
+        "empty": [images.name(index) for index, own in labels.objects.items() if not own],
+        "unlabelled": [images.name(index) for index in range(len(images)) if index not in labels.objects],
+        "unmatched": labels.unmatched,
+        "objects": len(objects),
+        "boxes": sum("box" in each for each in objects),
+        "masks": sum("mask" in each for each in objects),
+        "crowds": len(everything) - len(objects),
+        "kinds": dict(Counter(each["kind"] for each in objects if each["kind"]).most_common()),
+        "notes": labels.notes,
+    }
+
+
+def _print_summary(summary: dict[str, Any]) -> None:
+    print("\nLabels:")
+    for name, value in summary.items():
+        if name == "notes":
+            for line in value:
+                print_table({"note": line})
+        elif name == "kinds":
+            print_table({name: ", ".join(f"{kind} ({count})" for kind, count in value.items()) or None})
+        elif isinstance(value, list):
+            print_table({name: f"{len(value)}: {examples(value)}" if value else 0})
+        else:
+            print_table({name: value})
 
 
 def export(

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from probvc.config.base import CONVENTIONS, Reading, TrainingConfig
+from probvc.data.labels.annotations import Labels, read_labels
 from probvc.data.readers.options import Options
 from probvc.data.readers.paths import open_path
 from probvc.data.source import Source
@@ -21,7 +22,7 @@ from probvc.data.synthetic.shapes3d import Shapes3D
 from probvc.data.synthetic.tetris import Tetris
 from probvc.errors import InputError
 
-__all__ = ["Source", "load"]
+__all__ = ["Labels", "Source", "load", "read_labels"]
 
 Config = TypeVar("Config", bound=TrainingConfig)
 
@@ -57,6 +58,9 @@ def load(
         layout: Its axes, such as `NCHW`, where its shape leaves them in doubt.
         range: The values for black and white. By default they are estimated from all of the images.
         conventions: 1 reads files as probvc 0.1 did, for the runs that it trained.
+
+    Returns:
+        A `Source`, whose images are read as they are asked for.
 
     Example:
         >>> load("shapes2d", split="test").images(range(8)).shape

@@ -24,6 +24,13 @@ class Notes:
         log.warning("left out: %s", what)
 
 
+class Unsaid(Notes):
+    """For a second look at files, whose faults are told elsewhere."""
+
+    def leave_out(self, what: str) -> None:
+        self.left_out.append(what)
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'s' * (count != 1)}"
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+import os
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -35,7 +36,16 @@ Objects = list[dict[str, Any]]
 class Source(ABC):
     """An indexed set of images, with whatever labels it has.
 
-    Training learns from `images` alone. `factors` and `masks` are None where the source has none.
+    `load` makes one. Training learns from `images` alone. `factors` and `masks` are None where the source has none.
+
+    Args:
+        size: The side of the square that `images` pads and resizes to, or None for each image's own size.
+
+    Example:
+        >>> from probvc.data import load
+        >>> scenes = load("shapes2d", "test", size=64)
+        >>> len(scenes), scenes.name(0), scenes.shape(0), scenes.images([0, 1]).shape
+        (12800, 'test-00000.png', (128, 128), torch.Size([2, 3, 64, 64]))
     """
 
     factors: NDArray[np.int64] | None = None
@@ -50,6 +60,8 @@ class Source(ABC):
     """The values that were read as black and white, unless the images were plain bytes."""
     object_factors: Mapping[str, NDArray[Any]] = {}
     """What a multi-object set says of each of its entities, background first: [images, entities, ...] by name."""
+    root = Path(os.sep)
+    """The folder that its names are relative to, if they are files."""
 
     def __init__(self, size: int | None) -> None:
         self.size = size
@@ -59,7 +71,7 @@ class Source(ABC):
 
     @abstractmethod
     def name(self, index: int) -> str:
-        """The image's file name, relative to its source."""
+        """The file name of the image at `index`, relative to its source. Rows of an array get names like files'."""
 
     @abstractmethod
     def shape(self, index: int) -> tuple[int, int]:
@@ -70,8 +82,15 @@ class Source(ABC):
         """The image at its own size."""
 
     def objects(self, index: int) -> Objects | None:
-        """The true objects and parts in the image's own pixels, or None without labels."""
+        """The image's true objects, or None without labels.
+
+        Each is a dict with its centre `x` and `y` in the image's own pixels, and a list of `parts` that have theirs.
+        """
         return None
+
+    def all_names(self) -> Sequence[str]:
+        """The names of its images, and of those in the other splits of its folder."""
+        return [self.name(index) for index in range(len(self))]
 
     @cached_property
     def notes(self) -> Notes:
@@ -94,7 +113,15 @@ class Source(ABC):
         return self.pixels(index) if self.size is None else letterbox(self.pixels(index), self.size)
 
     def images(self, indices: Iterable[int], device: str | torch.device = "cpu") -> torch.Tensor:
-        """The images at `indices`, as float32 [n, 3, height, width] in [0, 1]."""
+        """Some of the images, as every model takes them.
+
+        Args:
+            indices: Which images; negative ones count from the end. Without `size` they must be of one shape.
+            device: Where to put them.
+
+        Returns:
+            float32 [n, 3, height, width] in [0, 1].
+        """
         import torch
 
         arrays = [self.resized(range(len(self))[index]) for index in indices]

@@ -7,29 +7,58 @@ from numpy.typing import ArrayLike, NDArray
 
 
 def match_centres(found: ArrayLike, true: ArrayLike, radius: ArrayLike = 10.0) -> NDArray[np.intp]:
-    """Pair found centres [..., n, 2] with true ones [..., m, 2]: nearest pairs first, and only under `radius`.
+    """Pair found centres with true ones, one to one, nearest pairs first.
 
-    Returns, for each found centre, the index of its true one, or -1.
+    Args:
+        found: [..., n, 2], padded with NaN.
+        true: [..., m, 2], padded likewise.
+        radius: A pair must be nearer than this: one number, or one for each scene [...].
 
-    >>> match_centres([[0, 0], [3, 0], [50, 50]], [[4, 0], [-9, 0]]).tolist()
-    [1, 0, -1]
+    Returns:
+        [..., n]: for each found centre, the index of its true one, or -1.
+
+    Example:
+        >>> match_centres([[0, 0], [3, 0], [50, 50]], [[4, 0], [-9, 0]]).tolist()
+        [1, 0, -1]
     """
     distance = np.linalg.norm(np.asarray(found)[..., :, None, :] - np.asarray(true)[..., None, :, :], axis=-1)
     *batch, n, m = distance.shape
     close = distance < np.asarray(radius)[..., None, None]
     distance = np.where(close, distance, np.inf).reshape(int(np.prod(batch)), n, m)
     matches = np.full((len(distance), n), -1)
-    for _ in range(min(n, m)):
-        rows = np.flatnonzero(np.isfinite(distance).any((1, 2)))
-        i, j = np.divmod(distance[rows].reshape(len(rows), n * m).argmin(1), m)
-        matches[rows, i] = j
-        distance[rows, i, :] = distance[rows, :, j] = np.inf
+    for scene, table in enumerate(distance):
+        rows, columns = np.nonzero(np.isfinite(table))
+        matches[scene] = nearest_first(rows, columns, table[rows, columns], n)
     return matches.reshape(*batch, n)
+
+
+def nearest_first(found: NDArray[np.intp], true: NDArray[np.intp], distance: ArrayLike, count: int) -> NDArray[np.intp]:
+    """Choose among candidate pairs, given by their indices. Returns the true one, or -1, for each of `count` found."""
+    matches, taken, order = np.full(count, -1), set(), np.lexsort((true, found, np.asarray(distance)))
+    for ours, theirs in zip(found[order].tolist(), true[order].tolist(), strict=True):
+        if matches[ours] < 0 and theirs not in taken:
+            matches[ours] = theirs
+            taken.add(theirs)
+    return matches
 
 
 @dataclass(frozen=True)
 class Detection:
-    """Counts over some scenes; add two to pool them. Finding nothing has precision 1, as nothing found is wrong."""
+    """Counts over some scenes, and the scores that follow from them. Add two to pool them.
+
+    Attributes:
+        scenes: The number of scenes.
+        found: The objects that were found in them.
+        true: The objects that they hold.
+        matched: The pairs of a found object and a true one.
+        miscounted: The sum, over the scenes, of the absolute difference between the found and the true number.
+
+    Example:
+        >>> found, true = [[0, 0], [50, 50]], [[4, 0]]
+        >>> tally = Detection.of(found, true, match_centres(found, true))
+        >>> tally.precision, tally.recall, tally.count_error
+        (0.5, 1.0, 1.0)
+    """
 
     scenes: int = 0
     found: int = 0
@@ -39,7 +68,7 @@ class Detection:
 
     @classmethod
     def of(cls, found: ArrayLike, true: ArrayLike, matches: NDArray[np.intp]) -> "Detection":
-        """Count the result of `match_centres(found, true)`."""
+        """Count the `matches` [..., n] that `match_centres` gave for `found` [..., n, 2] and `true` [..., m, 2]."""
         counts = np.broadcast_arrays(*(np.isfinite(np.asarray(each)[..., 0]).sum(-1) for each in (found, true)))
         miscounted = np.abs(counts[0] - counts[1]).sum()
         return cls(
@@ -51,11 +80,18 @@ class Detection:
 
     @property
     def precision(self) -> float:
+        """The share of found objects that are true; 1 if none was found, as then none is wrong."""
         return self.matched / self.found if self.found else 1.0
 
     @property
     def recall(self) -> float:
+        """The share of true objects that were found; 1 if there are none."""
         return self.matched / self.true if self.true else 1.0
+
+    @property
+    def f1(self) -> float:
+        """The harmonic mean of precision and recall."""
+        return 2 * self.matched / (self.found + self.true) if self.found + self.true else 1.0
 
     @property
     def count_error(self) -> float:
@@ -64,10 +100,17 @@ class Detection:
 
 
 def purity(counts: ArrayLike) -> float:
-    """From counts [templates, true shapes]: the share of parts whose template's commonest shape is their own.
+    """The share of parts whose template's commonest shape is their own.
 
-    >>> purity([[8, 2], [0, 10]])
-    0.9
+    Args:
+        counts: [templates, true shapes], how many parts of each shape took each template.
+
+    Returns:
+        A share from 0 to 1; 0 if there are no parts.
+
+    Example:
+        >>> purity([[8, 2], [0, 10]])
+        0.9
     """
     table = np.asarray(counts)
     return float(table.max(1).sum() / table.sum()) if table.sum() else 0.0

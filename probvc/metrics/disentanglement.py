@@ -35,7 +35,18 @@ class DCI(NamedTuple):
 
 
 def principal_components(tokens: ArrayLike) -> Floats:
-    """Tokens [images, tokens, width] as codes [images, tokens]: each one's first principal component, unwhitened."""
+    """Make each token one code: its first principal component over the images, unwhitened.
+
+    Args:
+        tokens: [images, tokens, width].
+
+    Returns:
+        [images, tokens], as the scores of disentanglement take them.
+
+    Example:
+        >>> abs(principal_components([[[0, 0]], [[6, 8]]])).tolist()
+        [[5.0], [5.0]]
+    """
     tokens = np.asarray(tokens, np.float64)
     if tokens.ndim != 3 or not len(tokens) or not np.isfinite(tokens).all():
         raise InputError(f"tokens must be finite, with shape [images, tokens, width], not {list(tokens.shape)}")
@@ -49,7 +60,14 @@ def principal_components(tokens: ArrayLike) -> Floats:
 def dci(codes: ArrayLike, factors: ArrayLike, *, quick: bool = False, seed: int = 0) -> DCI:
     """DCI, from boosted trees fitted to two thirds of the images and tested on the rest.
 
-    `quick` fits a small random forest instead, which is fifty times faster and is not the published metric.
+    Args:
+        codes: [images, codes], for at least 50 images.
+        factors: [images, factors], class labels; a masked array if some are missing. Constant factors are left out.
+        quick: Fit a small random forest instead, which is fifty times faster and is not the published metric.
+        seed: Seeds the division of the images, and the trees.
+
+    Returns:
+        A `DCI`.
     """
     from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 
@@ -85,7 +103,20 @@ def concentration(importances: Floats) -> float:
 
 
 def mig(codes: ArrayLike, factors: ArrayLike) -> float:
-    """The mutual information gap (Chen et al., 2018): how much more of a factor its best code holds than the next."""
+    """The mutual information gap (Chen et al., 2018): how much more of a factor its best code holds than the next.
+
+    Args:
+        codes: [images, codes], for at least 50 images.
+        factors: [images, factors], class labels; a masked array if some are missing. Constant factors are left out.
+
+    Returns:
+        The gap as a share of each factor's entropy, averaged over the factors: from 0 to 1.
+
+    Example:
+        >>> factors = np.argwhere(np.ones((8, 8)))
+        >>> round(mig(factors, factors), 6)
+        1.0
+    """
     ranked = np.sort(explained_entropy(codes, factors), axis=0)
     return float(np.mean(ranked[-1] - (ranked[-2] if len(ranked) > 1 else 0)))
 
@@ -105,6 +136,14 @@ def factorvae(codes: ArrayLike, factors: ArrayLike, *, seed: int = 0) -> float:
     """Kim and Mnih's (2018) score: how well the code that varies least among like images names what they share.
 
     Codes whose deviation is under 0.05 are left out, and the score is 0 if that is all of them.
+
+    Args:
+        codes: [images, codes], for at least 50 images.
+        factors: [images, factors], class labels; a masked array if some are missing. Constant factors are left out.
+        seed: Seeds the choice of 10,000 groups of 64 images to fit on, and 5,000 to test on.
+
+    Returns:
+        The accuracy of a majority vote, from 0 to 1.
     """
     codes, factors = _checked(codes, factors)
     deviations = codes.std(0, ddof=1)
@@ -120,7 +159,16 @@ def factorvae(codes: ArrayLike, factors: ArrayLike, *, seed: int = 0) -> float:
 
 
 def betavae(codes: ArrayLike, factors: ArrayLike, *, seed: int = 0) -> float:
-    """Higgins et al.'s (2017) score: how well the mean difference within pairs of like images names what they share."""
+    """Higgins et al.'s (2017) score: how well the mean difference within pairs of like images names what they share.
+
+    Args:
+        codes: [images, codes], for at least 50 images.
+        factors: [images, factors], class labels; a masked array if some are missing. Constant factors are left out.
+        seed: Seeds the choice of 10,000 groups of 64 images to fit on, and 5,000 to test on.
+
+    Returns:
+        The accuracy of a logistic regression, from 0 to 1.
+    """
     from sklearn.linear_model import LogisticRegression
 
     codes, factors = _checked(codes, factors)

@@ -10,10 +10,20 @@ from probvc.errors import InputError
 
 
 def fg_ari(found: ArrayLike, true: ArrayLike) -> float:
-    """The adjusted Rand index on the true foreground, averaged over the images that have any; 1 if none has.
+    """The adjusted Rand index on the true foreground: 1 for the true division, and about 0 for a random one.
 
-    Both are labels [images, height, width], and 0 in `true` is the background. An image of one object scores 1 if
-    that object is in one piece, and otherwise 0.
+    An image of one object scores 1 if that object is in one piece, and otherwise 0.
+
+    Args:
+        found: [images, height, width], a whole number for each segment. 0 is a segment like any other.
+        true: [images, height, width]: 0 for the background, 1, 2, ... for objects, and -1 for what is not scored.
+
+    Returns:
+        The mean over the images that have an object; 1 if none has.
+
+    Example:
+        >>> fg_ari([[[5, 5, 5, 5]]], [[[1, 1, 2, 2]]])
+        0.0
     """
     from sklearn.metrics import adjusted_rand_score
 
@@ -29,14 +39,35 @@ def fg_ari(found: ArrayLike, true: ArrayLike) -> float:
 def miou(found: ArrayLike, true: ArrayLike) -> float:
     """The mean IoU of each true object with a found segment of its own, under the best one-to-one matching.
 
-    Like `fg_ari` it is averaged over the images that have an object. Every found label, 0 included, is a segment.
+    Args:
+        found: [images, height, width], a whole number for each segment. 0 is a segment like any other.
+        true: [images, height, width]: 0 for the background, 1, 2, ... for objects, and -1 for what is not scored.
+
+    Returns:
+        The mean over the images that have an object; 1 if none has.
+
+    Example:
+        >>> miou([[[5, 5, 5, 5]]], [[[1, 1, 2, 2]]])
+        0.25
     """
     scores = [each[linear_sum_assignment(each, maximize=True)].sum() / len(each) for each in _overlaps(found, true)]
     return float(np.mean(scores)) if scores else 1.0
 
 
 def msc(found: ArrayLike, true: ArrayLike) -> float:
-    """Mean segmentation covering: like `miou`, but each true object takes its best segment, shared or not."""
+    """Mean segmentation covering: like `miou`, but each true object takes its best segment, shared or not.
+
+    Args:
+        found: [images, height, width], a whole number for each segment. 0 is a segment like any other.
+        true: [images, height, width]: 0 for the background, 1, 2, ... for objects, and -1 for what is not scored.
+
+    Returns:
+        The mean over the images that have an object; 1 if none has.
+
+    Example:
+        >>> msc([[[5, 5, 5, 5]]], [[[1, 1, 2, 2]]])
+        0.5
+    """
     scores = [each.max(1).mean() for each in _overlaps(found, true)]
     return float(np.mean(scores)) if scores else 1.0
 

@@ -15,6 +15,13 @@ def swap_accuracy(seen: ArrayLike, targets: ArrayLike, donors: ArrayLike) -> NDA
         seen: [concepts, pairs, factors], the factors read from each target after it took a concept from its donor.
         targets: [pairs, factors], the true factors of the images that were changed.
         donors: [pairs, factors], the true factors of the images that gave the concept.
+
+    Returns:
+        [concepts, factors], shares from 0 to 1.
+
+    Example:
+        >>> swap_accuracy(seen=[[[1, 0]], [[1, 1]]], targets=[[0, 0]], donors=[[1, 1]]).tolist()
+        [[1.0, 0.0], [0.0, 0.0]]
     """
     seen, targets, donors = np.asarray(seen), np.asarray(targets), np.asarray(donors)
     if not targets.size:

@@ -83,6 +83,23 @@ class Column(NamedTuple):
         values = np.array([numbers[cell] for cell in filled])
         return values.astype(np.int64) if (values == values.round()).all() and abs(values).max() < 2**53 else values
 
+    def lengths(self, mark: str | None, largest: float) -> list[float | None]:
+        """The cells as numbers of pixels, or None for a gap. Reading 12,345 as thousands may exceed `largest`."""
+        values: dict[str, float | None] = {}
+        for cell in dict.fromkeys(self.cells):
+            if _GAP.fullmatch(cell):
+                values[cell] = None
+            elif (quantity := _quantity(cell)) is None or quantity.unit not in ("", "px", "pixel", "pixels"):
+                raise self._error(cell, "which is not a number of pixels")
+            elif mark in quantity.readings:
+                values[cell] = quantity.readings[mark]
+            else:
+                small, *others = sorted(set(quantity.readings.values()), key=abs)
+                if others and abs(others[0]) <= largest:
+                    raise self._error(cell, f"which may be {small:g} or {others[0]:g}; do not group thousands")
+                values[cell] = small
+        return [values[cell] for cell in self.cells]
+
     def _numbers(self, quantities: dict[str, "_Quantity"], mark: str | None) -> dict[str, float]:
         point, comma = ({cell: each.readings.get(sign) for cell, each in quantities.items()} for sign in ".,")
         if (None in point.values()) != (None in comma.values()):

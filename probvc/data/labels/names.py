@@ -33,6 +33,15 @@ class Names:
         return self._search(written)[0]
 
     def match(self, written: Iterable[str], path: Path, notes: Notes) -> dict[str, str]:
+        """As `closest`, with a note of the names that are left."""
+        matches = self.closest(written := list(dict.fromkeys(written)), path)
+        # One image that is opened by itself is not expected to use up its folder's labels.
+        if (unmatched := [each for each in written if each not in matches]) and (len(self._exact) > 1 or not matches):
+            count = counted(len(unmatched), "name")
+            notes.leave_out(f"{count} in {path.name} that no one image answers to: {examples(unmatched)}")
+        return matches
+
+    def closest(self, written: Iterable[str], path: Path) -> dict[str, str]:
         """The image for each of the names in the file `path`. Where several fit one image, the closest has it."""
         found = {each: self._search(each) for each in dict.fromkeys(written)}
         closest: dict[str, tuple[int, str]] = {}
@@ -41,16 +50,11 @@ class Names:
                 least, rival = closest.setdefault(image, (distance, each))
                 if rival != each and least == distance and _spellings(rival) != _spellings(each):
                     raise InputError(f"{path} has both {rival} and {each}, and either could mean {image}")
-        matches = {
+        return {
             each: image
             for each, (image, _) in found.items()
             if image is not None and (each == closest[image][1] or _spellings(each) == _spellings(closest[image][1]))
         }
-        # One image that is opened by itself is not expected to use up its folder's labels.
-        if (unmatched := [each for each in found if each not in matches]) and (len(self._exact) > 1 or not matches):
-            count = counted(len(unmatched), "name")
-            notes.leave_out(f"{count} in {path.name} that no one image answers to: {examples(unmatched)}")
-        return matches
 
     def _search(self, written: str) -> tuple[str | None, int]:
         """The image, and how much of what was written had to be given up to find it."""

@@ -68,7 +68,7 @@ def pair_masks(root: Path, files: Sequence[str], notes: Notes) -> Pairs:
     masks = [
         file
         for kind in kinds.values()
-        if (set_apart or any(any(index.owners(names[file])) for file in kind)) and not _is_photograph(root / kind[0])
+        if (set_apart or any(any(index.owners(names[file])) for file in kind)) and not is_photograph(root / kind[0])
         for file in kind
     ]
     pairs = Pairs(sorted(set(files) - set(masks)))
@@ -111,7 +111,7 @@ class _Index:
         return (namesakes if len(namesakes := self._stems.get(mask.stem, [])) == 1 else []), []
 
 
-def _is_photograph(path: Path) -> bool:
+def is_photograph(path: Path) -> bool:
     """A mask has few colours, or is mostly flat."""
     try:
         values = read_page(path, 0).values

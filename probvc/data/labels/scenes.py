@@ -20,7 +20,7 @@ _BETWEEN = re.compile(r"[\s,\ufeff]*")
 _DECODER = json.JSONDecoder(object_hook=lambda item: {plain(key): value for key, value in item.items()})
 
 
-class _Scene(NamedTuple):
+class Scene(NamedTuple):
     place: str
     """How messages name it."""
     image: str
@@ -38,11 +38,9 @@ def read_scenes(
         text = read_text(path)
         if path.suffix.lower() == ".json" and '"objects"' not in text.lower():  # it is some other tool's
             continue
-        scenes = [_scene(place, value) for place, value in _values(path, text)]
-        if not scenes:
+        if not (scenes := scenes_in(path, text)):
             notes.leave_out(f"{path.name}, which is empty")
             continue
-        _refuse_fractions(path, scenes)
         matches = images.match((scene.image for scene in scenes), path, notes)
         for scene in scenes:
             if (name := matches.get(scene.image)) is None:
@@ -50,11 +48,17 @@ def read_scenes(
             if scene.size is not None and name in shapes and scene.size != shapes[name]:
                 claimed, actual = (f"{width:g} x {height:g}" for height, width in (scene.size, shapes[name]))
                 raise InputError(f"{scene.place} is for an image of {claimed}, but {name} is {actual}")
-            labels[name] = _joined(labels.get(name, []), scene)
+            labels[name] = joined(labels.get(name, []), scene)
         notes.read_from(path.relative_to(root).as_posix(), "centres")
     if labels and (bare := [name for name in shapes if name not in labels]):
         notes.leave_out(f"of the scores of centres, {counted(len(bare), 'image')} without labels: {examples(bare)}")
     return labels
+
+
+def scenes_in(path: Path, text: str) -> list[Scene]:
+    scenes = [_scene(place, value) for place, value in _values(path, text)]
+    _refuse_fractions(path, scenes)
+    return scenes
 
 
 def _values(path: Path, text: str) -> Iterator[tuple[str, Any]]:
@@ -76,7 +80,7 @@ def _values(path: Path, text: str) -> Iterator[tuple[str, Any]]:
             yield f"{path}, line {line},", value
 
 
-def _scene(place: str, value: Any) -> _Scene:
+def _scene(place: str, value: Any) -> Scene:
     try:
         if not isinstance(value, dict):
             raise TypeError("it is not a JSON object")
@@ -94,7 +98,7 @@ def _scene(place: str, value: Any) -> _Scene:
     except (ValueError, KeyError, TypeError, OverflowError) as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise InputError(f"{place} is not a scene in the form of scenes.jsonl: {cause}") from error
-    return _Scene(place, str(image), objects, size)
+    return Scene(place, str(image), objects, size)
 
 
 def _nodes(nodes: Any, key: str) -> Objects:
@@ -123,7 +127,7 @@ def _number(node: dict[str, Any], key: str) -> float:
     return number
 
 
-def _joined(earlier: Objects, scene: _Scene) -> Objects:
+def joined(earlier: Objects, scene: Scene) -> Objects:
     """Further lines of an image add objects. One that looks like a second opinion is refused."""
     if not earlier or scene.objects == earlier:
         return scene.objects
@@ -135,7 +139,7 @@ def _joined(earlier: Objects, scene: _Scene) -> Objects:
     return earlier + scene.objects
 
 
-def _refuse_fractions(path: Path, scenes: Sequence[_Scene]) -> None:
+def _refuse_fractions(path: Path, scenes: Sequence[Scene]) -> None:
     coordinates = [item[axis] for scene in scenes for item in scene.objects for axis in "xy"]
     if all(0 <= each <= 1 for each in coordinates) and any(0 < each < 1 for each in coordinates):
         raise InputError(f"every x and y in {path} is between 0 and 1; give them in pixels, not as shares of the image")

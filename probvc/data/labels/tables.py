@@ -16,11 +16,11 @@ from probvc.data.labels.cells import Column, decimal_mark
 from probvc.data.labels.factors import Factors, to_classes, with_gaps
 from probvc.data.labels.names import Names, has_image_suffix, label_files
 from probvc.data.labels.words import words_of
-from probvc.data.notes import Notes, counted, examples
+from probvc.data.notes import Notes, Unsaid, counted, examples
 from probvc.errors import InputError
 
 _FILES = (FACTORS, "labels.csv", "factors.tsv", "labels.tsv")
-_FILE_WORDS = {"file", "filename", "filepath", "image", "img", "name", "path", "picture", "photo"}
+FILE_WORDS = {"file", "filename", "filepath", "image", "img", "name", "path", "picture", "photo"}
 _UNIT = re.compile(
     r"[(\[].*[)\]]|[^\w]*|[nμmck]?m[23]?|[mk]?g|m?s|px|pixels?|deg(rees?)?|rad|°[cf]|a\.?u\.?"
     r"|int(eger)?|float|number|str(ing)?|text"
@@ -84,7 +84,7 @@ def read_column(root: Path, names: Sequence[str], others: Sequence[str], called:
     for path, images in label_files(root, names, others, _FILES):
         if any(word in called for word in words_of(read_text(path)[:2000])):
             try:
-                table = _read(path, images, _Unsaid())
+                table = _read(path, images, Unsaid())
             except InputError:
                 continue
             for at, column in enumerate(table.columns):
@@ -102,20 +102,15 @@ def write_factors(path: Path, names: Sequence[str], factors: Factors) -> None:
         csv.writer(file).writerows([["image", *map(as_text, factors[1])], *rows])
 
 
-class _Unsaid(Notes):
-    def leave_out(self, what: str) -> None:
-        """It is said when the factors are read."""
-
-
 def _read(path: Path, images: Names, notes: Notes) -> _Table:
     text = read_text(path)
     separator, key = _layout(path, text, images)
     try:
-        rows = _rows(text, separator)
+        rows = rows_of(text, separator)
     except csv.Error as error:
         raise InputError(f"{path} is not a table: {error}; check its quotation marks") from error
-    start = next(at for at, (_, row) in enumerate(rows) if _names_a_file(_cell(row, key), images))
-    body = [(number, row) for number, row in rows[start:] if _cell(row, key)]
+    start = next(at for at, (_, row) in enumerate(rows) if _names_a_file(cell_at(row, key), images))
+    body = [(number, row) for number, row in rows[start:] if cell_at(row, key)]
     header = _header([row for _, row in rows[:start]], [row for _, row in body], key)
     body = [(number, row) for number, row in body if row != header]  # as where tables were joined
     matches = images.match((row[key] for _, row in body), path, notes)
@@ -123,27 +118,27 @@ def _read(path: Path, images: Names, notes: Notes) -> _Table:
 
     # A filled column with no name, in a table that has names, is a spreadsheet's row numbers or its margin.
     filled = sorted({at for _, row in body for at, cell in enumerate(row) if cell and at != key})
-    if not (columns := [at for at in filled if not header or _cell(header, at)]):
+    if not (columns := [at for at in filled if not header or cell_at(header, at)]):
         raise InputError(f"{path} names images, but has no column of factors")
     for at in filled:
         if at not in columns and at > key:
-            number, row = next((number, row) for number, row in body if _cell(row, at))
+            number, row = next((number, row) for number, row in body if cell_at(row, at))
             if at >= len(header):
                 raise InputError(f"{path}, line {number}, has more cells than the header; quote any with {separator!r}")
             notes.leave_out(f"column {at + 1} of {path.name}, which has no name")
 
     table = _Table([], {}, separator)
     table.columns.extend(
-        " ".join(_cell(header, at).removeprefix("'").split()) or f"factor_{place}" for place, at in enumerate(columns)
+        " ".join(cell_at(header, at).removeprefix("'").split()) or f"factor_{place}" for place, at in enumerate(columns)
     )
     for number, row in body:
-        place, cells = f"{path}, line {number},", [plain(_cell(row, at)) for at in columns]
+        place, cells = f"{path}, line {number},", [plain(cell_at(row, at)) for at in columns]
         if table.rows.setdefault(image := matches[row[key]], (place, cells))[1] != cells:
             raise InputError(f"{place} gives {image} other factors than an earlier line")
     return table
 
 
-def _rows(text: str, separator: str, limit: int | None = None) -> list[Row]:
+def rows_of(text: str, separator: str, limit: int | None = None) -> list[Row]:
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     return [(reader.line_num, [cell.strip() for cell in row]) for row in islice(reader, limit)]
 
@@ -154,14 +149,14 @@ def _layout(path: Path, text: str, images: Names) -> tuple[str, int]:
     for limit in _SAMPLED_ROWS, None:
         for separator in ",;\t| ":
             try:
-                sample = [row for _, row in _rows(text, separator, limit) if len(row) > 1]
+                sample = [row for _, row in rows_of(text, separator, limit) if len(row) > 1]
             except csv.Error:
                 continue
             for column in range(max(map(len, sample), default=0)):
-                cells = [cell for row in sample if (cell := _cell(row, column))]
+                cells = [cell for row in sample if (cell := cell_at(row, column))]
                 suffixed = any(map(has_image_suffix, cells))
                 if (suffixed or limit) and (found := {images.find(cell) for cell in cells} - {None}):
-                    titled = any(_FILE_WORDS & set(words_of(cell)) for cell in cells[:3])
+                    titled = any(FILE_WORDS & set(words_of(cell)) for cell in cells[:3])
                     options.append(((suffixed, titled, len(found)), separator, column))
         if options:
             return max(options, key=lambda option: option[0])[1:]
@@ -177,14 +172,14 @@ def _header(above: list[list[str]], body: list[list[str]], key: int) -> list[str
     used = {at for row in body for at, cell in enumerate(row) if cell}
 
     def merit(row: list[str]) -> tuple[bool, bool, int, bool]:
-        names = [plain(_cell(row, at)) for at in used - {key}]
+        names = [plain(cell_at(row, at)) for at in used - {key}]
         worded = not all(_UNIT.fullmatch(name) for name in names)
-        titled = bool(_FILE_WORDS & set(words_of(_cell(row, key))))
+        titled = bool(FILE_WORDS & set(words_of(cell_at(row, key))))
         complete = sum(map(bool, names))
-        return worded and titled and complete == len(names), worded, complete, bool(_cell(row, key))
+        return worded and titled and complete == len(names), worded, complete, bool(cell_at(row, key))
 
     # Rows of numbers are those of images that are gone.
-    rows = [row for row in above if any(re.search(r"[^\W\d]", _cell(row, at)) for at in used - {key})]
+    rows = [row for row in above if any(re.search(r"[^\W\d]", cell_at(row, at)) for at in used - {key})]
     if not rows:
         return []
     best = max(map(merit, rows))
@@ -192,8 +187,8 @@ def _header(above: list[list[str]], body: list[list[str]], key: int) -> list[str
     header = tied[-1] if best[0] else tied[0]  # units follow their names, and titles come before
     # R gives the column of row names no header.
     short = key == 0 and all(len(row) == len(header) + 1 and row[-1] for row in body)
-    return ["", *header] if short and not _FILE_WORDS & set(words_of(header[0])) else header
+    return ["", *header] if short and not FILE_WORDS & set(words_of(header[0])) else header
 
 
-def _cell(row: list[str], column: int) -> str:
+def cell_at(row: list[str], column: int) -> str:
     return row[column] if column < len(row) else ""

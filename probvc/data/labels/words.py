@@ -8,6 +8,11 @@ MASK_WORDS = {
     *("gt", "groundtruth", "truth", "target", "targets", "trimap", "trimaps"),
 }
 IMAGE_WORDS = {"image", "images", "img", "imgs", "jpeg", "raw", "rgb", "input", "inputs", "frames", "photos"}
+SPLIT_WORDS = {
+    **dict.fromkeys(["train", "training", "trainset"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "valset", "dev"], "validation"),
+    **dict.fromkeys(["test", "testing", "testset"], "test"),
+}
 _WORD = re.compile(r"\d+|[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+")
 
 

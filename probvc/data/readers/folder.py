@@ -86,6 +86,9 @@ class ImageFolder(Source):
     def pixels(self, index: int) -> Pixels:
         return self._reader.pixels(self._names[index])
 
+    def all_names(self) -> list[str]:
+        return self._all
+
     def lies_in(self, folder: Path) -> bool:
         return folder.exists() and folder.samefile(self.root)
 

@@ -8,16 +8,11 @@ from pathlib import Path
 from probvc.data.formats.text import read_text
 from probvc.data.labels.names import Names
 from probvc.data.labels.tables import read_column
-from probvc.data.labels.words import IMAGE_WORDS, words_of
+from probvc.data.labels.words import IMAGE_WORDS, SPLIT_WORDS, words_of
 from probvc.data.notes import Notes, counted, examples
 from probvc.data.splits import FEW, SPLITS, split_names
 from probvc.errors import InputError
 
-_SPLIT_WORDS = {
-    **dict.fromkeys(["train", "training", "trainset"], "train"),
-    **dict.fromkeys(["val", "valid", "validation", "valset", "dev"], "validation"),
-    **dict.fromkeys(["test", "testing", "testset"], "test"),
-}
 _COLUMNS = {"split", "subset", "partition", "set"}
 _LIST_FOLDERS = ("", "splits", "imagesets/segmentation", "imagesets/main", "imagesets")
 
@@ -83,8 +78,8 @@ def _marks(folder: str) -> tuple[tuple[str, str], ...]:
     marks = []
     for part in folder.split("/"):
         words = [word for word in words_of(part) if word not in IMAGE_WORDS and word not in ("set", "data")]
-        if len(named := [word for word in words if word in _SPLIT_WORDS]) == 1:
-            marks.append((_SPLIT_WORDS[named[0]], " ".join(word for word in words if word not in named)))
+        if len(named := [word for word in words if word in SPLIT_WORDS]) == 1:
+            marks.append((SPLIT_WORDS[named[0]], " ".join(word for word in words if word not in named)))
     return tuple(marks)
 
 
@@ -93,7 +88,7 @@ def _lists(others: Sequence[str]) -> dict[str, str]:
     lists: dict[str, dict[str, str]] = defaultdict(dict)
     for file in others:
         folder, _, name = file.casefold().rpartition("/")
-        if name.endswith(".txt") and (split := _SPLIT_WORDS.get(name.removesuffix(".txt"))):
+        if name.endswith(".txt") and (split := SPLIT_WORDS.get(name.removesuffix(".txt"))):
             lists[folder][split] = file
     return next((lists[folder] for folder in _LIST_FOLDERS if folder in lists), {})
 
@@ -111,4 +106,4 @@ def _by_list(root: Path, files: Sequence[str], lists: dict[str, str]) -> dict[st
 
 def _by_column(root: Path, files: Sequence[str], others: Sequence[str]) -> dict[str, str]:
     cells = read_column(root, files, others, _COLUMNS)
-    return {file: _SPLIT_WORDS[cell] for file, cell in cells.items() if cell in _SPLIT_WORDS}
+    return {file: SPLIT_WORDS[cell] for file, cell in cells.items() if cell in SPLIT_WORDS}

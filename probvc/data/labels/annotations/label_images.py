@@ -1,0 +1,75 @@
+"""Label images: a number or a colour for each object. One that is all background labels its image as empty."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from probvc.data.labels import mask_files
+from probvc.data.labels.annotations.geometry import from_label_image
+from probvc.data.labels.annotations.index import ImageIndex, file_and_page
+from probvc.data.labels.pairing import Pairs, is_photograph, pair_masks
+from probvc.data.labels.words import MASK_WORDS, words_of
+from probvc.data.notes import Notes, Unsaid
+
+_REGIONS_OF_A_CLASS = 2.5  # an object is seldom cut into so many pieces
+_SAMPLED = 20
+_SPECK = 0.1  # of the largest region with its number
+
+
+def read(files: Sequence[Path], index: ImageIndex) -> None:
+    root = index.source.root
+    places = {name: file_and_page(name) for name in index.source.all_names()}
+    own = {(root / file).resolve() for file, _ in places.values()}
+    files = [file for file in files if file.resolve() not in own]
+    files = [file for file in files if MASK_WORDS & set(words_of(str(file.relative_to(index.folder))))] or files
+    pairs = _pairs(files, sorted({file for file, _ in places.values()}), index)
+    labelled = {*pairs.masks, *pairs.instances}
+    shapes = {name: index.shape(name) for name in index.numbers if places[name][0] in labelled}
+    notes = Notes()
+    if not shapes or (rows := mask_files.read_pictures(root, pairs, places, shapes, notes)) is None:
+        return
+    index.notes += notes.understood
+
+    def masks() -> Iterator[NDArray[Any]]:
+        return (rows[row, :height, :width] for row, (height, width) in enumerate(shapes.values()))
+
+    regions, numbers = np.sum([_count_regions(mask) for mask in islice(masks(), _SAMPLED)], 0)
+    if of_classes := regions > _REGIONS_OF_A_CLASS * numbers:
+        index.warn("its numbers mark classes and not objects, so each connected region is taken as an object")
+    for name, mask in zip(shapes, masks(), strict=True):
+        layers = {str(each): _regions(mask == each) for each in np.unique(mask[mask > 0])} if of_classes else {"": mask}
+        objects = [each | {"kind": kind} for kind in layers for each in from_label_image(layers[kind]).values()]
+        index.add(name, objects, index.place)
+
+
+def _pairs(files: Sequence[Path], images: list[str], index: ImageIndex) -> Pairs:
+    """Masks among the images are paired as the source pairs them, which allows a file for each object."""
+    root = index.source.root.resolve()
+    among = {file.resolve().relative_to(root).as_posix(): file for file in files if file.resolve().is_relative_to(root)}
+    pairs = pair_masks(root, [*images, *among], Unsaid()) if among else Pairs(images)
+    paired = {among[file] for each in (pairs.masks.values(), *pairs.instances.values()) for file in each}
+    by_file = ImageIndex(index.source, index.place, by_file=True)
+    for file, name in by_file.match_files(file for file in files if file not in paired).items():
+        pairs.masks.setdefault(name, str(file.resolve()))
+    index.unmatched, index.elsewhere = by_file.unmatched, by_file.elsewhere
+    first = next(iter(pairs.masks.values()), None)
+    return Pairs(images) if first and is_photograph(root / first) else pairs
+
+
+def _regions(mask: NDArray[np.bool_]) -> NDArray[Any]:
+    from scipy.ndimage import label
+
+    return label(mask, np.ones((3, 3)))[0]
+
+
+def _count_regions(mask: NDArray[Any]) -> tuple[int, int]:
+    """How many connected regions it has, specks aside, and how many numbers."""
+    from scipy.ndimage import find_objects
+
+    boxes = [(number, box) for number, box in enumerate(find_objects(mask.clip(min=0)), start=1) if box]
+    areas = [np.bincount(_regions(mask[box] == number).ravel())[1:] for number, box in boxes]
+    return sum(int((each >= _SPECK * each.max()).sum()) for each in areas), len(boxes)

@@ -1,0 +1,155 @@
+"""Scores of found objects against labelled ones. Each image has a list of dicts, as `parse` and `read_labels` give."""
+
+import contextlib
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from probvc.errors import InputError
+from probvc.metrics.detection import Detection, nearest_first
+
+Scene = Sequence[Mapping[str, Any]]
+"""The objects of one image."""
+
+_SLACK = 1e-3  # of a pixel: formats round their numbers differently, which must not decide a match
+
+
+class AveragePrecision(NamedTuple):
+    """COCO's average precision, from 0 to 1."""
+
+    mean: float
+    """Over the IoU thresholds 0.5, 0.55, ... 0.95."""
+    at_50: float
+    """Where a match needs an IoU of 0.5."""
+    at_75: float
+    """Where it needs 0.75."""
+
+
+def score_centres(found: Sequence[Scene], true: Sequence[Scene], radius: float | None = None) -> Detection:
+    """Match the centres of found objects to those of true ones, one to one, nearest pairs first. Classes play no part.
+
+    A true object with `crowd` need not be found, and what is left unmatched within a pixel of its box does not count.
+
+    Args:
+        found: For each image, objects with `x` and `y`.
+        true: The labelled objects of the same images, with `x` and `y` and perhaps `box` and `crowd`.
+        radius: How far apart a pair may be, in pixels. Then only the labels' centres matter, so that every format
+            gives the same scores. None allows half the diagonal of each true `box`.
+
+    Returns:
+        A `Detection`, which has `precision`, `recall`, `f1` and `count_error`.
+
+    Example:
+        >>> true = [[{"x": 5, "y": 5, "box": [2, 1, 6, 8]}], []]
+        >>> tally = score_centres([[{"x": 9, "y": 5}], [{"x": 0, "y": 0}]], true)
+        >>> tally.precision, tally.recall, tally.count_error
+        (0.5, 1.0, 0.5)
+    """
+    from scipy.spatial import KDTree
+
+    _check_images(found, true)
+    if radius is not None and not 0 < radius < np.inf:
+        raise InputError(f"radius must be a positive number of pixels, not {radius}")
+    tally = Detection()
+    for ours, labelled in zip(found, true, strict=True):
+        wanted = [each for each in labelled if not each.get("crowd")]
+        points, centres = _centres(ours), _centres(wanted)
+        if radius is None and not all("box" in each for each in wanted):
+            raise InputError("these labels are points, so say with radius how near to them an object must be found")
+        reach = np.full(len(wanted), radius) if radius else np.linalg.norm(_boxes(wanted)[:, 2:], axis=1) / 2
+        near = KDTree(points).query_ball_point(centres, reach + _SLACK)
+        rows, columns = np.array([(row, at) for at, each in enumerate(near) for row in each], int).reshape(-1, 2).T
+        distance = np.linalg.norm(points[rows] - centres[columns], axis=1)
+        matched = nearest_first(rows, columns, (distance / _SLACK).round(), len(points)) >= 0
+
+        crowds = _boxes([each for each in labelled if each.get("crowd")])
+        offsets = abs(points[:, None] - crowds[:, :2] - crowds[:, 2:] / 2)
+        counted = int((matched | ~np.any(np.all(offsets <= crowds[:, 2:] / 2 + 1 + _SLACK, 2), 1)).sum())
+        tally += Detection(1, counted, len(wanted), int(matched.sum()), abs(counted - len(wanted)))
+    return tally
+
+
+def average_precision(
+    found: Sequence[Scene], true: Sequence[Scene], of: Literal["box", "mask"] = "box", *, by_kind: bool = False
+) -> AveragePrecision:
+    """COCO's average precision, as pycocotools works it out, but without its limit of 100 objects in an image.
+
+    Args:
+        found: For each image, objects with a `probability` to rank them by, and a `box` or a `mask`.
+        true: The labelled objects of the same images, with a `box` or a `mask` and perhaps `crowd`.
+        of: Compare each `box`, which is [x, y, width, height], or each `mask`, in COCO's run-length encoding.
+        by_kind: Match only objects of one `kind`, and average over the true kinds. Otherwise all are of one class.
+
+    Returns:
+        An `AveragePrecision`.
+
+    Example:
+        >>> found = [[{"box": [0, 0, 10, 6.2], "probability": 0.9}]]
+        >>> np.round(average_precision(found, [[{"box": [0, 0, 10, 10]}]]), 3).tolist()
+        [0.3, 1.0, 0.0]
+    """
+    from pycocotools.cocoeval import COCOeval
+
+    _check_images(found, true)
+    if of not in ("box", "mask"):
+        raise InputError(f"of must be 'box' or 'mask', not {of!r}")
+    for side, scenes, keys in ("found", found, [of, "probability"]), ("true", true, [of]):
+        for key in keys + ["kind"] * by_kind:
+            if any(each.get(key) is None for scene in scenes for each in scene):
+                raise InputError(f"average precision needs the {key} of every {side} object")
+    if all(each.get("crowd") for scene in true for each in scene):
+        raise InputError("average precision needs at least one true object")
+    if of == "mask" and any(
+        len({tuple(each[of]["size"]) for each in (*a, *b)}) > 1 for a, b in zip(found, true, strict=True)
+    ):
+        raise InputError("the masks of one image differ in size")
+
+    kinds = sorted({str(each["kind"]) for scene in (*true, *found) for each in scene}) if by_kind else []
+    with contextlib.redirect_stdout(io.StringIO()):  # it prints its progress
+        scoring = COCOeval(_as_coco(true, kinds), _as_coco(found, kinds), "bbox" if of == "box" else "segm")
+        scoring.params.maxDets = [max(1, *map(len, found))]
+        scoring.params.areaRng, scoring.params.areaRngLbl = [[0, np.inf]], ["all"]
+        scoring.evaluate()
+        scoring.accumulate()
+    precision = scoring.eval["precision"][..., 0, 0]  # [thresholds, recalls, kinds], and -1 for a kind with no truth
+    by_threshold = precision[..., precision[0, 0] >= 0].mean((1, 2))
+    return AveragePrecision(float(by_threshold.mean()), float(by_threshold[0]), float(by_threshold[5]))
+
+
+def _as_coco(scenes: Sequence[Scene], kinds: list[str]) -> Any:
+    from pycocotools.coco import COCO
+
+    objects = [(image, each) for image, scene in enumerate(scenes) for each in scene]
+    coco = COCO()
+    coco.dataset = {
+        "images": [{"id": image, "height": 0, "width": 0} for image in range(len(scenes))],  # masks have their sizes
+        "categories": [{"id": kind} for kind in range(max(1, len(kinds)))],
+        "annotations": [
+            {"id": number, "image_id": image, "category_id": kinds.index(str(each["kind"])) if kinds else 0}
+            | {"bbox": list(each.get("box") or ()), "segmentation": each.get("mask"), "area": 1}
+            | {"score": each.get("probability"), "iscrowd": int(each.get("crowd", False))}
+            for number, (image, each) in enumerate(objects, start=1)  # pycocotools takes the id 0 for no match
+        ],
+    }
+    coco.createIndex()
+    return coco
+
+
+def _check_images(found: Sequence[Scene], true: Sequence[Scene]) -> None:
+    if len(found) != len(true) or not len(true):
+        raise InputError(f"found and true must each list the same images, but have {len(found)} and {len(true)}")
+
+
+def _centres(objects: Scene) -> NDArray[np.float64]:
+    """An object with an empty mask has no centre, and is none."""
+    centres = np.array([(each["x"], each["y"]) for each in objects if each["x"] is not None], float).reshape(-1, 2)
+    if not np.isfinite(centres).all():
+        raise InputError("centres must be finite, but these hold NaN or infinity")
+    return centres
+
+
+def _boxes(objects: Scene) -> NDArray[np.float64]:
+    return np.array([each.get("box", (each["x"], each["y"], 0, 0)) for each in objects], float).reshape(-1, 4)
