@@ -15,9 +15,9 @@ import torch
 import tyro
 
 import probvc
-from probvc.config.presets import PRESETS
+from probvc.config import PRESETS
 from probvc.config.stored import from_dict
-from probvc.evaluation.vct.concepts import concept_scores
+from probvc.evaluation.scores import evaluate
 from probvc.machine import choose_device, tune_process
 from probvc.training import train
 
@@ -74,7 +74,8 @@ def table2(
 def _scores(config: Any, folder: Path, quick: bool, device: str) -> dict[str, float]:
     run = train(config, folder, resume=(folder / "config.json").exists(), device=choose_device(device))
     torch.manual_seed(0)
-    scores = concept_scores(run.guide, probvc.data.load(config.data, "test", config.model.image_size), None, quick)
+    images = probvc.data.load(config.data, "test", config.model.image_size)
+    scores = evaluate(run, images, limit=None, likelihood_limit=0, quick=quick)
     print(json.dumps({"run": str(folder), **scores}), flush=True)
     return scores
 

@@ -13,7 +13,7 @@ import torch
 import tyro
 
 import probvc
-from probvc.evaluation.masks import mask_scores
+from probvc.evaluation.scores import mask_scores
 from probvc.inference.batching import batches
 from probvc.machine import tune_process
 from probvc.plots.grids import labelled_grid

@@ -45,7 +45,7 @@ def main(
                     for counts in tested_on:
                         torch.manual_seed(0)
                         scenes = probvc.data.load(name + counts, "test")
-                        scores = evaluate(run.model, run.guide, scenes, limit=limit, likelihood_limit=likelihood_limit)
+                        scores = evaluate(run, scenes, limit=limit, likelihood_limit=likelihood_limit)
                         row = ", ".join(f"{key} {value:.5g}" for key, value in scores.items())
                         print(f"{model}, seed {seed}, {config.data} -> {name + counts}: {row}", flush=True)
 

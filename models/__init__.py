@@ -1,4 +1,4 @@
-"""Generative models p(x, z), one Pyro program per file."""
+"""Generative models p(x, z), each a Pyro program."""
 
 from probvc.models.rich import RICHModel
 from probvc.models.vae import VAEModel

@@ -16,8 +16,8 @@ Images = Tensor | NDArray[np.floating[Any]]
 _BLOCK, _BLOCK_SLACK, _PIXEL_SLACK = 8, 0.25, 3.0
 
 
-def as_images(x: Any, reader: object = None, pixel_mask: Any = None) -> Tensor:
-    """`x` as a checked tensor of any height and width, in the type and on the device of `reader`, if that is a module.
+def as_images(x: Any, module: object = None, pixel_mask: Any = None) -> Tensor:
+    """`x` as a checked tensor of any height and width, in the type and on the device of `module`, if it is one.
 
     Pixels that `pixel_mask` hides may hold anything.
     """
@@ -26,21 +26,11 @@ def as_images(x: Any, reader: object = None, pixel_mask: Any = None) -> Tensor:
         raise InputError(f"images must have shape [n, 3, height, width], channels first, not {list(x.shape)}")
     if not x.numel():
         raise InputError(f"there are no images: the batch is empty, with shape {list(x.shape)}")
-    weight = next(reader.parameters(), None) if isinstance(reader, nn.Module) else None
+    weight = next(module.parameters(), None) if isinstance(module, nn.Module) else None
     x = x.to(weight) if weight is not None else x if x.dtype == torch.float64 else x.float()
     if not torch.jit.is_tracing():
         visible = visible_pixels(pixel_mask, x)
         _check_values(x.detach() if visible is None else x.detach().where(visible, 0))
-    return x
-
-
-def check_side(x: Tensor, side: int) -> Tensor:
-    """`x`, if its images are the squares that a model of fixed size expects."""
-    if x.shape[-2:] != (side, side):
-        raise InputError(
-            f"images must have shape [n, 3, {side}, {side}], not {list(x.shape)}; "
-            f"probvc.data.load(source, size={side}) pads and resizes them"
-        )
     return x
 
 

@@ -1,8 +1,9 @@
-"""What every model and guide shares: its place in Pyro's parameter store, and the checks on its arguments."""
+"""What every model shares: its place in Pyro's parameter store, and the checks on its arguments."""
 
 import itertools
 import weakref
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import pyro
@@ -10,8 +11,10 @@ import torch
 from pyro.nn import PyroModule
 from torch import Tensor
 
+from probvc.config import TrainingConfig
+from probvc.config.base import ImageConfig
 from probvc.errors import InputError
-from probvc.models.images import Images, as_images, check_side, visible_pixels
+from probvc.models.images import Images, as_images, visible_pixels
 
 _instances = itertools.count()
 
@@ -21,9 +24,6 @@ class Program(PyroModule):
 
     The store is global and keyed by name, so `SVI` would otherwise train the first instance only, and say nothing.
     """
-
-    amortised = False
-    """Whether this is a guide that serves any images, so that a batch may be split."""
 
     def __init__(self) -> None:
         super().__init__(self._fresh_name())
@@ -91,32 +91,46 @@ def _remove(entries: dict[str, Tensor]) -> None:
         store.set_state(store.get_state())
 
 
-def scored_images(
-    model: Any, x: Images | None, batch_size: int | None, pixel_mask: Tensor | None = None
-) -> tuple[Tensor | None, int, Tensor | None]:
-    """A model's arguments, checked: any images, the size of the images plate, and any mask [n, 1, H, W]."""
-    side, fixed = model.config.image_size, model.config.input_size is not None
-    if pixel_mask is not None and not fixed:
-        raise InputError("pixel_mask needs independent pixels, and a tiled RICH's are correlated; use --guide matching")
-    if x is None:
-        if batch_size is None or batch_size < 1:
-            raise InputError("pass images x, or a positive batch_size to generate without them")
-        blank = next(model.parameters()).new_zeros(()).expand(batch_size, 3, side, side)
-        return None, batch_size, visible_pixels(pixel_mask, blank)
-    x = as_images(x, model, pixel_mask)
-    if fixed:
-        check_side(x, side)
-    if batch_size not in (None, len(x)):
-        raise InputError(f"batch_size is {batch_size}, but x holds {len(x)} images")
-    return x, len(x), visible_pixels(pixel_mask, x)
+class Model(Program):
+    """p(x, z). Called with images `x` it scores them, and with a `batch_size` alone it generates so many."""
 
+    config: ImageConfig
 
-def observed_images(
-    guide: Any, x: Images | None, batch_size: int | None = None, pixel_mask: Tensor | None = None
-) -> Tensor:
-    """What a guide may look at: the checked images, with their hidden pixels black."""
-    guide.follow_store()
-    images, _, visible = (None, 0, None) if x is None else scored_images(guide.model, x, batch_size, pixel_mask)
-    if images is None:
-        raise InputError("a guide needs images x; only the model can run on a batch_size alone")
-    return images if visible is None else images.where(visible, 0)
+    def images_plate(self, count: int) -> pyro.plate:
+        """The outermost plate, which the guide enters too."""
+        return pyro.plate("images", count, dim=-1)
+
+    def seen_as(self, shape: tuple[int, int]) -> tuple[int, int]:
+        """The height and width at which an image of `shape` is scored."""
+        return shape
+
+    def exact_samples(self) -> AbstractContextManager[None]:
+        """Within this context the model and its guide draw no relaxed sample, and add no training noise."""
+        return nullcontext()
+
+    def configure(self, training: TrainingConfig) -> None:
+        """Take on those settings of a run that are not the model's own."""
+
+    def scored_images(
+        self, x: Images | None, batch_size: int | None, pixel_mask: Tensor | None = None
+    ) -> tuple[Tensor | None, int, Tensor | None]:
+        """A call's arguments, checked: any images, the size of the images plate, and any mask [n, 1, H, W]."""
+        side, fixed = self.config.image_size, self.config.input_size is not None
+        if pixel_mask is not None and not fixed:
+            raise InputError(
+                "pixel_mask needs independent pixels, and a tiled RICH's are correlated; use --guide matching"
+            )
+        if x is None:
+            if batch_size is None or batch_size < 1:
+                raise InputError("pass images x, or a positive batch_size to generate without them")
+            blank = next(self.parameters()).new_zeros(()).expand(batch_size, 3, side, side)
+            return None, batch_size, visible_pixels(pixel_mask, blank)
+        x = as_images(x, self, pixel_mask)
+        if fixed and x.shape[-2:] != (side, side):
+            raise InputError(
+                f"images must have shape [n, 3, {side}, {side}], not {list(x.shape)}; "
+                f"probvc.data.load(source, size={side}) pads and resizes them"
+            )
+        if batch_size not in (None, len(x)):
+            raise InputError(f"batch_size is {batch_size}, but x holds {len(x)} images")
+        return x, len(x), visible_pixels(pixel_mask, x)

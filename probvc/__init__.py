@@ -28,9 +28,9 @@ if not (_here / "models").is_dir():  # a checkout without symlinks
 if TYPE_CHECKING:
     from probvc import config, data, distributions, generators, guides, inference, metrics, models, plots, training
     from probvc.errors import InputError
-    from probvc.training.run import Run, load
+    from probvc.runs.run import Run, load
 
-_HOMES = {"InputError": "probvc.errors", "Run": "probvc.training.run", "load": "probvc.training.run"}
+_HOMES = {"InputError": "probvc.errors", "Run": "probvc.runs.run", "load": "probvc.runs.run"}
 
 
 def __getattr__(name: str) -> Any:

@@ -6,6 +6,7 @@ samples the ELBO is then the discrete model's own; with relaxed samples it is a 
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import pyro.distributions as dist
@@ -21,16 +22,34 @@ _SCALAR = torch.Size()
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 
-class Presence(dist.Bernoulli):
-    """A Bernoulli with a relaxed sample, which `hard` rounds while keeping its gradient."""
+class _Relaxed(torch.distributions.Distribution):
+    """A discrete distribution whose samples are reparameterised relaxations."""
 
     has_rsample = True
     has_enumerate_support = False
-    support = constraints.unit_interval
 
     def __init__(self, logits: Tensor, temperature: float = 1.0, hard: bool = False) -> None:
         self.temperature, self.hard = temperature, hard
-        super().__init__(logits=logits)
+        super().__init__(logits=logits)  # type: ignore[call-arg]
+
+    def sample(self, sample_shape: Any = _SCALAR) -> Tensor:
+        return self.rsample(sample_shape).detach()
+
+
+class Presence(_Relaxed, dist.Bernoulli):
+    """A Bernoulli with a relaxed sample, which `hard` rounds while keeping its gradient.
+
+    Args:
+        logits: The log odds of presence, of the batch shape.
+        temperature: Of the relaxation; lower is nearer to discrete.
+        hard: Round each sample, and keep its gradient.
+
+    Example:
+        >>> Presence(torch.tensor([-50.0, 50.0]), hard=True).rsample()
+        tensor([0., 1.])
+    """
+
+    support = constraints.unit_interval
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> "Presence":
         return Presence(self.logits.expand(batch_shape), self.temperature, self.hard)
@@ -40,20 +59,17 @@ class Presence(dist.Bernoulli):
         soft = torch.sigmoid(noisy / self.temperature)
         return (noisy > 0).to(soft.dtype) + (soft - soft.detach()) if self.hard else soft
 
-    def sample(self, sample_shape: Any = _SCALAR) -> Tensor:
-        return self.rsample(sample_shape).detach()
 
+class Address(_Relaxed, dist.OneHotCategorical):
+    """A one-hot categorical with a Gumbel-softmax sample, which `hard` rounds while keeping its gradient.
 
-class Address(dist.OneHotCategorical):
-    """A one-hot categorical with a Gumbel-softmax sample, which `hard` rounds while keeping its gradient."""
+    Args:
+        logits: [..., templates]. Samples have that shape too.
+        temperature: Of the relaxation; lower is nearer to discrete.
+        hard: Round each sample, and keep its gradient.
+    """
 
-    has_rsample = True
-    has_enumerate_support = False
     support = constraints.independent(constraints.unit_interval, 1)  # type: ignore[assignment]
-
-    def __init__(self, logits: Tensor, temperature: float = 1.0, hard: bool = False) -> None:
-        self.temperature, self.hard = temperature, hard
-        super().__init__(logits=logits)
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> "Address":
         return Address(self.logits.expand(*batch_shape, -1), self.temperature, self.hard)
@@ -62,9 +78,6 @@ class Address(dist.OneHotCategorical):
         noisy = self.logits - (-_uniform(self._extended_shape(sample_shape), self.logits).log()).log()
         soft = (noisy / self.temperature).softmax(-1)
         return one_hot(noisy.argmax(-1), noisy.shape[-1]).to(soft.dtype) + (soft - soft.detach()) if self.hard else soft
-
-    def sample(self, sample_shape: Any = _SCALAR) -> Tensor:
-        return self.rsample(sample_shape).detach()
 
     def log_prob(self, value: Tensor) -> Tensor:
         return (value * self.logits).sum(-1)
@@ -122,19 +135,26 @@ class GaussianMixture(dist.TorchDistribution):
         return self.logits - normaliser - 0.5 * standard.square().sum(-1)
 
 
-class ImageNormal(dist.TorchDistribution):
-    """N(loc, sigma² I) over images [..., channels, height, width], scoring only the pixels in `visible`.
-
-    It equals `Normal(loc, sigma).mask(visible).to_event(3)`, in a third of the passes over the pixels.
-    """
+class OverImages(dist.TorchDistribution):
+    """A reparameterised distribution over images [..., channels, height, width]."""
 
     arg_constraints = {}
     support = constraints.independent(constraints.real, 3)
     has_rsample = True
 
+    def __init__(self, shape: Sequence[int]) -> None:
+        super().__init__(torch.Size(shape[:-3]), torch.Size(shape[-3:]), validate_args=False)
+
+
+class ImageNormal(OverImages):
+    """N(loc, sigma² I) over images [..., channels, height, width], scoring only the pixels in `visible`.
+
+    It equals `Normal(loc, sigma).mask(visible).to_event(3)`, in a third of the passes over the pixels.
+    """
+
     def __init__(self, loc: Tensor, sigma: float, visible: Tensor | None = None) -> None:
         self.loc, self.sigma, self.visible = loc, sigma, visible
-        super().__init__(torch.Size(loc.shape[:-3]), torch.Size(loc.shape[-3:]), validate_args=False)
+        super().__init__(loc.shape)
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> "ImageNormal":
         return ImageNormal(self.loc.expand(*batch_shape, -1, -1, -1), self.sigma, self.visible)
@@ -187,16 +207,20 @@ class Either(dist.TorchDistribution):
         return torch.where(self.present[..., None], self.posterior.variance, self.prior.variance)
 
     def rsample(self, sample_shape: Any = _SCALAR) -> Tensor:
-        return torch.where(
-            self.present[..., None], self.posterior.rsample(sample_shape), self.prior.sample(sample_shape)
-        )
+        posterior, prior = self.posterior.rsample(sample_shape), self.prior.sample(sample_shape)
+        return torch.where(self.present[..., None], posterior, prior)
 
     def log_prob(self, value: Tensor) -> Tensor:
         return torch.where(self.present, self.posterior.log_prob(value), self.prior.log_prob(value))
 
 
 class Estimate(NamedTuple):
-    """What the image says about a Gaussian latent. Low precision says little."""
+    """What the image says about a Gaussian latent. Low precision says little.
+
+    Attributes:
+        loc: [..., dim], where the image alone would put it.
+        log_precision: [..., dim], the log of one over its variance.
+    """
 
     loc: Tensor
     log_precision: Tensor
@@ -206,6 +230,17 @@ def ladder(prior: dist.TorchDistribution, estimate: Estimate) -> dist.Independen
     """The precision-weighted combination of a prior and an estimate (Ladder VAE; Sønderby et al., 2016).
 
     For a Gaussian prior this is Bayes' rule. Any other prior enters through its mean and variance.
+
+    Args:
+        prior: Over vectors [..., dim].
+        estimate: What the image says about them.
+
+    Returns:
+        A diagonal Gaussian with event shape [dim].
+
+    Example:
+        >>> ladder(dist.Normal(torch.zeros(1), 1.0).to_event(1), Estimate(torch.ones(1), torch.zeros(1))).mean
+        tensor([0.5000])
     """
     precision = estimate.log_precision.exp()
     variance = 1 / (1 / prior.variance + precision)
@@ -214,7 +249,11 @@ def ladder(prior: dist.TorchDistribution, estimate: Estimate) -> dist.Independen
 
 
 class weight(Messenger):  # lower case, like Pyro's own handlers
-    """Multiply the log-density of the sample sites inside by `factor`: `poutine.scale`, but it accepts zeros."""
+    """Multiply the log-density of the sample sites inside by `factor`: `poutine.scale`, but it accepts zeros.
+
+    Args:
+        factor: It must broadcast with the batch shape of each site, as a parent's presence does.
+    """
 
     def __init__(self, factor: Tensor) -> None:
         super().__init__()

@@ -1,5 +1,16 @@
 """The one exception that means "the input is wrong", as opposed to "probvc is wrong"."""
 
+from typing import Any
+
 
 class InputError(ValueError):
-    """A user's mistake. The command line prints its message, without a traceback, and exits 2."""
+    """A mistake in what was given, whose message names the cause.
+
+    The command line prints that message, without a traceback, and exits 2.
+    """
+
+
+def need(thing: object, kind: Any, what: str) -> None:
+    """Refuse a thing of the wrong kind by name, before it fails somewhere deep inside. `what` is "f needs a ..."."""
+    if not isinstance(thing, kind):
+        raise InputError(f"{what}, not a {type(thing).__name__}")

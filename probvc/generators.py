@@ -13,7 +13,10 @@ __all__ = ["Generator", "register"]
 
 @runtime_checkable
 class Generator(Protocol):
-    """Images are in [0, 1]. Their tokens form a square grid in reading order; one latent vector is a grid of one."""
+    """A frozen `encode`, from images [n, 3, side, side] in [0, 1] to tokens [n, tokens, features], and its `decode`.
+
+    The tokens form a square grid in reading order; one latent vector is a grid of one.
+    """
 
     def encode(self, images: Float[Tensor, "n 3 side side"], /) -> Float[Tensor, "n tokens features"]: ...
 
@@ -24,7 +27,12 @@ _registered: dict[str, Generator] = {}
 
 
 def register(name: str, generator: Generator) -> None:
-    """Let `VCTConfig(generator=name)` use `generator`. A run stores the name alone, so loading needs this too."""
+    """Let `VCTConfig(generator=name)` use `generator`. A run stores the name alone, so loading needs this too.
+
+    Args:
+        name: What `config.json` will call it.
+        generator: Any object with `encode` and `decode`. It is neither trained nor stored.
+    """
     if not isinstance(generator, Generator):
         raise InputError(f"a generator needs the methods encode and decode, and {type(generator).__name__} lacks one")
     _registered[name] = generator

@@ -1,8 +1,13 @@
-"""Process-wide settings that make the command line faster. The library never applies them on import."""
+"""The device, its random numbers, and the process-wide settings that make the command line faster.
+
+The library never applies those settings on import.
+"""
 
 import ctypes
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -37,3 +42,19 @@ def usable_device(name: str | torch.device) -> torch.device:
         return torch.zeros(1, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
         raise InputError(f"cannot use the device {str(name)!r}: {str(error).splitlines()[0][:200]}") from error
+
+
+@contextmanager
+def seeded(device: torch.device, seed: int = 0) -> Iterator[None]:
+    """Only `device` is touched: a bare `fork_rng` would start every GPU, and `torch.manual_seed` reseed them all."""
+    gpus = [device] if device.type == "cuda" else []
+    with torch.random.fork_rng(devices=gpus):
+        torch.default_generator.manual_seed(seed)
+        for gpu in gpus:
+            torch.cuda.default_generators[gpu.index].manual_seed(seed)
+        yield
+
+
+def reseed(device: torch.device, seed: int) -> None:
+    """`torch.manual_seed` also leaves a stack trace for each kind of device that is not in use, which is slow."""
+    (torch.default_generator.manual_seed if device.type == "cpu" else torch.manual_seed)(seed)

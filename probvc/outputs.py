@@ -11,7 +11,7 @@ import os
 import shutil
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -37,16 +37,12 @@ class Output:
         self.staging = folder / f"{HIDDEN}{place}.partial"
         self._record = folder / f"{HIDDEN}{place}.json"
         self._recorded = self._record.exists()
-        self._earlier = _intact(folder, self._record)
+        self.earlier = _intact(folder, self._record)
+        """The files of the output that this one will replace."""
         if not self._recorded:
             found = unrecorded.files(folder, kind)
-            self._earlier = {path.relative_to(folder).as_posix(): [_checksum(path)] for path in found}
+            self.earlier = {path.relative_to(folder).as_posix(): [_checksum(path)] for path in found}
         self._names: dict[str, None] = {}
-
-    @property
-    def earlier(self) -> list[str]:
-        """The files of the output that this one will replace."""
-        return list(self._earlier)
 
     def claim(self, names: Iterable[str]) -> None:
         """Refuse now, before the work is done, if one of these files could not be put in place."""
@@ -73,7 +69,7 @@ class Output:
             raise InputError(f"{target} is a folder, where a file must go; choose another --out")
         if not (above := next(path for path in target.parents if path.exists())).is_dir():
             raise InputError(f"{above} is a file, where a folder must go; choose another --out")
-        if self.overwrite or name in self._earlier or not os.path.lexists(target):
+        if self.overwrite or name in self.earlier or not os.path.lexists(target):
             return
         if target.is_file() and not target.stat().st_size:
             return
@@ -96,13 +92,13 @@ class Output:
             raise
 
     def _put_in_place(self, new: Checksums) -> None:
-        self._write_record(self._earlier | {name: self._earlier.get(name, []) + sums for name, sums in new.items()})
+        self._write_record(self.earlier | {name: self.earlier.get(name, []) + sums for name, sums in new.items()})
         for name in new:
             if (self.staging / name).exists():
                 (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (self.staging / name).replace(self.folder / name)
-        for name in self._earlier.keys() - new.keys():
-            if (stale := self.folder / name).is_file() and _checksum(stale) in self._earlier[name]:
+        for name in self.earlier.keys() - new.keys():
+            if (stale := self.folder / name).is_file() and _checksum(stale) in self.earlier[name]:
                 stale.unlink()
                 _remove_if_empty(self.folder / above for above in Path(name).parents[:-1])
         self._write_record(new)
@@ -112,20 +108,27 @@ class Output:
 
 
 @contextmanager
-def writing(folder: Path, kind: str, overwrite: bool = False) -> Iterator[Output]:
-    """Write an output of several files. If the `with` block fails, `folder` is left as it was."""
-    with _staged(folder, kind, overwrite, kind) as output:
-        yield output
+def writing(folder: Path, kind: str, overwrite: bool = False, place: str = "") -> Iterator[Output]:
+    """Write an output of several files. If the `with` block fails, `folder` is left as it was.
+
+    `place`, or else `kind`, names the output's record, lock and staging folder.
+    """
+    with locked(folder, place := place or kind):
+        output = Output(folder, kind, overwrite, place)
+        shutil.rmtree(output.staging, ignore_errors=True)  # a killed process leaves it behind
+        try:
+            yield output
+            output._finish()
+        finally:
+            shutil.rmtree(output.staging, ignore_errors=True)
 
 
-@contextmanager
-def writing_file(path: Path, kind: str, overwrite: bool = False) -> Iterator[Output]:
+def writing_file(path: Path, kind: str, overwrite: bool = False) -> AbstractContextManager[Output]:
     """Write an output of one file, whose name is `path.name`."""
     if path.is_dir():
         raise InputError(f"{path} is a folder, where a file must go; choose another --out")
     place = "file-" + hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]
-    with _staged(path.parent, kind, overwrite, place) as output:
-        yield output
+    return writing(path.parent, kind, overwrite, place)
 
 
 def written_in(folder: Path) -> set[Path]:
@@ -178,19 +181,6 @@ def locked(folder: Path, kind: str, activity: str = "writing") -> Iterator[None]
         with suppress(OSError):  # on Windows, if another process has just opened it
             Path(lock.lock_file).unlink()
         _remove_if_empty(fresh)
-
-
-@contextmanager
-def _staged(folder: Path, kind: str, overwrite: bool, place: str) -> Iterator[Output]:
-    """`place` names the output's record, lock and staging folder."""
-    with locked(folder, place):
-        output = Output(folder, kind, overwrite, place)
-        shutil.rmtree(output.staging, ignore_errors=True)  # a killed process leaves it behind
-        try:
-            yield output
-            output._finish()
-        finally:
-            shutil.rmtree(output.staging, ignore_errors=True)
 
 
 def _intact(folder: Path, record: Path) -> Checksums:

@@ -11,8 +11,8 @@ from pyro import poutine
 
 import probvc
 from probvc import commands, config
-from probvc.config.presets import PRESETS
-from probvc.training.run import objective_of
+from probvc.config import PRESETS
+from probvc.config.registry import row_of
 
 PINNED = Path(__file__).with_suffix(".txt")
 METHODS = {
@@ -67,8 +67,9 @@ def flags():
     for verb in verbs:
         with contextlib.redirect_stdout(text := io.StringIO()), contextlib.suppress(SystemExit):
             commands.main([*verb, "--help"])
-        options = re.findall(r"^\W{0,2}(--\w[\w.-]*)(?:, (--[\w.-]+))?", text.getvalue(), re.MULTILINE)
-        yield f"probvc {' '.join(verb)}: {' '.join(sorted({flag for pair in options for flag in pair if flag}))}"
+        options = re.findall(r"^\W{0,2}(--\w.*)", text.getvalue(), re.MULTILINE)
+        spellings = {flag for option in options for flag in re.findall(r"(?:^|, )(--\w[\w.-]*)", option)}
+        yield f"probvc {' '.join(verb)}: {' '.join(sorted(spellings))}"
 
 
 def sites():
@@ -81,7 +82,7 @@ def sites():
         "vct-masks": config.MaskTraining(),
     }
     for name, settings in variants.items():
-        trace = poutine.trace(objective_of(settings)(settings).model).get_trace(batch_size=1)
+        trace = poutine.trace(row_of(settings).build(settings).model).get_trace(batch_size=1)
         for site, node in poutine.util.prune_subsample_sites(trace).nodes.items():
             if node["type"] == "sample":
                 plates = ", ".join(f"{frame.name} {frame.dim}" for frame in node["cond_indep_stack"])

@@ -11,6 +11,7 @@ import tiny_hub
 import probvc
 from probvc import hub
 from probvc.commands import train as train_command
+from probvc.config.registry import ROWS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -38,7 +39,8 @@ def offline_hub(tmp_path, monkeypatch):
     "page", [page for page in PAGES if blocks(page, "sh") and page.stem != "results"], ids=lambda page: page.stem
 )
 def test_the_commands_run(page, cli, monkeypatch, request):
-    monkeypatch.setattr(train_command, "_QUICK_IMAGES", {})
+    for row in ROWS:
+        monkeypatch.setitem(vars(row), "quick_images", 2)
     monkeypatch.setattr(train_command, "_QUICK_LIKELIHOODS", 2)
     monkeypatch.setattr("probvc.training.loop._draw", lambda *_: None)  # tested elsewhere, and slow
     if embeds := page.stem == "vct-encoders":
@@ -69,4 +71,6 @@ def test_links_and_benchmarks_exist(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert anchor in {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}, anchor
+    for module in re.findall(r"`([\w/]+/\w+\.py)`", page.read_text()):
+        assert any((home / module).exists() for home in (ROOT, ROOT / "probvc")), module
     assert all((ROOT / script).exists() for script in re.findall(r"benchmarks/[\w.]+", page.read_text()))

@@ -9,8 +9,10 @@ ROOT = Path(__file__).parents[1]
 
 def test_the_wheel_built_from_the_sdist_holds_every_module_and_the_weights(tmp_path):
     source = tmp_path / "source"
+    skipped = shutil.ignore_patterns(".*", "*.egg-info", "__pycache__")
+    # Only the checkout's own runs/ is left out: probvc/runs is code.
     shutil.copytree(
-        ROOT, source, symlinks=True, ignore=shutil.ignore_patterns(".*", "runs", "*.egg-info", "__pycache__")
+        ROOT, source, True, lambda at, names: skipped(at, names) | ({"runs"} if Path(at) == ROOT else set())
     )
     subprocess.run(
         [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, source], check=True, capture_output=True

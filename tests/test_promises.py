@@ -12,7 +12,7 @@ from conftest import STORED
 from pyro import poutine
 
 import probvc
-from probvc.config.presets import MODELS
+from probvc.config import MODELS
 from probvc.inference import likeliest
 from probvc.runs.folder import SHIPPED, RunFolder
 from probvc.training import train

@@ -15,15 +15,15 @@ from unittest.mock import patch
 import numpy as np
 import pyro
 import torch
+from plain_render import render_plainly
 from timing import matmul_peak, matrix_work, python_shares, side_by_side
 from workloads import late_steps
 
 import probvc
-from probvc.config import RICHConfig, RICHTraining, VCTTraining
-from probvc.config.presets import PRESETS
+from probvc.config import PRESETS, RICHConfig, RICHTraining, VCTTraining
 from probvc.inference import nll, parse
 from probvc.machine import tune_process
-from probvc.nn.rich.matching.render import render, render_plainly
+from probvc.nn.rich.matching.render import render
 
 WORKLOADS = str(Path(__file__).with_name("workloads.py"))
 

@@ -10,11 +10,11 @@ import pyro
 import torch
 
 import probvc
-from probvc.config.presets import MODELS, model_name
+from probvc.config import MODELS
+from probvc.config.registry import row_of
 from probvc.evaluation.scores import evaluate
 from probvc.machine import tune_process
 from probvc.training import ranks
-from probvc.training.run import OBJECTIVES
 from probvc.training.stepper import Stepper
 
 SHIPPED = {"rich": "rich-shapes2d", "vct": "vct-room"}
@@ -25,7 +25,7 @@ GOALS = {"rich": (DETECTION, 0.99, 25, 1000), "vct": (["quick_dci"], 0.8, 500, 3
 def stepper(config, weights=None):
     torch.manual_seed(config.seed)
     images = probvc.data.load(config.data, "train", config.model.image_size)
-    objective = OBJECTIVES[model_name(config)].for_images(config, images)
+    objective = row_of(config).objective.for_images(config, images)
     if weights:  # all that fit, since a step's work depends on how many parts the guide finds
         own, trained = objective.guide.state_dict(), probvc.load(weights).guide.state_dict()
         objective.guide.load_state_dict(
@@ -69,8 +69,8 @@ def quality(name):
     held_out = probvc.data.load(config.data, "validation", config.model.image_size)
 
     def worst():
-        model, guide = trainer.objective.model, trainer.objective.guide
-        scores = evaluate(model, guide, held_out, limit=limit, likelihood_limit=0, samples=4, quick=True)
+        run = probvc.Run(trainer.objective.model, trainer.objective.guide, config)
+        scores = evaluate(run, held_out, limit=limit, likelihood_limit=0, samples=4, quick=True)
         return min(scores[each] for each in names)
 
     for step in range(config.steps):

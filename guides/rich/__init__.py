@@ -1,6 +1,6 @@
-"""RICH's guide. `guide.py` is the Pyro program; `reader.py` and `evidence.py` are the deterministic pass before it."""
+"""RICH's guide. `guide.py` is the Pyro program; an encoder in `learned/` or `matching/` gives it `evidence.py`."""
 
 from probvc.guides.rich.guide import RICHGuide
-from probvc.guides.rich.refined import RefinedGuide
+from probvc.guides.rich.refined import RefinedGuide, TreeGuide
 
-__all__ = ["RICHGuide", "RefinedGuide"]
+__all__ = ["RICHGuide", "RefinedGuide", "TreeGuide"]

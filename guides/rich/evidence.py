@@ -1,12 +1,13 @@
 """What an image says about each latent before any prior is heard."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
 
 from probvc.distributions import Estimate
+from probvc.models.rich import ChildPrior, Level, RICHModel
+from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.tiles import Shape
 
 Nested = TypeVar("Nested")
@@ -55,6 +56,31 @@ class Evidence(NamedTuple):
         return None if self.contrast is None else (self.contrast.shape[-2], self.contrast.shape[-1])
 
 
-def map_tensors(function: Callable[[Tensor], Tensor], nested: Nested) -> Nested:
-    """Apply `function` to every tensor in some nested tuples and lists."""
-    return tree_map_only(Tensor, function, nested)
+class Encoder(Protocol):
+    """The deterministic half of `RICHGuide`, as a torch module. The guide calls the last two at each level."""
+
+    def __call__(self, x: Tensor, visible: Tensor | None, model: RICHModel) -> Evidence:
+        """Read images [n, 3, H, W] at the model's scale, of which the pixels `visible` [n, 1, H, W] count."""
+
+    def locate(self, level: Level, prior: ChildPrior, seen: NodeEvidence, parent: Tensor) -> Estimate:
+        """The evidence for the poses of a level's nodes, given the sampled frames [..., 4] of their parents."""
+
+    def glimpse(self, model: RICHModel, evidence: Evidence, seen: NodeEvidence, placed: Nodes) -> NodeEvidence:
+        """`seen`, with the evidence for the appearance of nodes that have now been `placed`."""
+
+
+class TiledEncoder(Encoder, Protocol):
+    """An encoder for a tiled model, which trains on crops whose backgrounds are already taken away."""
+
+    def detect(self, contrast: Tensor, model: RICHModel) -> Evidence:
+        """Read the contrast [n, 3, H, W] of images with their backgrounds."""
+
+
+def map_nested(function: Callable[[Any], Any], nested: Nested, kind: type = Tensor) -> Nested:
+    """Apply `function` to each thing of this `kind` in some nested lists and named tuples."""
+    if isinstance(nested, kind):
+        return function(nested)
+    if not isinstance(nested, list | tuple):
+        return nested
+    mapped = [map_nested(function, each, kind) for each in nested]
+    return cast(Nested, mapped if isinstance(nested, list) else type(nested)(*mapped))

@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import pyro
 import torch
@@ -12,12 +12,14 @@ from torch import Tensor
 from probvc import memory
 from probvc.distributions import Either, Estimate, ladder
 from probvc.errors import InputError
-from probvc.guides.rich.evidence import BackgroundEvidence, Evidence, NodeEvidence, map_tensors
+from probvc.guides.base import Guide
+from probvc.guides.rich.evidence import BackgroundEvidence, Encoder, Evidence, NodeEvidence, TiledEncoder, map_nested
 from probvc.guides.rich.learned import LearnedEncoder
-from probvc.guides.rich.matching.encoder import SceneReader
+from probvc.guides.rich.matching.encoder import MatchingEncoder
 from probvc.models.images import Images, visible_pixels
-from probvc.models.program import Program, observed_images
-from probvc.models.rich import UNTRACEABLE, Composite, RICHModel
+from probvc.models.rich import Composite, RICHModel
+from probvc.models.rich.model import UNTRACEABLE
+from probvc.nn.networks import Renamed
 from probvc.nn.rich.frames import compose
 from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.tiles import Tiles, resample
@@ -26,7 +28,7 @@ _CONTRAST_SCALE = 0.01
 _BYTES = 150  # the least that reading takes, for each of a tiled model's pixels
 
 
-class RICHGuide(Program):
+class RICHGuide(Renamed, Guide):
     """q(z | x), Eq. 4 of the paper. For each node v below the scene, with parent u:
 
         scene_what ~ q(what | x)
@@ -38,14 +40,21 @@ class RICHGuide(Program):
     As in a Ladder VAE, a deterministic pass (`read`) gathers what the image says, and each posterior weighs that
     against the model's own prior. `config.guide` names the encoder that makes the pass: `learned` is networks that
     the ELBO trains, and cuts each glimpse x_v at its sampled pose; `matching` fits templates before any sampling.
+
+    Args:
+        model: Its priors are the guide's too, and its weights are part of the guide's `state_dict`.
+
+    Attributes:
+        encoder: The module that makes that pass. `reader` is its old name.
     """
 
-    amortised = True
+    old_names = {"reader": "encoder"}
+    model: RICHModel
+    encoder: Encoder
 
     def __init__(self, model: RICHModel) -> None:
-        super().__init__()
-        self.model = model
-        self.reader: Any = LearnedEncoder(model.config) if model.config.tiled else SceneReader(model.config)
+        super().__init__(model)
+        self.encoder = LearnedEncoder(model.config) if model.config.tiled else MatchingEncoder(model.config)
 
     def forward(
         self,
@@ -55,32 +64,58 @@ class RICHGuide(Program):
         pixel_mask: Tensor | None = None,
         observations: dict[str, Any] | None = None,
     ) -> dict[str, Nodes]:
-        """Infer the trees of the images `x`. `ReweightedWakeSleep` passes its dreams as `observations`."""
+        """Draw a tree for each image.
+
+        Args:
+            x: Images [n, 3, H, W] in [0, 1].
+            batch_size: Only so that model and guide take the same arguments. If given, it must be n.
+            pixel_mask: [H, W] or [n, H, W], true where a pixel is seen.
+            observations: In place of `x`: the sleep samples that `ReweightedWakeSleep` passes.
+
+        Returns:
+            The nodes of each level, by its name. Each field has the level's plate shape, such as [n, objects,
+            parts].
+        """
         if observations is None:
             return self.sample_tree(self.read(x, batch_size=batch_size, pixel_mask=pixel_mask))
-        dreams = observations["image"]  # these may differ between particles, unlike real images
-        plates = dreams.shape[: -3 - len(self.model.config.levels)]
-        evidence = self.reader(dreams.flatten(0, -4), None, self.model)
-        return self.sample_tree(map_tensors(lambda each: each.unflatten(0, plates), evidence))
+        images = observations["image"]  # these may differ between particles, unlike real images
+        plates = images.shape[: -3 - len(self.model.config.levels)]
+        evidence = self.encoder(images.flatten(0, -4), None, self.model)
+        return self.sample_tree(map_nested(lambda each: each.unflatten(0, plates), evidence))
 
     def read(self, x: Images | None, *, batch_size: int | None = None, pixel_mask: Tensor | None = None) -> Evidence:
-        """The deterministic half: what the images say about every latent."""
+        """The deterministic half: what the images say about every latent.
+
+        Args:
+            x: Images [n, 3, H, W] in [0, 1].
+            batch_size: Only so that model and guide take the same arguments. If given, it must be n.
+            pixel_mask: [H, W] or [n, H, W], true where a pixel is seen.
+
+        Returns:
+            Evidence in the shapes of the plates, from which `sample_tree` can draw any number of times.
+        """
         if torch.jit.is_tracing():
             raise InputError(UNTRACEABLE)
-        x = observed_images(self, x, batch_size, pixel_mask)
+        x = self.observed_images(x, batch_size, pixel_mask)
         if self.model.config.tiled:
             height, width = self.model.seen_as((x.shape[2], x.shape[3]))
             memory.require(_BYTES * len(x) * height * width, f"images of {list(x.shape)}", x.device)
             x = resample(x, (height, width))
-        evidence: Evidence = self.reader(x, visible_pixels(pixel_mask, x), self.model)
-        return evidence
+        return self.encoder(x, visible_pixels(pixel_mask, x), self.model)
 
     def given_background(self, contrast: Tensor) -> dict[str, Nodes]:
         """The guide of `RICHModel.given_background`."""
-        return self.sample_tree(self.reader.detect(contrast, self.model))
+        return self.sample_tree(cast(TiledEncoder, self.encoder).detect(contrast, self.model))
 
     def sample_tree(self, evidence: Evidence) -> dict[str, Nodes]:
-        """The random half, site for site as in `RICHModel.sample_tree`."""
+        """The random half, site for site as in `RICHModel.sample_tree`.
+
+        Args:
+            evidence: From `read`.
+
+        Returns:
+            The nodes of each level, by its name.
+        """
         with self.model.images_plate(evidence.scene_what.loc.shape[-2 - len(evidence.levels)]):
             tree = self._sample_nodes(evidence)
             if evidence.background_what is not None:
@@ -108,10 +143,11 @@ class RICHGuide(Program):
                 pres = pyro.sample(f"{name}_pres", model.presence(posterior.logits(prior.pres_logit, seen.pres_logit)))
                 subtree.enter_context(model.only_if(pres))
                 posterior = posterior.below(pres)
-                pose = pyro.sample(f"{name}_pose", posterior(prior.pose, self.reader.locate(level, prior, seen, frame)))
+                located = self.encoder.locate(level, prior, seen, frame)
+                pose = pyro.sample(f"{name}_pose", posterior(prior.pose, located))
                 frame = compose(frame, cells.frame(pose))
                 addr, box = None, cells.box(pose) if isinstance(cells, Tiles) else None
-                seen = self.reader.glimpse(model, evidence, seen, Nodes(pres, frame, pose[..., 4], pose[..., :0], box))
+                seen = self.encoder.glimpse(model, evidence, seen, Nodes(pres, frame, pose[..., 4], pose[..., :0], box))
                 if not isinstance(appearance, Composite):
                     addr_logits = posterior.logits(appearance.addr_logits(prior), seen.addr_logits, event_dims=1)
                     addr = pyro.sample(f"{name}_addr", model.address(addr_logits))
@@ -140,7 +176,8 @@ class _Posteriors:
         posterior = ladder(prior, estimate)
         return posterior if self.present is None else Either(self.present, posterior, prior)
 
-    def logits(self, prior: Tensor, seen: Any, event_dims: int = 0) -> Tensor:
+    def logits(self, prior: Tensor, seen: Tensor | None, event_dims: int = 0) -> Tensor:
+        assert seen is not None
         return prior + (seen if self.present is None else seen * self.present[(..., *[None] * event_dims)])
 
     def below(self, pres: Tensor) -> "_Posteriors":

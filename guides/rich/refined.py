@@ -1,14 +1,11 @@
 """A guide for one particular batch of images: RICH's guide, with its evidence set free."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves, tree_map
 
 from probvc.distributions import Estimate
 from probvc.errors import InputError
-from probvc.guides.rich.evidence import Evidence, NodeEvidence
+from probvc.guides.rich.evidence import Evidence, NodeEvidence, map_nested
 from probvc.guides.rich.guide import RICHGuide
 from probvc.models.images import Images, as_images
 from probvc.models.program import Program
@@ -26,7 +23,8 @@ class RefinedGuide(Program):
         self._amortised: tuple[RICHGuide] = guide._amortised if isinstance(guide, RefinedGuide) else (guide,)
         with torch.no_grad():
             self.start = guide.read(x, pixel_mask=pixel_mask)
-        estimates = filter(_is_estimate, tree_leaves(self.start, is_leaf=_is_estimate))
+        estimates: list[Estimate] = []
+        map_nested(estimates.append, self.start, Estimate)
         self.offsets = nn.ParameterList(tensor.new_zeros(tensor.shape) for estimate in estimates for tensor in estimate)
 
     @property
@@ -46,14 +44,12 @@ class RefinedGuide(Program):
             raise InputError("a refined guide serves only the images that it was refined on")
         offsets = iter(self.offsets)
 
-        def moved(seen: Any) -> Any:
-            if not _is_estimate(seen):
-                return seen
+        def moved(seen: Estimate) -> Estimate:
             # In standard deviations, so that one learning rate suits every latent.
             deviation = (-0.5 * seen.log_precision).exp().clamp(max=1)
             return Estimate(seen.loc + deviation * next(offsets), seen.log_precision + 0.5 * next(offsets))
 
-        evidence = tree_map(moved, self.start, is_leaf=_is_estimate)
+        evidence = map_nested(moved, self.start, Estimate)
         inner = [_centred(seen, start) for seen, start in zip(evidence.levels[:-1], self.start.levels, strict=False)]
         return evidence._replace(levels=[*inner, evidence.levels[-1]])
 
@@ -64,5 +60,4 @@ def _centred(seen: NodeEvidence, start: NodeEvidence) -> NodeEvidence:
     return seen._replace(placement=Estimate(*(torch.cat([old[..., :2], new[..., 2:]], -1) for old, new in pairs)))
 
 
-def _is_estimate(value: object) -> bool:
-    return isinstance(value, Estimate)
+TreeGuide = RICHGuide | RefinedGuide

@@ -9,7 +9,6 @@ from probvc.errors import InputError
 from probvc.guides.vct.guide import VCTGuide
 from probvc.hub import HubEncoder
 from probvc.models.images import Images
-from probvc.models.program import observed_images
 from probvc.models.vct.model import VCTModel
 from probvc.nn.vct.concepts import ConceptTokenizer
 from probvc.nn.vct.embeddings import Components, Spread
@@ -21,6 +20,9 @@ class HubGuide(VCTGuide):
     """q(concepts | x) = δ(V_T(P, I_T(x))), where I_T is a frozen `encoder`, its `components` and their `spread`.
 
     The model still draws with its own small decoder.
+
+    Args:
+        model: A `VCTModel` whose config is a `HubConfig`, which names the encoder.
     """
 
     def __init__(self, model: VCTModel) -> None:
@@ -38,7 +40,13 @@ class HubGuide(VCTGuide):
 
 
 class TextGuide(HubGuide):
-    """A `HubGuide` whose encoder also reads text, so that a prompt can stand in for x."""
+    """q(concepts | x) = δ(V_T(P, I_T(x))), as in `HubGuide`, where I_T also reads text, so a prompt can stand in for x.
+
+    `teacher` is the tokenizer of the run whose concepts it learned.
+
+    Args:
+        model: A `VCTModel` whose `HubConfig` names a CLIP-style encoder.
+    """
 
     text_mean: Tensor
     choices: Tensor
@@ -61,8 +69,8 @@ class TextGuide(HubGuide):
 
     def encode_pixels(self, x: Images) -> Float[Tensor, "n concepts width"]:
         """The concept tokens as the teacher reads them, which is quicker and more exact than through the encoder."""
-        return self._without_unused(self.teacher(self.model.image_tokenizer.encode(observed_images(self, x))))
+        return self._active_only(self.teacher(self.model.image_tokenizer.encode(self.observed_images(x))))
 
     def encode_components(self, components: Float[Tensor, "n 1 count"]) -> Float[Tensor, "n concepts width"]:
         """As `encode`, from the reduced embedding of an image or of a text."""
-        return self._without_unused(self.tokenizer(self.spread(components)))
+        return self._active_only(self.tokenizer(self.spread(components)))

@@ -36,8 +36,7 @@ class Level(nn.Module):
 
     def __init__(self, name: str, dim: int, cells: Cells | Tiles, parent_dim: int, appearance: "Appearance") -> None:
         super().__init__()
-        self.name, self.dim, self.appearance = name, dim, appearance
-        self.cells: Any = cells
+        self.name, self.dim, self.appearance, self.cells = name, dim, appearance, cells
         self.priors = len(cells)
         # Tiles keep a broad prior over poses. A learned one narrows onto the usual object, and large ones then split.
         self.sizes = [1, 0 if isinstance(cells, Tiles) else 2 * 5, appearance.kinds]
@@ -45,6 +44,12 @@ class Level(nn.Module):
         # The initial deviation of each number of a pose, and the unit in which the net moves their means.
         spread = [0.6, 0.6, 0.3, 0.15, 1.0] if isinstance(cells, Tiles) else [0.4, 0.4, 0.2, 1.5, 2.0]
         self.register_buffer("pose_spread", torch.tensor(spread), persistent=False)
+
+    @property
+    def fixed_cells(self) -> Cells:
+        """The cells of a level that is not tiled, whose number does not depend on the image."""
+        assert isinstance(self.cells, Cells)
+        return self.cells
 
     def cells_over(self, shape: Shape | None) -> Cells | Tiles:
         """This level's cells in an image of `shape`, which matters only to tiles."""

@@ -4,11 +4,10 @@ import math
 from functools import lru_cache
 from typing import Any
 
-import pyro.distributions as dist
 import torch
 from torch import Tensor
-from torch.distributions import constraints
 
+from probvc.distributions import OverImages
 from probvc.nn.rich.contrast import from_contrast, log_jacobian, to_contrast
 
 _FINE, _BROAD = 0.4, 3.0  # the noise's deviation in the finest and the broadest waves, as multiples of sigma
@@ -16,7 +15,7 @@ _BLUR = 3.0  # in pixels: the scale that divides the two
 _SCALAR = torch.Size()
 
 
-class CorrelatedNormal(dist.TorchDistribution):
+class CorrelatedNormal(OverImages):
     """A Gaussian over images [..., 3, height, width] whose noise is stronger in broad waves than in fine ones.
 
     Neighbouring pixels err together: shadows, haze and texture are all broad. With independent noise, a large object
@@ -24,16 +23,12 @@ class CorrelatedNormal(dist.TorchDistribution):
     The covariance is diagonal in the cosine basis, so the density is exact.
     """
 
-    arg_constraints = {}
-    support = constraints.independent(constraints.real, 3)
-    has_rsample = True
-
     def __init__(self, loc: Tensor, sigma: float) -> None:
         self.loc, self.sigma = loc, sigma
         (self.down, rows), (self.across, columns) = (_cosines(side, loc.dtype, loc.device) for side in loc.shape[-2:])
         broad = torch.exp(-0.5 * _BLUR**2 * (rows[:, None] ** 2 + columns**2))
         self.spectrum = sigma / (broad / _BROAD + (1 - broad) / _FINE)
-        super().__init__(torch.Size(loc.shape[:-3]), torch.Size(loc.shape[-3:]), validate_args=False)
+        super().__init__(loc.shape)
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> "CorrelatedNormal":
         return CorrelatedNormal(self.loc.expand(*batch_shape, -1, -1, -1), self.sigma)
@@ -48,17 +43,13 @@ class CorrelatedNormal(dist.TorchDistribution):
         return -0.5 * (waves / self.spectrum).square().sum((-3, -2, -1)) - normaliser
 
 
-class OnBackground(dist.TorchDistribution):
+class OnBackground(OverImages):
     """The image whose contrast with `background`, in units of `unit`, is drawn from `contrast`."""
-
-    arg_constraints = {}
-    support = constraints.independent(constraints.real, 3)
-    has_rsample = True
 
     def __init__(self, contrast: CorrelatedNormal, background: Tensor, unit: Tensor) -> None:
         self.contrast, self.background, self.unit = contrast, background, unit
         batch_shape = torch.broadcast_shapes(contrast.batch_shape, background.shape[:-3], unit.shape[:-3])
-        super().__init__(torch.Size(batch_shape), contrast.event_shape, validate_args=False)
+        super().__init__(batch_shape + contrast.event_shape)
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> "OnBackground":
         return OnBackground(self.contrast.expand(batch_shape), self.background, self.unit)

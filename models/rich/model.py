@@ -9,11 +9,11 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor, nn
 
-from probvc.config import RICHConfig
+from probvc.config import RICHConfig, RICHTraining, TrainingConfig
 from probvc.distributions import Address, ImageNormal, Presence, weight
 from probvc.errors import InputError
 from probvc.models.images import Images
-from probvc.models.program import Program, scored_images
+from probvc.models.program import Model
 from probvc.models.rich.level import Composite, Level, Patch, Primitive
 from probvc.models.rich.likelihood import CorrelatedNormal, OnBackground
 from probvc.models.rich.scene import Scene, walk
@@ -33,7 +33,7 @@ _BACKGROUND_DIM = 48
 UNTRACEABLE = "RICH cannot be traced by the JIT, since its shapes depend on which nodes are present; use Trace_ELBO"
 
 
-class RICHModel(Program):
+class RICHModel(Model):
     """p(x, z), Eq. 1 of the paper. For each node v below the scene, with parent u:
 
         scene_what ~ N(0, I)
@@ -56,6 +56,9 @@ class RICHModel(Program):
         background_contrast ~ N(0, 1)             how far this image's objects stand out
         contrast(image, background) ~ N(render(tree), Σ), with noise that is correlated between neighbouring pixels
 
+    Args:
+        config: The tree, the memory and the likelihood; by default, objects of parts in 128 x 128 pixels.
+
     Attributes:
         mode: How the discrete latents are drawn, here and in the guide. `"hard"`: exact samples with
             straight-through gradients. `"relaxed"`: soft samples, for training; the loss is then not a bound.
@@ -63,7 +66,13 @@ class RICHModel(Program):
             score-function estimators.
         temperature: Of the relaxed samples, and of the hard ones' gradients.
         ratio_noise: The deviation of the noise inside each box. Training alone sets it.
+
+    Example:
+        >>> RICHModel()(batch_size=2).nodes["part"].pres.shape  # images, objects, parts
+        torch.Size([2, 4, 4])
     """
+
+    config: RICHConfig
 
     def __init__(self, config: RICHConfig | None = None) -> None:
         super().__init__()
@@ -96,14 +105,21 @@ class RICHModel(Program):
         pixel_mask: Tensor | None = None,
         shape: Shape | None = None,
     ) -> Scene:
-        """Score the images `x` [n, 3, H, W], at the pixels where `pixel_mask` is true, or generate `batch_size`.
+        """Score images, or generate some.
 
-        A tiled model generates images of any `shape` (height, width); by default, that of its training images.
+        Args:
+            x: Images [n, 3, H, W] in [0, 1].
+            batch_size: Without `x`, how many images to generate.
+            pixel_mask: [H, W] or [n, H, W], true where a pixel is seen.
+            shape: The height and width that a tiled model generates; by default, those of its training images.
+
+        Returns:
+            The nodes of each level, and their rendering [n, 3, H, W] without pixel noise.
         """
         size, depth = self.config.image_size, len(self.config.levels)
         if torch.jit.is_tracing():
             raise InputError(UNTRACEABLE)
-        x, count, visible = scored_images(self, x, batch_size, pixel_mask)
+        x, count, visible = self.scored_images(x, batch_size, pixel_mask)
         if self.config.tiled:
             return self._on_scenery(x, count, shape or self.config.usual_shape if x is None else _shape(x))
         if shape not in (None, (size, size)):
@@ -215,9 +231,20 @@ class RICHModel(Program):
         """
         return nullcontext() if self.mode == "discrete" else weight(pres)
 
+    def exact_samples(self) -> AbstractContextManager[None]:
+        return self.using("hard" if self.mode == "relaxed" else self.mode)
+
+    def configure(self, training: TrainingConfig) -> None:
+        self.temperature = cast(RICHTraining, training).temperature
+
     @contextmanager
     def using(self, mode: Mode, ratio_noise: float = 0.0) -> Iterator[None]:
-        """Switch the model and its guide to `mode` for the length of a `with` block."""
+        """Switch the model and its guide to `mode` for the length of a `with` block.
+
+        Args:
+            mode: "hard", "relaxed" or "discrete", as for the attribute.
+            ratio_noise: Likewise.
+        """
         before = self.mode, self.ratio_noise
         self.mode, self.ratio_noise = mode, ratio_noise
         try:

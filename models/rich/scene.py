@@ -1,14 +1,14 @@
 """A batch of scene graphs, and ways to walk them."""
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import accumulate
 
 import torch
 from torch import Tensor
 
-from probvc.nn.rich.nodes import Nodes
+from probvc.nn.rich.frames import color_at
+from probvc.nn.rich.matching.templates import mean_color
+from probvc.nn.rich.nodes import Nodes, alive
 
 
 @dataclass(frozen=True)
@@ -19,10 +19,15 @@ class Scene:
     image: Tensor
     background: Tensor | None = None
 
+    def contrast(self, parts: Nodes) -> Tensor:
+        """The mean colours [n, objects, parts, 3] of this scene's `flat_parts`, less the background's behind each."""
+        color, points = mean_color(parts.what), parts.frame[..., :2].flatten(1, 2)
+        return color if self.background is None else color - color_at(self.background, points).view_as(color)
+
 
 def walk(tree: dict[str, Nodes]) -> Iterator[tuple[str, Nodes, Tensor]]:
     """Each level's name and nodes, from the top, and whether each node and all its ancestors are present."""
-    return zip(tree, tree.values(), accumulate((nodes.pres for nodes in tree.values()), torch.mul), strict=True)
+    return zip(tree, tree.values(), alive(nodes.pres for nodes in tree.values()), strict=True)
 
 
 def objects_and_parts(tree: dict[str, Nodes]) -> tuple[Nodes, Nodes]:
@@ -31,9 +36,15 @@ def objects_and_parts(tree: dict[str, Nodes]) -> tuple[Nodes, Nodes]:
     if not above:
         parts = _remap(parts, lambda field, events: field.unsqueeze(-1 - events))
         return parts, replace(parts, pres=torch.ones_like(parts.pres))
-    objects = replace(above[-1], pres=math.prod((level.pres for level in above[:-1]), start=above[-1].pres))
+    objects = replace(above[-1], pres=alive(level.pres for level in above)[-1])
     objects, parts = (_remap(each, lambda field, n: field.flatten(-len(tree) - n, -2 - n)) for each in (objects, parts))
     return objects, parts
+
+
+def flat_parts(tree: dict[str, Nodes]) -> Nodes:
+    """The parts [n, objects, parts] of `objects_and_parts`, each present only if all above it are."""
+    objects, parts = objects_and_parts(tree)
+    return replace(parts, pres=alive([objects.pres, parts.pres])[-1])
 
 
 def _remap(nodes: Nodes, change: Callable[[Tensor, int], Tensor]) -> Nodes:

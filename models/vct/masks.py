@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 
 from probvc.config import MaskConfig
 from probvc.models.images import Images
-from probvc.models.program import Program, scored_images
+from probvc.models.vct.model import ConceptModel
 from probvc.nn.vct.masks import MaskDecoder, pixel_places
 
 
@@ -23,7 +23,7 @@ class Layers(NamedTuple):
     """They sum to 1 in each pixel."""
 
 
-class MaskModel(Program):
+class MaskModel(ConceptModel):
     """p(x, C), with plates over images (dim -2), and over concepts and then pixels (dim -1):
 
         concepts   ~ N(0, I)
@@ -31,9 +31,13 @@ class MaskModel(Program):
         image      ~ Σ_k softmax(a)_k N(rgb_k, σ² I)      in each pixel
 
     Given the concepts, pixels are independent and each is drawn on its own, so training may subsample them.
+
+    Args:
+        config: The images' side, σ, and the number and width of the tokens.
     """
 
     places: Tensor
+    config: MaskConfig
 
     def __init__(self, config: MaskConfig | None = None) -> None:
         super().__init__()
@@ -43,15 +47,33 @@ class MaskModel(Program):
         self.register_buffer("places", pixel_places(config.image_size), persistent=False)
 
     def forward(self, x: Images | None = None, *, batch_size: int | None = None) -> Tensor:
-        """Score the images `x`, or generate `batch_size` of them. Returns the blended images [..., n, 3, H, W]."""
+        """Score images, or generate some.
+
+        Args:
+            x: Images [n, 3, H, W] in [0, 1].
+            batch_size: Without `x`, how many images to generate.
+
+        Returns:
+            The blended images [..., n, 3, H, W].
+        """
         pixels = self.of_pixels(x, batch_size=batch_size, subsample_size=None, sigma=self.config.sigma)
         return self._square(pixels.mean.mT)
 
     def of_pixels(
         self, x: Images | None, *, batch_size: int | None = None, subsample_size: int | None, sigma: float
     ) -> dist.MixtureSameFamily:
-        """The same model, on so many pixels chosen at random. Pyro scales their log-density up to the whole image's."""
-        x, count, _ = scored_images(self, x, batch_size)
+        """The same model, on so many pixels chosen at random. Pyro scales their log-density up to the whole image's.
+
+        Args:
+            x: Images [n, 3, H, W] in [0, 1].
+            batch_size: Without `x`, how many images to generate.
+            subsample_size: The pixels of each image; None for all.
+            sigma: In place of `config.sigma`.
+
+        Returns:
+            The distribution of those pixels, with batch shape [n, pixels] and event shape [3].
+        """
+        x, count, _ = self.scored_images(x, batch_size)
         with self.images_plate(count):
             with self.concepts_plate():
                 prior = dist.Normal(self.backdrop.new_zeros(self.config.token_width), 1.0)
@@ -70,19 +92,28 @@ class MaskModel(Program):
         return dist.MixtureSameFamily(owner, dist.Normal(colours, sigma).to_event(1))
 
     def decode(self, concepts: Float[Tensor, "*n concepts width"]) -> Float[Tensor, "*n 3 side side"]:
-        """The images of any number of tokens, from whatever scenes, in any order."""
+        """The images of any number of tokens, from whatever scenes, in any order.
+
+        Args:
+            concepts: As `guide.encode` gives them.
+
+        Returns:
+            Images in [0, 1].
+        """
         return self._square(self.likelihood(concepts, slice(None), self.config.sigma).mean.mT).clamp(0, 1)
 
     def layers(self, concepts: Float[Tensor, "*n concepts width"]) -> Layers:
+        """What `decode` blends.
+
+        Args:
+            concepts: As `guide.encode` gives them.
+
+        Returns:
+            The colours and the alpha of the backdrop, and of each token.
+        """
         pixels = self.likelihood(concepts, slice(None), self.config.sigma)
         colours, alphas = pixels.component_distribution.mean.movedim(-3, -1), pixels.mixture_distribution.probs.mT
         return Layers(self._square(colours).clamp(0, 1), self._square(alphas))
-
-    def images_plate(self, count: int) -> pyro.plate:
-        return pyro.plate("images", count, dim=-2)
-
-    def concepts_plate(self) -> pyro.plate:
-        return pyro.plate("slots", self.config.concepts, dim=-1)
 
     def _square(self, pixels: Tensor) -> Tensor:
         return pixels.unflatten(-1, (self.config.image_size, self.config.image_size))

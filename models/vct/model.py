@@ -7,15 +7,27 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from probvc import generators
-from probvc.config import VCTConfig
+from probvc.config import MaskConfig, VCTConfig
 from probvc.distributions import ImageNormal
 from probvc.models.images import Images
-from probvc.models.program import Program, scored_images
+from probvc.models.program import Model
 from probvc.nn.vct.concepts import ConceptDetokenizer
 from probvc.nn.vct.image_tokenizers import Autoencoder, Frozen, ImageTokenizer, Patches, VQAutoencoder
 
 
-class VCTModel(Program):
+class ConceptModel(Model):
+    """The plates of both of VCT's models."""
+
+    config: VCTConfig | MaskConfig
+
+    def images_plate(self, count: int) -> pyro.plate:
+        return pyro.plate("images", count, dim=-2)
+
+    def concepts_plate(self) -> pyro.plate:
+        return pyro.plate("slots", self.config.concepts, dim=-1)
+
+
+class VCTModel(ConceptModel):
     """p(x, C), with plates over images (dim -2) and concepts (dim -1):
 
         concepts ~ N(0, diag(power + noise²))
@@ -23,10 +35,14 @@ class VCTModel(Program):
 
     V_D is `detokenizer`, and I_D is `image_tokenizer.decode`. Training keeps `power` at each token's mean
     square. It is the same in all of a token's coordinates, so a hue is cheaper in one token than spread over two.
+
+    Args:
+        config: The image tokenizer, and the number and width of the concept tokens.
     """
 
     power: Tensor
     token_variance: Tensor
+    config: VCTConfig
 
     def __init__(self, config: VCTConfig | None = None) -> None:
         super().__init__()
@@ -37,8 +53,16 @@ class VCTModel(Program):
         self.register_buffer("token_variance", torch.ones(()))
 
     def forward(self, x: Images | None = None, *, batch_size: int | None = None) -> Tensor:
-        """Score the images `x`, or generate `batch_size` of them. Returns the decoded images [..., n, 3, H, W]."""
-        x, count, _ = scored_images(self, x, batch_size)
+        """Score images, or generate some.
+
+        Args:
+            x: Images [n, 3, H, W] in [0, 1].
+            batch_size: Without `x`, how many images to generate.
+
+        Returns:
+            The decoded images [..., n, 3, H, W].
+        """
+        x, count, _ = self.scored_images(x, batch_size)
         with self.images_plate(count):
             prediction = self._predict(observed=x is not None)
             image = self._paint(prediction)
@@ -50,28 +74,38 @@ class VCTModel(Program):
         return image
 
     def of_tokens(self, tokens: Float[Tensor, "n tokens features"]) -> Float[Tensor, "n tokens outputs"]:
-        """The same model, stopped at the image tokens. Training behind a frozen image tokenizer draws no pixels."""
+        """The same model, stopped at the image tokens. Training behind a frozen image tokenizer draws no pixels.
+
+        Args:
+            tokens: From `image_tokenizer.encode`.
+
+        Returns:
+            What the concepts predict of each token: its features, or the logits of its codes.
+        """
         with self.images_plate(len(tokens)):
             prediction = self._predict(observed=True)
             self._observe(prediction, tokens)
         return prediction
 
     def decode(self, concepts: Float[Tensor, "*n concepts width"]) -> Float[Tensor, "*n 3 side side"]:
-        """The likeliest images for any concept tokens, swapped or not."""
+        """The likeliest images for any concept tokens, swapped or not.
+
+        Args:
+            concepts: As `guide.encode` gives them, with any leading dimensions.
+
+        Returns:
+            Images in [0, 1].
+        """
         return self._paint(self._detokenize(concepts)).clamp(0, 1)
-
-    def images_plate(self, count: int) -> pyro.plate:
-        return pyro.plate("images", count, dim=-2)
-
-    def concepts_plate(self) -> pyro.plate:
-        return pyro.plate("slots", self.config.concepts, dim=-1)
 
     def concept_prior(self) -> dist.Independent:
         return dist.Normal(0.0, (self.power + self.config.noise**2 + 1e-12).sqrt()).to_event(1)
 
-    def in_use(self) -> Bool[Tensor, " concepts"]:
-        """The tokens that the detokenizer could hear above the training noise."""
+    def active(self) -> Bool[Tensor, " concepts"]:
+        """Which tokens [concepts] stand out from the training noise. The guide sets the others to zero."""
         return self.power.sum(-1) >= (self.config.noise / 2) ** 2
+
+    in_use = active  # its name in 0.1.0
 
     def _predict(self, observed: bool) -> Tensor:
         with self.concepts_plate():
@@ -81,7 +115,7 @@ class VCTModel(Program):
 
     @torch.no_grad()
     def _follow(self, concepts: Tensor) -> None:
-        """Move `power` toward the batch's. The guide zeroes a token that is not in use for good, so none drops out."""
+        """Move `power` toward the batch's. The guide zeroes a token that is inactive for good, so none may drop out."""
         squares = concepts.flatten(0, -3).square().mean(0)
         live = squares > 0
         power = squares.sum(-1, keepdim=True) / live.sum(-1, keepdim=True).clamp(min=1)

@@ -1,10 +1,15 @@
-"""The command line. Each verb is a module whose `main` takes its arguments, and imports torch only once it runs."""
+"""The command line. Each verb is a module with a function of its name, or a `main` that reads the flags itself.
+
+They import torch only once they run. `rich` and `vct` are no verbs: they hold what a model's row lends to one.
+"""
 
 import importlib
 import logging
 import os
 import sys
 from collections.abc import Sequence
+
+import tyro
 
 from probvc import __version__
 from probvc.errors import InputError
@@ -37,7 +42,9 @@ def main(args: Sequence[str] | None = None) -> None:
     try:
         if verb not in VERBS:
             raise InputError(f"there is no verb {verb!r}; choose from {', '.join(VERBS)}")
-        importlib.import_module(f"probvc.commands.{verb}").main(rest)
+        if hasattr(module := importlib.import_module(f"probvc.commands.{verb}"), "main"):
+            return module.main(rest)
+        tyro.cli(getattr(module, verb), args=rest, prog=f"probvc {verb}", config=(tyro.conf.FlagCreatePairsOff,))
     except (InputError, OSError) as error:
         print(f"probvc: {error}", file=sys.stderr)
         sys.exit(2)

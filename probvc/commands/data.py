@@ -152,9 +152,8 @@ def _write_labels(images: data.Source, names: list[str], output: outputs.Output)
         write_factors(output.path(FACTORS), names, (factors[: len(names)], list(images.factor_names)))
     if (masks := images.masks) is not None:
         np.savez_compressed(output.path(MASKS), names=np.array(names), masks=masks[: len(names)])
-    return [
-        file for file, labels in ((SCENES, lines or None), (FACTORS, factors), (MASKS, masks)) if labels is not None
-    ]
+    labelled = {SCENES: lines or None, FACTORS: factors, MASKS: masks}
+    return [file for file, labels in labelled.items() if labels is not None]
 
 
 def main(args: list[str]) -> None:

@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING
 import tyro
 from PIL import Image
 
-from probvc import outputs
-from probvc.commands.common import at_least, open_run
-from probvc.config.presets import model_name
+from probvc import data, outputs
+from probvc.commands.common import at_least, having, open_run
+from probvc.config.registry import row_of
+from probvc.data.source import unletterbox
 from probvc.errors import InputError
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from probvc.training.run import Run
+    from probvc.runs.run import AnyRun
 
 
 @dataclass(frozen=True)
@@ -82,81 +83,20 @@ class Request:
 
 
 class Editor:
-    """Carries out a request, in the way of the run's model."""
+    """A request's image at the size that the model takes, and the way back to its own."""
 
-    def __init__(self, request: Request, run: Run) -> None:
-        from probvc import data
+    def __init__(self, request: Request, run: AnyRun) -> None:
 
         self.request, self.run, self.size = request, run, run.config.model.image_size
         self.padded = run.config.model.input_size is not None
         self.shape = data.load_for(run.config, request.image).shape(0)
-        self.x = self._read(request.image)
+        self.x = self.read(request.image)
 
-    def tree(self) -> Image.Image:
-        from probvc.inference import Edit
+    def read(self, path: Path) -> Tensor:
 
-        request, run = self.request, self.run
-        if request.add:
-            raise InputError("--add needs a VCT run with masks; with RICH, use --transplant")
-        scene, node = Edit.of(run.model, run.guide, self.x[0]), (request.object, request.part)
-        if request.transplant:
-            other = Edit.of(run.model, run.guide, self._read(request.transplant)[0])
-            part = None if request.part is None else request.from_part
-            scene = scene.transplant(*node, donor=other, donor_object=request.from_object, donor_part=part)
-        if request.move:
-            zoom = self.size / max(self.shape) if self.padded else 1
-            scene = scene.move(*node, by=[shift * zoom for shift in request.move])
-        if request.color:
-            scene = scene.recolor(*node, color=request.color)
-        if request.delete:
-            scene = scene.delete(*node)
-        return self._strip(scene.image()[None])
+        return data.load_for(self.run.config, path).images([0], self.run.device)
 
-    def tokens(self) -> Image.Image:
-        import torch
-
-        request, guide = self.request, self.run.guide
-        if request.color or request.part is not None:
-            raise InputError("--color and --part need a RICH run; a token has no parts, and no colour of its own")
-        for flag, number in ("--object", request.object), ("--from-object", request.from_object):
-            if not 0 <= number < len(guide.groups()):
-                raise InputError(f"{flag} is {number}, but this run has {len(guide.groups())} tokens, counted from 0")
-        tokens = list(guide.encode(self.x)[0].clone())
-        if request.transplant:  # its appearance, in this object's place
-            tokens[request.object][2:] = guide.encode(self._read(request.transplant))[0, request.from_object, 2:]
-        if request.move:
-            tokens[request.object][:2] += self.x.new_tensor(request.move) * 2 / max(self.shape)
-        if request.delete:
-            del tokens[request.object]
-        if request.add:
-            tokens.append(guide.encode(self._read(request.add))[0, request.from_object])
-        scene = torch.stack(tokens) if tokens else self.x.new_zeros(0, self.run.config.model.token_width)
-        return self._strip(self.run.model.decode(scene[None]))
-
-    def concepts(self) -> Image.Image:
-        import torch
-
-        from probvc import inference, memory, plots
-
-        request, guide, steps = self.request, self.run.guide, self.request.interpolate
-        if request.text is not None:
-            return self._strip(inference.edit_by_text(guide, self.x, request.text, request.swap or None))
-        assert request.donor is not None
-        donor = self._read(request.donor)
-        if steps is None and not request.swap:
-            return plots.swap_grid(guide, self.x, donor)
-        memory.require((steps or 1) * (24 * self.size**2 + 4 * self.shape[0] * self.shape[1]), f"--interpolate {steps}")
-        amounts = [1.0] if steps is None else [step / (steps - 1) for step in range(steps)]
-        chosen = request.swap or range(len(guide.groups()))
-        return self._strip(torch.cat([inference.swap(guide, self.x, donor, chosen, amount) for amount in amounts]))
-
-    def _read(self, path: Path) -> Tensor:
-        from probvc import data
-
-        return data.load_for(self.run.config, path).images([0], next(self.run.guide.parameters()).device)
-
-    def _strip(self, images: Tensor) -> Image.Image:
-        from probvc.data.source import unletterbox
+    def strip(self, images: Tensor) -> Image.Image:
         from probvc.plots.grids import to_picture
 
         height, width = self.shape
@@ -171,12 +111,11 @@ def main(args: list[str]) -> None:
     request = tyro.cli(Request, args=args, prog="probvc edit", config=(tyro.conf.FlagCreatePairsOff,))
     import torch
 
+    row = row_of((run := open_run(request.run, request.device)).config)
+    method, need = row.edit_object, "editing an object needs a rich run"
     if request.donor or request.text is not None:
-        run, _ = open_run(request.run, request.device, vct="--donor" if request.donor else "--text")
-        method = Editor.concepts
-    else:
-        run, _ = open_run(request.run, request.device, rich="editing an object", unless="vct-masks")
-        method = Editor.tokens if model_name(run.config) == "vct-masks" else Editor.tree
+        method, need = row.edit_concepts, f"{'--donor' if request.donor else '--text'} needs a vct run"
+    method = having(method, need, request.run, run.config)
     with torch.no_grad(), outputs.writing_file(request.out, "edit", request.overwrite) as output:
-        output.save(method(Editor(request, run)), request.out.name)
+        output.save(method(run.guide, Editor(request, run)), request.out.name)
     print(f"Wrote {request.out}")

@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-import tyro
+import numpy as np
 
-from probvc import outputs
-from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, Split, at_least, open_run
+from probvc import data, outputs
+from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, Split, at_least, guide_of, open_run
+from probvc.data.notes import counted
 
 
 def encode(
@@ -33,24 +34,19 @@ def encode(
         overwrite: Replace files that probvc did not write.
     """
     at_least(1, limit=limit)
-    import numpy as np
 
-    from probvc import data
+    from probvc.guides.vct import ConceptGuide
     from probvc.inference.batching import over_images
 
-    loaded, chosen = open_run(run, device, vct="encode")
+    guide = guide_of(loaded := open_run(run, device), ConceptGuide, "encode needs a vct run", run)
     images = data.load_for(loaded.config, source, split, reading)
     indices = range(len(images))[:limit]
     names = np.array([images.name(index) for index in indices])
     with outputs.writing_file(out, "encode", overwrite) as output, output.path(out.name).open("wb") as file:
         output.claim([out.name])
-        tokens = over_images(loaded.guide.encode, images, indices, chosen, "encoding").numpy()
+        tokens = over_images(guide.encode, images, indices, loaded.device, "encoding").numpy()
         groups = np.full(tokens.shape[1], -1)
-        for concept, members in enumerate(loaded.guide.groups()):
+        for concept, members in enumerate(guide.groups()):
             groups[members] = concept
         np.savez(file, tokens=tokens, names=names, groups=groups)
-    print(f"Wrote the tokens of {len(names)} image{'s' * (len(names) != 1)} to {out}")
-
-
-def main(args: list[str]) -> None:
-    tyro.cli(encode, args=args, prog="probvc encode", config=(tyro.conf.FlagCreatePairsOff,))
+    print(f"Wrote the tokens of {counted(len(names), 'image')} to {out}")

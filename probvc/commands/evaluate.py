@@ -2,8 +2,6 @@
 
 import json as json_format
 
-import tyro
-
 from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, Split, at_least, held_out, open_run, print_table
 
 
@@ -37,15 +35,9 @@ def evaluate(
     """
     at_least(1, limit=limit, samples=samples)
     at_least(0, likelihood_limit=likelihood_limit)
-    from probvc.evaluation import scores as evaluation
+    from probvc.evaluation.scores import evaluate as score_run
 
-    loaded, _ = open_run(run, device, seed)
-    source = held_out(loaded, data, split, reading)
-    scores = evaluation.evaluate(
-        loaded.model, loaded.guide, source, limit=limit, likelihood_limit=likelihood_limit, samples=samples, quick=quick
-    )
+    loaded = open_run(run, device, seed)
+    source = held_out(loaded.config, data, split, reading)
+    scores = score_run(loaded, source, limit=limit, likelihood_limit=likelihood_limit, samples=samples, quick=quick)
     print(json_format.dumps(scores)) if json else print_table(scores)
-
-
-def main(args: list[str]) -> None:
-    tyro.cli(evaluate, args=args, prog="probvc evaluate", config=(tyro.conf.FlagCreatePairsOff,))

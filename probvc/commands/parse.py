@@ -1,28 +1,23 @@
 """`probvc parse RUN SOURCE --out DIR`."""
 
-from __future__ import annotations
-
 import json
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import tyro
 from PIL import Image
 
 from probvc import outputs
-from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, Split, at_least, open_images, open_run
-from probvc.errors import InputError
+from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, Split, at_least, having, open_images, open_run
+from probvc.config.registry import row_of
+from probvc.data.notes import counted
+from probvc.data.source import unletterbox_labels
 
 if TYPE_CHECKING:
-    import torch
+    from torch import Tensor
 
-    from probvc.data import Source
-    from probvc.training.run import Run
-
-    Parses = Iterator[tuple[dict[str, Any], Image.Image, dict[str, torch.Tensor]]]
-    """Each image's line of scenes.jsonl, its overlay, and its masks at the size that the model takes."""
+Parses = Iterator[tuple[dict[str, Any], Image.Image, dict[str, "Tensor"]]]
+"""Each image's line of scenes.jsonl, its overlay, and any masks that were asked for, at the model's size."""
 
 SCENES, MASKS = "scenes.jsonl", "masks"
 
@@ -54,95 +49,23 @@ def parse(
         overwrite: Replace files that probvc did not write.
     """
     at_least(1, limit=limit)
-    from probvc.config.presets import model_name
-    from probvc.data.source import unletterbox_labels
-    from probvc.plots.rich.matching import label_picture
+    from probvc.plots.grids import label_picture
 
-    loaded, chosen = open_run(run, device, rich="parse", unless="vct-masks")
-    by_tokens = model_name(loaded.config) == "vct-masks"
-    if by_tokens and refine:
-        raise InputError(f"--refine needs a rich run, but {run} is a vct-masks run")
-    images = open_images(source, split, loaded, reading, out)
+    loaded = open_run(run, device)
+    parser = having(row_of(loaded.config).parse, "parse needs a rich run", run, loaded.config)
+    images = open_images(source, split, loaded.config, reading, out)
     names = [images.name(index) for index in range(len(images))[:limit]]
-    pictures = outputs.picture_names(names)
-    levels = (["objects"] if by_tokens else ["objects", "parts"]) if masks else []
-    padded = loaded.config.model.input_size is not None
-    if by_tokens:
-        parses = _tokens(loaded, images, len(names), chosen)
-    elif padded:
-        parses = _trees(loaded, images, len(names), chosen, refine, masks)
-    else:
-        parses = _whole_images(loaded, images, len(names), chosen, refine)
+    pictures, padded = outputs.picture_names(names), loaded.config.model.input_size is not None
     with outputs.writing(out, "parse", overwrite) as output, output.path(SCENES).open("w") as file:
-        output.claim([SCENES, *pictures, *(f"{MASKS}/{level}/{name}" for level in levels for name in pictures)])
-        for index, (scene, picture, labels) in enumerate(parses):
+        output.claim([SCENES, *pictures])
+        for index, (scene, picture, labels) in enumerate(parser(loaded.guide, images, len(names), refine, masks)):
+            if not index:  # the model has now said which masks it has
+                output.claim(f"{MASKS}/{level}/{name}" for level in labels for name in pictures)
             file.write(json.dumps({"image": names[index], **scene}) + "\n")
             output.save(picture, pictures[index])
-            for level in levels:
+            for level in labels:
                 own = labels[level].cpu().numpy()
                 picture = label_picture(unletterbox_labels(own, *images.shape(index)) if padded else own)
                 output.save(picture, f"{MASKS}/{level}/{pictures[index]}")
     beside = f"an overlay for each beside it{f', and masks in {out / MASKS}' * masks}"
-    print(f"Parsed {len(names)} image{'s' * (len(names) != 1)}: {out / SCENES}, with {beside}.")
-
-
-def _trees(run: Run, images: Source, count: int, device: torch.device, refine: bool, masks: bool) -> Parses:
-    import torch
-
-    from probvc import inference
-    from probvc.inference.batching import batches
-    from probvc.inference.rich.matching.diagnosis import crowding_warnings
-    from probvc.inference.rich.matching.trees import Pixels, masks_of, records
-    from probvc.inference.rich.parsing import trace_evidence, tree_of
-    from probvc.plots.rich.matching import overlay
-
-    crowded: list[Any] = []
-    for batch in batches(count, "parsing"):
-        x = images.images(batch, device)
-        guide = inference.refine(run.model, run.guide, x) if refine else run.guide
-        with torch.no_grad():
-            trace = trace_evidence(guide, evidence := guide.read(x))
-        tree, scenes = tree_of(trace), records(tree_of(trace), trace, [Pixels(*images.shape(at)) for at in batch])
-        labels = dict(zip(("objects", "parts"), masks_of(run.model, tree), strict=True)) if masks else {}
-        crowded.append(evidence.crowded)
-        for row, (index, scene) in enumerate(zip(batch, scenes, strict=True)):
-            picture = overlay(Image.fromarray(images.pixels(index)), tree, row)
-            yield scene, picture, {level: squares[row] for level, squares in labels.items()}
-    for warning in crowding_warnings(run.guide, torch.cat(crowded)):
-        print(f"probvc: {warning}", file=sys.stderr)
-
-
-def _whole_images(run: Run, images: Source, count: int, device: torch.device, refine: bool) -> Parses:
-    from probvc import inference
-    from probvc.inference.batching import batches
-    from probvc.inference.latents import trace_likeliest
-    from probvc.inference.rich.parsing import outlines_of, presence_of
-    from probvc.plots.grids import to_picture
-    from probvc.plots.rich.learned import outlined
-
-    found = 0
-    for batch in batches(count, "parsing", size=1):
-        x = images.images(batch, device)
-        trace = trace_likeliest(inference.refine(run.model, run.guide, x) if refine else run.guide, x)
-        outlines = outlines_of(run.guide, trace, x)
-        (scene,), (labels,) = outlines.records(presence_of(trace), x), outlines.labels()
-        found += len(scene["objects"])
-        yield scene, outlined(to_picture(x[0]), labels), {"objects": labels, "parts": labels}
-    if not found:
-        size = run.config.model.object_size
-        print(f"probvc: found nothing; this run looks for objects about {size:g} pixels wide", file=sys.stderr)
-
-
-def _tokens(run: Run, images: Source, count: int, device: torch.device) -> Parses:
-    from probvc.inference.batching import batches
-    from probvc.inference.vct.segmentation import record, segment
-    from probvc.plots.vct.masks import overlay
-
-    for batch in batches(count, "parsing"):
-        for index, labels in zip(batch, segment(run.guide, images.images(batch, device)).cpu(), strict=True):
-            scene = record(labels, run.config.model.concepts, *images.shape(index))
-            yield scene, overlay(images.pixels(index), labels, scene), {"objects": labels}
-
-
-def main(args: list[str]) -> None:
-    tyro.cli(parse, args=args, prog="probvc parse", config=(tyro.conf.FlagCreatePairsOff,))
+    print(f"Parsed {counted(len(names), 'image')}: {out / SCENES}, with {beside}.")

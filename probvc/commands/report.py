@@ -2,13 +2,9 @@
 
 from pathlib import Path
 
-import tyro
-
 from probvc import outputs
 from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, Split, at_least, held_out, open_run
-from probvc.config.presets import model_name
-
-_LIMITS = {"vct": 1500}  # the factor matrix needs many; other runs' images are slower to read
+from probvc.config.registry import row_of
 
 
 def report(
@@ -39,14 +35,10 @@ def report(
     from probvc.report import render
     from probvc.runs.folder import RunFolder
 
-    loaded, _ = open_run(run, device, seed)
-    images, limit = held_out(loaded, data, split, reading), limit or _LIMITS.get(model_name(loaded.config), 96)
+    loaded = open_run(run, device, seed)
+    images, limit = held_out(loaded.config, data, split, reading), limit or row_of(loaded.config).report_images
     with outputs.writing_file(out, "report", overwrite) as output:
         output.claim([out.name])
         page = render(run, loaded, images, limit, RunFolder.find(run).read_metrics())
         output.path(out.name).write_bytes(page.encode(errors="replace"))  # a file's name need not be UTF-8
     print(f"Wrote {out}")
-
-
-def main(args: list[str]) -> None:
-    tyro.cli(report, args=args, prog="probvc report", config=(tyro.conf.FlagCreatePairsOff,))

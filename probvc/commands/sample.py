@@ -1,11 +1,10 @@
 """`probvc sample RUN --out FILE.png`."""
 
+import math
 from pathlib import Path
 
-import tyro
-
 from probvc import outputs
-from probvc.commands.common import at_least, open_run
+from probvc.commands.common import at_least, guide_of, open_run
 
 _COLUMNS = 8
 
@@ -35,20 +34,16 @@ def sample(
     """
     at_least(1, count=count)
     from probvc import memory
+    from probvc.guides import RICHGuide
     from probvc.inference import draw_text, generate, generate_objects
-    from probvc.inference.generation import pixels_of
     from probvc.plots import image_grid
 
-    loaded, _ = open_run(run, device, seed, **({"rich": "sample --objects"} if objects else {}))
-    memory.require(count * 8 * pixels_of(loaded.config.model), f"--count {count}")  # the pictures, and their grid
+    loaded = open_run(run, device, seed)
+    rich = guide_of(loaded, RICHGuide, "sample --objects needs a rich run", run).model if objects else None
+    memory.require(count * 8 * math.prod(loaded.config.model.usual_shape), f"--count {count}")  # with their grid
     lengths = (min(_COLUMNS, count - done) for done in range(0, count, _COLUMNS))
-    rows = (generate_objects(loaded.model, n).image if objects else generate(loaded.model, n) for n in lengths)
+    rows = (generate(loaded.model, n) if rich is None else generate_objects(rich, n).image for n in lengths)
     with outputs.writing_file(out, "sample", overwrite) as output:
-        output.save(
-            image_grid(rows if text is None else draw_text(loaded.guide, text, count).split(_COLUMNS)), out.name
-        )
+        drawn = rows if text is None else draw_text(loaded.guide, text, count).split(_COLUMNS)
+        output.save(image_grid(drawn), out.name)
     print(f"Wrote {out}")
-
-
-def main(args: list[str]) -> None:
-    tyro.cli(sample, args=args, prog="probvc sample", config=(tyro.conf.FlagCreatePairsOff,))

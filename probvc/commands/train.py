@@ -11,25 +11,23 @@ from typing import Annotated, Any
 
 import tyro
 
+from probvc import data
 from probvc.commands.common import print_table
 from probvc.config import default_config
 from probvc.config.base import CONVENTIONS, Reading, TrainingConfig
-from probvc.config.presets import PRESETS, family, model_name
-from probvc.config.rich import ONLY_FOR, RICHTraining
+from probvc.config.registry import families, model_name, row_of, suited_preset
 from probvc.errors import InputError
 
-_QUICK_IMAGES, _QUICK_LIKELIHOODS = {"rich": 320, "spair": 320, "vct": 3000, "vct-masks": 320}, 64
-_NEXT = dict.fromkeys(["rich", "spair"], "parse {run} {data} --limit 20 --out parsed")
+_QUICK_LIKELIHOODS = 64
 _FINE_TUNING_LR = 7e-4
 
 
 def main(args: list[str]) -> None:
     name, *flags = args or ["--help"]
     if name in ("-h", "--help"):
-        print(f"usage: probvc train {{{','.join(PRESETS)}}} ...    (probvc train MODEL --help for its flags)")
+        print(f"usage: probvc train {{{','.join(families())}}} ...    (probvc train MODEL --help for its flags)")
         return
-    if name not in PRESETS:
-        raise InputError(f"there is no model {name!r}; choose from {', '.join(PRESETS)}")
+    default_config(name)  # refuses a name that is no model's
     defaults = _defaults(name, flags)
 
     def command(
@@ -62,7 +60,7 @@ def main(args: list[str]) -> None:
 def _defaults(name: str, flags: list[str]) -> TrainingConfig:
     """The settings that the flags override: the resumed run's, the --init run's, or a preset."""
     peek = argparse.ArgumentParser(f"probvc train {name}", add_help=False, allow_abbrev=False)
-    for flag in ("--data", "--preset", "--init", "--model.encoder", "--teacher"):
+    for flag in ("--data", "--preset", "--init"):
         peek.add_argument(flag)
     peek.add_argument("--out", default=Path("runs", name))
     peek.add_argument("--resume", action="store_true")
@@ -74,33 +72,23 @@ def _defaults(name: str, flags: list[str]) -> TrainingConfig:
         if given.resume and not RunFolder(given.out).holds_a_run():
             raise InputError(f"there is no run to resume in {given.out}")
         stored = RunFolder.find(given.out if given.resume else given.init).read_config()
-        if family(stored) != name:
+        if row_of(stored).family != name:
             raise InputError(f"{given.out if given.resume else given.init} is a {model_name(stored)} run, not {name}")
         return stored if given.resume else dataclasses.replace(stored, lr=_FINE_TUNING_LR, conventions=CONVENTIONS)
-    implied = "text" if given.teacher else "hub" if vars(given)["model.encoder"] else None
-    config = default_config(name, given.data or "", given.preset or (implied if implied in PRESETS[name] else None))
-    if isinstance(config, RICHTraining) and (given.preset or any(map(_for_matching, rest))):
-        return dataclasses.replace(config, model=dataclasses.replace(config.model, guide="matching"))
-    return config
-
-
-def _for_matching(flag: str) -> bool:
-    """Such a flag chooses that guide even if it repeats the default. Every preset is that guide's, too."""
-    name = flag.partition("=")[0].removeprefix("--").replace("-", "_")
-    names = *ONLY_FOR["matching"], "model.depth", "model.image_size"
-    return flag.startswith("--") and any(name == each or name.startswith(f"{each}.") for each in names)
+    named = {flag.partition("=")[0] for flag in rest if flag.startswith("--")}
+    config = default_config(name, given.data or "", given.preset or suited_preset(name, named))
+    return config.implied_by({flag[2:].replace("-", "_") for flag in named} | ({"preset"} if given.preset else set()))
 
 
 def _train(config: TrainingConfig, out: Path, resume: bool, device: str, overwrite: bool) -> None:
     import torch
 
-    from probvc import data
     from probvc.evaluation.scores import evaluate
     from probvc.machine import choose_device, tune_process
     from probvc.training import ranks, train
 
     tune_process()
-    name, folder = family(config), _quoted(str(out))
+    row, folder = row_of(config), _quoted(str(out))
     config = dataclasses.replace(config, data=data.absolute(config.data))
     first = os.environ.get("RANK", "0") == "0"  # under torchrun, one process speaks for all
     try:
@@ -108,7 +96,8 @@ def _train(config: TrainingConfig, out: Path, resume: bool, device: str, overwri
     except ranks.EchoedError:
         return
     except (KeyboardInterrupt, OSError) as error:
-        advice = f"To continue: python -m probvc.train {name} --resume --out {folder}" * (out / "config.json").exists()
+        advice = f"To continue: python -m probvc.train {row.family} --resume --out {folder}"
+        advice *= (out / "config.json").exists()
         if isinstance(error, OSError):
             raise InputError(f"cannot write {error.filename or out}: {error.strerror or error}. {advice}") from error
         if first:
@@ -119,12 +108,11 @@ def _train(config: TrainingConfig, out: Path, resume: bool, device: str, overwri
 
     source = _quoted(config.data, *_flags(config))
     print(f"Figures: {out / 'figures'}")
-    print("Next:    python -m probvc", _NEXT.get(name, "evaluate {run}").format(run=folder, data=source))
+    print("Next:    python -m probvc", row.next_command.format(run=folder, data=source))
     torch.manual_seed(config.seed)
-    limit = _QUICK_IMAGES.get(model_name(config), _QUICK_LIKELIHOODS)
     try:
         held_out = data.load_for(run.config, config.data, "validation")
-        scores = evaluate(run.model, run.guide, held_out, limit=limit, likelihood_limit=_QUICK_LIKELIHOODS, quick=True)
+        scores = evaluate(run, held_out, limit=row.quick_images, likelihood_limit=_QUICK_LIKELIHOODS, quick=True)
     except InputError as error:  # the run itself is whole
         print(f"probvc: no scores: {error}", file=sys.stderr)
         return

@@ -4,11 +4,12 @@ Nothing here imports torch, so that `--help` is quick. Names outside `__all__` a
 """
 
 from probvc.config.base import Reading, TrainingConfig  # noqa: F401
-from probvc.config.masks import MaskConfig, MaskTraining
-from probvc.config.presets import MODELS, PRESETS, default_config, model_name  # noqa: F401
+from probvc.config.registry import configs, default_config, families, model_name  # noqa: F401
 from probvc.config.rich import LevelConfig, RICHConfig, RICHTraining, SPAIRTraining, VAEConfig, VAETraining
 from probvc.config.stored import from_dict  # noqa: F401
-from probvc.config.vct import HubConfig, HubTraining, TextTraining, VCTConfig, VCTTraining
+from probvc.config.vct import HubConfig, HubTraining, MaskConfig, MaskTraining, TextTraining, VCTConfig, VCTTraining
+
+MODELS, PRESETS = configs(), families()
 
 __all__ = [
     "HubConfig",

@@ -3,12 +3,17 @@
 import dataclasses
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from probvc.errors import InputError
 
 CONVENTIONS = 2
 """The newest rules for reading files. A change to the images, pixels or splits that a source gives needs a new one."""
+
+
+def flag(name: str, prefix: str = "--") -> str:
+    """A setting, as the command line spells it."""
+    return prefix + {"dreams": "sleep-samples"}.get(name, name.replace("_", "-"))
 
 
 def bounded(default: Any, low: float, high: float = math.inf) -> Any:
@@ -32,7 +37,7 @@ class Checked:
             (low, high), value = item.metadata["bounds"], getattr(self, item.name)
             if not (math.isfinite(value) and low <= value <= high):
                 allowed = f"at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
-                raise InputError(f"{item.name.replace('_', '-')} must be {allowed}, not {value}")
+                raise InputError(f"{flag(item.name, '')} must be {allowed}, not {value}")
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,11 @@ class ImageConfig(Checked):
     def input_size(self) -> int | None:
         """The side of the squares that the model takes; None if it takes images as they are."""
         return self.image_size
+
+    @property
+    def usual_shape(self) -> tuple[int, int]:
+        """The height and width of a sample."""
+        return self.image_size, self.image_size
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,6 +106,10 @@ class TrainingConfig(Reading):
     """Steps between checkpoints and figures."""
     conventions: int = field(default=CONVENTIONS, kw_only=True, metadata={"bounds": (1, CONVENTIONS)})
     """The rules by which --data is read. 1 is those of probvc 0.1, which its runs keep."""
+
+    def implied_by(self, names: set[str]) -> Self:
+        """These settings, with whatever it means to have named these others on the command line."""
+        return self
 
     def reading(self) -> dict[str, Any]:
         return super().reading() | {"conventions": self.conventions}

@@ -1,13 +1,9 @@
-"""The models by name, and their presets."""
+"""The settings that `--preset` names, where they are not simply a model's defaults."""
 
 import dataclasses
-import re
 
-from probvc.config.base import TrainingConfig
-from probvc.config.masks import MaskConfig, MaskTraining
-from probvc.config.rich import RICHConfig, RICHTraining, SPAIRTraining, VAETraining
-from probvc.config.vct import HubTraining, TextTraining, VCTConfig, VCTTraining
-from probvc.errors import InputError
+from probvc.config.rich import RICHConfig, RICHTraining, SPAIRTraining
+from probvc.config.vct import MaskConfig, MaskTraining, VCTConfig, VCTTraining
 
 TETRIS = MaskTraining(model=MaskConfig(image_size=35, concepts=3, reach=0.5), data="tetris")
 
@@ -46,14 +42,11 @@ PAPER_VCT = VCTTraining(
 )
 
 
-DEFORMABLE = RICHTraining(
-    model=RICHConfig(templates=24, shape_dim=2, max_angle=45, textured=False), boundary_weight=1.0
-)
+_STROKES = RICHConfig(templates=24, shape_dim=2, max_angle=45, textured=False)
+_SOLIDS = RICHConfig(templates=16, shape_dim=2, max_angle=10, textured=True, proposals=5)
 
 
-SOLID = RICHTraining(
-    model=RICHConfig(templates=16, shape_dim=2, max_angle=10, textured=True, proposals=5), occlusion=0.9
-)
+DEFORMABLE, SOLID = RICHTraining(model=_STROKES, boundary_weight=1.0), RICHTraining(model=_SOLIDS, occlusion=0.9)
 
 
 def _one_level(config: RICHTraining) -> SPAIRTraining:
@@ -61,54 +54,5 @@ def _one_level(config: RICHTraining) -> SPAIRTraining:
     return dataclasses.replace(SPAIRTraining(**vars(config)), model=model)
 
 
-MODELS: dict[str, type[TrainingConfig]] = {
-    "rich": RICHTraining,
-    "vct": VCTTraining,
-    "vct-hub": HubTraining,
-    "vct-masks": MaskTraining,
-    "vct-text": TextTraining,
-    "vae": VAETraining,
-    "spair": SPAIRTraining,
-}
-
-
-_TREES = {"rigid": RICHTraining(), "deformable": DEFORMABLE, "solid": SOLID}
-
-
-PRESETS: dict[str, dict[str, TrainingConfig]] = {  # each model's first is its default ...
-    "rich": dict(_TREES),
-    "vct": {
-        "compact": VCTTraining(),
-        "paper": PAPER_VCT,
-        "objects": MaskTraining(),
-        "tetris": TETRIS,
-        "hub": HubTraining(),
-        "text": TextTraining(),
-    },
-    "vae": {"default": VAETraining()},
-    "spair": {name: _one_level(config) for name, config in _TREES.items()},
-}
-
-
-# ... but for these built-in sets, if it has that one.
-_SUITED = {"digits": "deformable", "shapes3d": "solid", "tetris": "tetris", "objects-room": "objects"}
-
-
-def default_config(model: str, data: str = "", preset: str | None = None) -> TrainingConfig:
-    """The named preset of a model, or else the one that suits `data`. Set its `data` yourself."""
-    if model not in PRESETS:
-        raise InputError(f"there is no model {model!r}; choose from {', '.join(PRESETS)}")
-    presets, suited = PRESETS[model], _SUITED.get(re.split("[:@]", data)[0], "")
-    if preset is not None and preset not in presets:
-        raise InputError(f"{model} has no preset {preset!r}; choose from {', '.join(presets)}")
-    return presets[preset or (suited if suited in presets else next(iter(presets)))]
-
-
-def model_name(config: TrainingConfig) -> str:
-    names = {kind: name for name, kind in MODELS.items()}
-    return next(names[kind] for kind in type(config).__mro__ if kind in names)
-
-
-def family(config: TrainingConfig) -> str:
-    """The MODEL of `probvc train MODEL` that makes such a run."""
-    return model_name(config).partition("-")[0]
+RICH = {"rigid": RICHTraining(), "deformable": DEFORMABLE, "solid": SOLID}
+SPAIR = {name: _one_level(config) for name, config in RICH.items()}

@@ -2,7 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import tyro
 
@@ -12,10 +12,10 @@ from probvc.errors import InputError
 SMALLEST_WINDOW = 0.02
 SMALLEST_OBJECT = 4.0
 
-Guide = Literal["learned", "matching"]
+GuideName = Literal["learned", "matching"]
 Polarity = Literal["brighter", "darker", "either"]
 
-ONLY_FOR: dict[Guide, tuple[str, ...]] = {
+ONLY_FOR: dict[GuideName, tuple[str, ...]] = {
     "learned": ("model.object_size", "model.scenes", "model.polarity", "model.contrast", "model.image_shape"),
     "matching": (
         *("model.objects", "model.parts", "model.groups", "model.shape_dim", "model.max_angle", "model.components"),
@@ -59,7 +59,9 @@ class RICHConfig(ImageConfig):
     """RICH's model and guide."""
 
     objects: LevelConfig = LevelConfig(overlap=3.0)
+    """The cells that hold a scene's objects."""
     parts: LevelConfig = LevelConfig()
+    """The cells that hold an object's parts."""
     templates: int = bounded(8, 1, 256)
     """Slots in the template memory."""
     shape_dim: int = bounded(0, 0, 32)
@@ -79,7 +81,8 @@ class RICHConfig(ImageConfig):
     depth: int = bounded(2, 1, 3)
     """Levels below the scene: 1 is parts alone, 2 is objects of parts, and 3 is groups of objects of parts."""
     groups: LevelConfig = LevelConfig(overlap=3.0)
-    guide: Annotated[Guide | None, _top_level("guide")] = open_field(None)
+    """With depth 3, the cells that hold a scene's groups."""
+    guide: Annotated[GuideName | None, _top_level("guide")] = open_field(None)
     """learned, for real images of any size; or matching, for a few clean sprites. By default the images decide."""
     object_size: Annotated[float, _top_level("object-size")] = open_field(0.0, 0)
     """The usual object's width, in the images' own pixels; 0 to estimate it."""
@@ -118,7 +121,7 @@ class RICHConfig(ImageConfig):
 
     @property
     def usual_shape(self) -> tuple[int, int]:
-        return self.image_shape or (self.image_size, self.image_size)
+        return self.image_shape or super().usual_shape
 
     @property
     def levels(self) -> dict[str, LevelConfig]:
@@ -134,8 +137,8 @@ class RICHTraining(TrainingConfig):
     model: RICHConfig = RICHConfig()
     sleep_weight: float = bounded(1000.0, 0)
     """Weight of the sleep term; 0 leaves the paper's objective alone."""
-    dreams: int = bounded(16, 1)
-    """Dreamt scenes per step."""
+    dreams: Annotated[int, tyro.conf.arg(name="sleep-samples", aliases=["--dreams"])] = bounded(16, 1)
+    """Simulated scenes per step, for the sleep term."""
     temperature: float = bounded(0.5, 0.01)
     """Temperature of the relaxed presence and address samples."""
     ratio_noise: float = bounded(0.03, 0)
@@ -143,7 +146,14 @@ class RICHTraining(TrainingConfig):
     boundary_weight: float = bounded(0.0, 0)
     """Weight of the colour-filtered boundary loss; annealed to 0."""
     occlusion: float = bounded(0.0, 0, 2)
-    """How far a dreamt object may reach behind another, as a share of half a part's window; 0 keeps them apart."""
+    """How far a simulated object may reach behind another, as a share of half a part's window; 0 keeps them apart."""
+
+    def implied_by(self, names: set[str]) -> Self:
+        """A flag of the matching guide chooses it even if it repeats the default. Every preset is that guide's, too."""
+        own = *ONLY_FOR["matching"], "sleep_samples", "model.depth", "model.image_size", "preset"
+        if not any(f"{name}.".startswith(f"{each}.") for name in names for each in own):
+            return self
+        return dataclasses.replace(self, model=dataclasses.replace(self.model, guide="matching"))
 
 
 @dataclass(frozen=True)

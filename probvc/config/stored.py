@@ -3,8 +3,8 @@
 import dataclasses
 from typing import Any, TypeVar
 
-from probvc.config.base import Checked
-from probvc.config.presets import model_name
+from probvc.config.base import Checked, flag
+from probvc.config.registry import model_name
 
 Config = TypeVar("Config")
 
@@ -29,18 +29,16 @@ def differences(stored: Any, given: Any, prefix: str = "--") -> list[str]:
         return [f"it is a {model_name(stored)} run"]
     found = []
     for item in dataclasses.fields(stored):
-        flag, before, now = prefix + item.name.replace("_", "-"), getattr(stored, item.name), getattr(given, item.name)
+        name, before, now = flag(item.name, prefix), getattr(stored, item.name), getattr(given, item.name)
         if dataclasses.is_dataclass(before):
-            found += differences(before, now, f"{flag}.")
+            found += differences(before, now, f"{name}.")
         elif before != now:
-            found.append(f"{flag} was {before}, not {now}")
+            found.append(f"{name} was {before}, not {now}")
     return found
 
 
 def from_dict(default: Config, values: dict[str, Any]) -> Config:
     """`default` with the nested `values` put in, so that settings which an old run lacks keep their defaults."""
     changes = {name: tuple(value) if isinstance(value, list) else value for name, value in values.items()}
-    changes |= {
-        name: from_dict(getattr(default, name), each) for name, each in values.items() if isinstance(each, dict)
-    }
-    return dataclasses.replace(default, **changes)  # type: ignore[type-var]
+    nested = {name: from_dict(getattr(default, name), each) for name, each in values.items() if isinstance(each, dict)}
+    return dataclasses.replace(default, **changes | nested)  # type: ignore[type-var]

@@ -1,25 +1,37 @@
 """Score a run on a source of images: every metric that the source's labels allow."""
 
-from typing import Any
+from typing import NamedTuple
 
+import numpy as np
 import torch
+from jaxtyping import Int
+from torch import Tensor
 
-from probvc.data.source import Source
-from probvc.evaluation.masks import mask_scores
-from probvc.evaluation.rich.learned import tiled_scores
-from probvc.evaluation.rich.matching import DetectionTally
-from probvc.evaluation.vct.concepts import concept_scores
-from probvc.evaluation.vct.masks import object_scores
-from probvc.guides.vct import MaskGuide, VCTGuide
-from probvc.inference.batching import batches, over_images
-from probvc.inference.likelihood import Importance, check_samples, exact_samples, importance, nll_floor
-from probvc.inference.rich.parsing import masks
-from probvc.models.rich import RICHModel
+from probvc.config.registry import row_of
+from probvc.data.source import Source, unletterbox_labels
+from probvc.guides.base import Guide
+from probvc.inference.batching import batches
+from probvc.inference.likelihood import Importance, check_samples, importance, nll_floor
+from probvc.metrics import Detection, fg_ari, miou, msc
+from probvc.runs.run import AnyRun
+
+_DETECTION = "precision", "recall", "count_error"
+
+
+class Budget(NamedTuple):
+    """How much work an evaluation may do."""
+
+    images: int
+    weighed: int
+    """The first so many of them get the scores that cost more: the likelihood, and RICH's masks."""
+    samples: int
+    """Posterior samples for each image."""
+    quick: bool
+    """Whether rougher estimates will do."""
 
 
 def evaluate(
-    model: Any,
-    guide: Any,
+    run: AnyRun,
     source: Source,
     *,
     limit: int | None,
@@ -27,43 +39,38 @@ def evaluate(
     samples: int = 50,
     quick: bool = False,
 ) -> dict[str, float]:
-    """Detection on the first `limit` images, and the likelihood and masks, which cost more, on the first few of those.
-
-    VCT has no evidence bound, so it gets the scores of its concepts or its masks instead; `quick` is for concepts.
-    """
-    if isinstance(guide, VCTGuide):
-        return concept_scores(guide, source, limit, quick)
+    """The scores that `probvc evaluate` prints, whose flags these arguments are."""
     count = len(source) if limit is None else min(limit, len(source))
-    if isinstance(guide, MaskGuide):
-        return object_scores(guide, source, count)
-    check_samples(samples, min(count, likelihood_limit))
-    if isinstance(model, RICHModel) and model.config.tiled:
-        if quick:  # whole images are slow to weigh
-            count, likelihood_limit, samples = min(count, 50), min(likelihood_limit, 8), min(samples, 8)
-        return tiled_scores(guide, source, count, min(count, likelihood_limit), samples)
-    device = next(model.parameters()).device
-    scores: dict[str, float] = {"images": count}
-    if isinstance(model, RICHModel):
-        tally = DetectionTally(device, len(model.levels))
-        with exact_samples(model):
-            for batch in batches(count, "detection"):
-                tally.add(guide, source, batch, samples)
-        scores |= tally.scores()
-        if source.masks is not None and len(model.levels) > 1 and likelihood_limit:
-            indices = range(min(count, likelihood_limit))
-            scores |= mask_scores(
-                over_images(lambda x: masks(guide, x).objects, source, indices, device, "masks"), source
-            )
-    if weighed := min(count, likelihood_limit):
-        chunks = [
-            importance(model, guide, source.images(batch, device), samples) for batch in batches(weighed, "likelihood")
-        ]
-        weights = Importance(torch.cat([chunk.log_weights for chunk in chunks], 1))
-        nll = weights.nll.mean().item()
-        scores |= {
-            "likelihood_images": weighed,
-            "elbo": weights.elbo.mean().item(),
-            "nll": nll,
-            "nll_excess": nll - nll_floor(model.config.sigma, model.config.image_size),
-        }
-    return scores
+    budget = Budget(count, min(count, likelihood_limit), samples, quick)
+    if not run.guide.point_mass:
+        check_samples(samples, budget.weighed)
+    return row_of(run.config).evaluate(run.guide, source, budget)
+
+
+def likelihood_scores(guide: Guide, source: Source, budget: Budget) -> dict[str, float]:
+    """The ELBO and the importance-weighted NLL, in nats an image."""
+    if not budget.weighed:
+        return {"images": budget.images}
+    model, device = guide.model, next(guide.parameters()).device
+    chunks = (source.images(batch, device) for batch in batches(budget.weighed, "likelihood"))
+    weights = Importance(torch.cat([importance(model, guide, x, budget.samples).log_weights for x in chunks], 1))
+    bounds = {"elbo": weights.elbo.mean().item(), "nll": weights.nll.mean().item()}
+    bounds["nll_excess"] = bounds["nll"] - nll_floor(model.config.sigma, model.config.image_size)
+    return {"images": budget.images, "likelihood_images": budget.weighed, **bounds}
+
+
+def mask_scores(squares: Int[Tensor, "n side side"], source: Source) -> dict[str, float]:
+    """How well these labels, of the first images at the model's size, divide those images at their own size."""
+    assert source.masks is not None
+    true = source.masks[: len(squares)]
+    found = np.zeros(true.shape, np.int16)
+    for index, square in enumerate(squares.short().numpy()):
+        height, width = source.shape(index)
+        found[index, :height, :width] = unletterbox_labels(square, height, width)
+    if (true < 0).all():  # none of these images has a mask
+        return {}
+    return {"fg_ari": fg_ari(found, true), "miou": miou(found, true), "msc": msc(found, true)}
+
+
+def detection_scores(level: str, tally: Detection) -> list[tuple[str, float]]:
+    return [(f"{level}_{name}", getattr(tally, name)) for name in _DETECTION if tally.scenes]

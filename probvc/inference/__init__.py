@@ -1,8 +1,7 @@
 """What to do with a trained model and guide: likelihoods, parses, surprise, samples, edits, masks, text and ArviZ."""
 
 from probvc.inference.draws import to_arviz
-from probvc.inference.generation import generate
-from probvc.inference.latents import likeliest, reconstruct
+from probvc.inference.latents import generate, likeliest, reconstruct
 from probvc.inference.likelihood import Importance, importance, nll
 from probvc.inference.rich.editing import Edit
 from probvc.inference.rich.generation import generate_objects

@@ -8,8 +8,8 @@ from pyro.poutine.trace_struct import Trace
 from torch import Tensor
 
 from probvc import memory
-from probvc.inference.latents import latents
-from probvc.inference.likelihood import Callee, check_samples, exact_samples, particle_dim, weighed_draws
+from probvc.inference.latents import exact_samples, latents
+from probvc.inference.likelihood import Callee, check_samples, particle_dim, weighed_draws
 from probvc.models.images import Images, as_images
 
 _PLATES = {"images": "scene", "groups": "group", "objects": "object", "parts": "part"}
@@ -24,6 +24,15 @@ def to_arviz(model: Callee, guide: Callee, x: Images, samples: int = 100) -> Any
     `posterior` has each latent site over the dimensions `scene`, `object` and `part`; `sample_stats` has each
     draw's `log_weight`. The draws are independent, so R-hat and MCMC's ESS look perfect for any guide: judge it
     by `importance(...).pareto_k` instead.
+
+    Args:
+        model: A model, or any Pyro program with its arguments.
+        guide: Its guide.
+        x: Images [n, 3, H, W] in [0, 1].
+        samples: Draws from the guide for each image.
+
+    Returns:
+        One chain of `samples` draws.
     """
     x = as_images(x, model)
     check_samples(samples, len(x))
@@ -45,10 +54,8 @@ def to_arviz(model: Callee, guide: Callee, x: Images, samples: int = 100) -> Any
     def one_chain(chunks: list[Tensor]) -> Any:
         return torch.cat(chunks)[None].cpu().numpy()
 
-    groups: dict[str, Any] = {
-        "posterior": {name: one_chain(chunks) for name, chunks in draws.items()},
-        "sample_stats": {"log_weight": one_chain(log_weights)},
-    }
+    posterior = {name: one_chain(chunks) for name, chunks in draws.items()}
+    groups: dict[str, Any] = {"posterior": posterior, "sample_stats": {"log_weight": one_chain(log_weights)}}
     coords = {name: labels for name, labels in _LABELS.items() if any(name in each for each in dims.values())}
     # Given the other version's arguments, 0.x silently makes one variable named "posterior".
     if arviz.__version__.startswith("0."):

@@ -1,6 +1,8 @@
-"""The likeliest latents of any guide, and the images that any model draws from them."""
+"""The likeliest latents of any guide, and the images that any model draws: from those, or from its prior."""
 
+import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -11,12 +13,12 @@ from pyro.poutine.trace_struct import Trace
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
-from probvc.inference.kinds import is_tiled
+from probvc import memory
 from probvc.models.images import Images, as_images
-from probvc.models.rich import Scene
+from probvc.models.program import Model
 
 
-class _Modes(Messenger):
+class Modes(Messenger):
     """Give each latent the mode of its distribution instead of a sample."""
 
     def _pyro_sample(self, msg: Any) -> None:
@@ -28,11 +30,20 @@ class _Modes(Messenger):
 @torch.no_grad()
 def trace_likeliest(guide: Callable[..., Any], x: Images, **options: Any) -> Trace:
     """Run the guide, taking the mode of each latent given those before it."""
-    return poutine.trace(_Modes()(guide)).get_trace(as_images(x, guide, options.get("pixel_mask")), **options)
+    return poutine.trace(Modes()(guide)).get_trace(as_images(x, guide, options.get("pixel_mask")), **options)
 
 
 def likeliest(guide: Callable[..., Any], x: Images, *, pixel_mask: Tensor | None = None) -> dict[str, Tensor]:
-    """The likeliest value of each latent site, in its plate shape, ready for `poutine.condition`."""
+    """The likeliest value of each latent site, in its plate shape, ready for `poutine.condition`.
+
+    Args:
+        guide: Any guide. Each site takes its mode, given those before it.
+        x: Images [n, 3, H, W] in [0, 1].
+        pixel_mask: [H, W] or [n, H, W], true where a pixel is seen.
+
+    Returns:
+        Each site's value by its name, such as `part_pose` [n, objects, parts, 5].
+    """
     trace = trace_likeliest(guide, x, **({} if pixel_mask is None else {"pixel_mask": pixel_mask}))
     return latents(trace)
 
@@ -46,16 +57,60 @@ def latents(trace: Trace) -> dict[str, Any]:
 def reconstruct(
     model: Callable[..., Any], guide: Callable[..., Any], x: Images, *, pixel_mask: Tensor | None = None
 ) -> Tensor:
-    """The images that the likeliest latents render to. With `pixel_mask`, hidden pixels are filled in."""
+    """The images that the likeliest latents render to. With `pixel_mask`, hidden pixels are filled in.
+
+    Args:
+        model: A model, or any Pyro program with its arguments.
+        guide: Its guide.
+        x: Images [n, 3, H, W] in [0, 1].
+        pixel_mask: [H, W] or [n, H, W], true where a pixel is seen.
+
+    Returns:
+        Images [n, 3, H, W] in [0, 1].
+    """
     found = likeliest(guide, x, pixel_mask=pixel_mask)
-    return rendering(poutine.condition(model, found), len(x), **({"shape": x.shape[2:]} if is_tiled(guide) else {}))
+    options = {"shape": x.shape[2:]} if takes_any_shape(guide) else {}
+    return rendering(poutine.condition(model, found), len(x), **options)
 
 
 def rendering(model: Callable[..., Any], count: int, **options: Any) -> Tensor:
     """Run any model without data, and return its images [count, 3, H, W] without their pixel noise."""
     sites: Any = poutine.trace(model).get_trace(batch_size=count, **options).nodes
     returned = sites["_RETURN"]["value"]  # VCT returns its images, since it may observe codes or a list of pixels
-    if isinstance(returned, Scene):
+    if hasattr(returned, "image"):
         return returned.image.flatten(0, -4).clamp(0, 1)
     mean: Tensor = returned if "concepts" in sites else sites["image"]["fn"].mean
     return mean.flatten(0, -4).clamp(0, 1)
+
+
+def takes_any_shape(program: object) -> bool:
+    """Whether this is a model, or a guide of one, that takes images as they are rather than as squares of one size."""
+    model = getattr(program, "model", program)
+    return isinstance(model, Model) and model.config.input_size is None
+
+
+@torch.no_grad()
+def generate(model: Callable[..., Any], count: int) -> Tensor:
+    """Scenes from the prior, without pixel noise.
+
+    Args:
+        model: A model, or a handler around one.
+        count: How many.
+
+    Returns:
+        Images [count, 3, H, W] in [0, 1].
+    """
+    check_room(model, count)
+    with exact_samples(model):
+        return rendering(model, count)
+
+
+def check_room(model: Callable[..., Any], count: int) -> None:
+    if isinstance(model, Model):  # the images, their pixel noise, and at least as much again to draw them
+        size = 4 * 12 * count * math.prod(model.config.usual_shape)
+        memory.require(size, f"{count} images at once", next(model.parameters()).device)
+
+
+def exact_samples(model: Callable[..., Any]) -> AbstractContextManager[None]:
+    """`Model.exact_samples`, for a program that may be a plain function."""
+    return model.exact_samples() if isinstance(model, Model) else nullcontext()

@@ -5,7 +5,6 @@ Pyro's own helpers weigh a whole batch at once, which is a far looser bound than
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,10 +20,10 @@ from torch import Tensor
 
 from probvc import memory
 from probvc.errors import InputError
-from probvc.guides.vct.concepts import ConceptGuide
+from probvc.guides.base import Guide
+from probvc.inference.latents import exact_samples, takes_any_shape
 from probvc.models.images import Images, as_images, visible_pixels
-from probvc.models.program import Program
-from probvc.models.rich import RICHModel
+from probvc.models.program import Model
 
 Callee = Callable[..., Any]
 
@@ -34,7 +33,11 @@ _SHORTEST_TAIL = 5
 
 @dataclass(frozen=True)
 class Importance:
-    """Log weights log p(x, z) - log q(z | x), and what follows from them for each image."""
+    """Log weights log p(x, z) - log q(z | x), and what follows from them for each image.
+
+    Args:
+        log_weights: [samples, images], as `importance` gives them.
+    """
 
     log_weights: Float[Tensor, "samples images"]
 
@@ -45,6 +48,7 @@ class Importance:
 
     @property
     def elbo(self) -> Float[Tensor, " images"]:
+        """In nats: the mean log weight."""
         return self.log_weights.mean(0)
 
     @property
@@ -70,7 +74,18 @@ class Importance:
 def nll(
     model: Callee, guide: Callee, x: Images, samples: int = 50, *, pixel_mask: Tensor | None = None
 ) -> Float[Tensor, " images"]:
-    """The importance-weighted negative log-likelihood of each image, in nats."""
+    """The importance-weighted negative log-likelihood of each image, in nats.
+
+    Args:
+        model: A model, or any Pyro program with its arguments.
+        guide: Its guide.
+        x: Images [n, 3, H, W] in [0, 1].
+        samples: Draws from the guide for each image.
+        pixel_mask: [H, W] or [n, H, W], true where a pixel is seen.
+
+    Returns:
+        [n]; on average an upper bound on -log p(x).
+    """
     return importance(model, guide, x, samples, pixel_mask=pixel_mask).nll
 
 
@@ -81,25 +96,37 @@ def importance(
     """Weigh `samples` hard draws from the guide for each image. Memory does not grow with `samples`.
 
     The guide may be any Pyro program with the model's arguments, plates and sites.
+
+    Args:
+        model: A model, or any Pyro program with its arguments.
+        guide: Its guide.
+        x: Images [n, 3, H, W] in [0, 1].
+        samples: Draws from the guide for each image.
+        pixel_mask: [H, W] or [n, H, W], true where a pixel is seen.
+
+    Returns:
+        The log weights [samples, n], with the bounds and diagnostics that follow from them.
+
+    Example:
+        >>> import probvc
+        >>> run, x = probvc.load("rich-shapes2d"), probvc.data.load("shapes2d", "test").images(range(2))
+        >>> importance(run.model, run.guide, x, samples=3).log_weights.shape
+        torch.Size([3, 2])
     """
-    if isinstance(guide, ConceptGuide):
-        raise InputError("VCT's guide is a point mass, which gives no bound on the likelihood")
+    if isinstance(guide, Guide) and guide.point_mass:
+        raise InputError(f"a {type(guide).__name__} is a point mass, which gives no bound on the likelihood")
     x = as_images(x, model, pixel_mask)
     pixel_mask = visible_pixels(pixel_mask, x)
     check_samples(samples, len(x))
     # A conditioned model, or a guide with parameters for each image, must see its batch whole.
-    divisible = isinstance(model, Program) and getattr(guide, "amortised", False)
+    divisible = isinstance(model, Model) and isinstance(guide, Guide)
     step = max(1, _renders(model, x) // samples) if divisible else len(x)
     columns = []
     with exact_samples(model):
         dim = particle_dim(model, x[:step] if pixel_mask is None else x[:step].where(pixel_mask[:step], 0))
         for start in range(0, len(x), step):
             images = x[start : start + step]
-            options = (
-                {}
-                if pixel_mask is None
-                else {"pixel_mask": pixel_mask[start : start + step] if divisible else pixel_mask}
-            )
+            options = {} if pixel_mask is None else {"pixel_mask": pixel_mask[start : start + step]}
             draws = weighed_draws(model, guide, images, options, samples, dim, as_bound=True)
             columns.append(torch.cat([each for _, each in draws]))
     return Importance(torch.cat(columns, 1))
@@ -108,13 +135,6 @@ def importance(
 def nll_floor(sigma: float, size: int) -> float:
     """The NLL of a perfect reconstruction that costs nothing to describe. Compare models by their excess over it."""
     return 3 * size**2 * math.log(sigma * math.sqrt(2 * math.pi))
-
-
-def exact_samples(model: Callee) -> AbstractContextManager[None]:
-    """Within this context a RICH model, and its guide, draw no relaxed sample and add no training noise."""
-    if isinstance(model, RICHModel):
-        return model.using("hard" if model.mode == "relaxed" else model.mode)
-    return nullcontext()
 
 
 def particle_dim(model: Callee, x: Tensor) -> int:
@@ -147,7 +167,7 @@ def weighed_draws(
 
 
 def _renders(model: Callee, x: Tensor) -> int:
-    if isinstance(model, RICHModel) and model.config.tiled:  # its images may be of any size
+    if isinstance(model, Model) and takes_any_shape(model):
         return _RENDERS * 64**2 // max(x[0, 0].numel(), math.prod(model.seen_as((x.shape[2], x.shape[3]))))
     return _RENDERS
 

@@ -1,6 +1,7 @@
-"""The small networks that every model is built from."""
+"""The small networks and tensor functions that RICH, VCT and the VAE share."""
 
 import math
+from typing import Any
 
 import torch
 from jaxtyping import Float
@@ -36,23 +37,17 @@ class ConvEncoder(nn.Module):
         channels = [4, *(width * (layer + 1) // halvings for layer in range(halvings))]
         self.stem = nn.ModuleList(nn.Conv2d(channels[i], channels[i + 1], 4, 2, 1) for i in range(halvings))
         self.position = nn.Parameter(torch.zeros(1, width, grid, grid))
-        self.blocks = nn.ModuleList(
-            nn.Sequential(nn.GroupNorm(1, width), nn.ReLU(inplace=True), nn.Conv2d(width, width, 3, padding=1))
-            for _ in range(3)
-        )
+        layers = ((nn.GroupNorm(1, width), nn.ReLU(True), nn.Conv2d(width, width, 3, padding=1)) for _ in range(3))
+        self.blocks = nn.Sequential(*(Residual(*each) for each in layers))
         self.norm = nn.GroupNorm(1, width)
 
     def forward(self, images: Float[Tensor, "n 3 _ _"]) -> Float[Tensor, "n width grid grid"]:
         images = shrink(images, self.resolution)
-        features = self.stem[0](
-            2 * torch.cat([images, edges(images, 0.02)], 1).contiguous(memory_format=torch.channels_last)
-        )
+        planes = 2 * torch.cat([images, edges(images, 0.02)], 1)
+        features = self.stem[0](planes.contiguous(memory_format=torch.channels_last))
         for layer in self.stem[1:]:
             features = layer(relu(features, inplace=True))
-        features = features + self.position
-        for block in self.blocks:
-            features = features + block(features)
-        return relu(self.norm(features), inplace=True)
+        return relu(self.norm(self.blocks(features + self.position)), inplace=True)
 
 
 def edges(images: Float[Tensor, "n 3 h w"], half: float) -> Float[Tensor, "n 1 h w"]:
@@ -99,3 +94,35 @@ def ticks(count: int, like: Tensor) -> Float[Tensor, " count"]:
 def lattice(count: int, like: Tensor) -> Float[Tensor, "count*count 2"]:
     """The (x, y) centres of count x count cells of the square, row by row."""
     return torch.stack(torch.meshgrid(ticks(count, like), ticks(count, like), indexing="xy"), -1).flatten(0, 1)
+
+
+class Residual(nn.Sequential):
+    def forward(self, features: Tensor) -> Tensor:
+        return features + super().forward(features)
+
+
+def principal_axes(centred: Float[Tensor, "n dim"], floor: float) -> Float[Tensor, "dim dim"]:
+    """A row for each axis, from the shortest. Its squared length is the variance along it, plus `floor`."""
+    variances, axes = torch.linalg.eigh(centred.T @ centred / len(centred))
+    return ((variances.clamp(min=0) + floor).sqrt() * axes).T
+
+
+class Renamed(nn.Module):
+    """A module whose members also answer to their `old_names`, as attributes and in a stored `state_dict`."""
+
+    old_names: dict[str, str]
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.register_load_state_dict_pre_hook(Renamed._rename_keys)
+
+    def __getattr__(self, name: str) -> Any:
+        return super().__getattr__(self.old_names.get(name, name))
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(self.old_names.get(name, name), value)
+
+    def _rename_keys(self, weights: dict[str, Tensor], prefix: str, *_: Any) -> None:
+        for old, new in self.old_names.items():
+            for key in [key for key in weights if f"{key}.".startswith(f"{prefix}{old}.")]:
+                weights[prefix + new + key.removeprefix(prefix + old)] = weights.pop(key)

@@ -1,26 +1,43 @@
 """Lay images out in rows."""
 
 from collections.abc import Iterable
+from typing import Any
 
+import numpy as np
+from matplotlib import colormaps
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 from torch import Tensor
 
 from probvc.errors import InputError
 from probvc.models.images import Images, as_images
 
+LEAST_SHARE = 0.002  # of the nodes, below which a template is not shown
 _GUTTER = 2
 _WILDEST = 16  # an untrained model draws well outside [0, 1], and is shown clipped; beyond this the scale is wrong
 
 
 def to_picture(image: Tensor) -> Image.Image:
     """An image [3 or 1, H, W] in [0, 1], as a Pillow image."""
-    return Image.fromarray(
-        image.detach().clamp(0, 1).mul(255).round().byte().expand(3, -1, -1).permute(1, 2, 0).cpu().numpy()
-    )
+    pixels = image.detach().clamp(0, 1).mul(255).round().byte()
+    return Image.fromarray(pixels.expand(3, -1, -1).permute(1, 2, 0).cpu().numpy())
 
 
 def image_grid(rows: Iterable[Iterable[Images | Image.Image]], side: int | None = None) -> Image.Image:
-    """One picture from rows of images, each resized to fit a square of `side` (by default, the first one's)."""
+    """One picture from rows of images.
+
+    Args:
+        rows: Each is a batch [n, 3, H, W], or a list of images [3 or 1, H, W] or of Pillow images.
+        side: Each image is resized to fit a square of this side; by default, the first one's.
+
+    Returns:
+        A Pillow image.
+
+    Example:
+        >>> import torch
+        >>> image_grid([torch.rand(3, 3, 16, 16)]).size
+        (52, 16)
+    """
     pictures = [[each if isinstance(each, Image.Image) else _checked_picture(each) for each in row] for row in rows]
     if not pictures or not pictures[0]:
         raise InputError("there are no images: the first row is empty")
@@ -56,3 +73,17 @@ def labelled_grid(rows: dict[str, Tensor]) -> Image.Image:
     for number, label in enumerate(rows):
         ImageDraw.Draw(picture).text((4, (number + 0.5) * grid.height / len(rows) - 6), label, fill="black")
     return picture
+
+
+def label_picture(labels: NDArray[Any]) -> Image.Image:
+    """Each pixel's value is its label. Up to 255 labels, a palette also makes them easy to see."""
+    if labels.max() > 255:
+        return Image.fromarray(labels.astype(np.uint16))
+    picture = Image.fromarray(labels.astype(np.uint8))
+    picture.putpalette([0, 0, 0, *(channel for label in range(labels.max()) for channel in label_color(label))], "RGB")
+    return picture
+
+
+def label_color(label: int) -> tuple[int, ...]:
+    hue = label * 0.381966 % 1  # the golden angle keeps any few labels apart
+    return tuple(round(90 + 165 * channel) for channel in colormaps["hsv"](hue)[:3])

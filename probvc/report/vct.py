@@ -5,37 +5,36 @@ from typing import Any
 import torch
 
 from probvc.data import Source
+from probvc.guides.vct import ConceptGuide, MaskGuide, VCTGuide
+from probvc.inference.batching import first_images
 from probvc.inference.vct.swaps import mix, tokens_of
 from probvc.plots.grids import to_picture
 from probvc.plots.vct.concepts import factor_matrix
 from probvc.plots.vct.masks import token_grid
 from probvc.report.embedding import data_url
-from probvc.training.run import Run
 
 _SHOWN = 6
 _MOST_COMBINED = 6  # with more concepts than this there are too many subsets, and they are swapped one at a time
 
 
-def concept_sections(run: Run, images: Source, count: int) -> dict[str, Any]:
-    return _swaps(run, images, count) | {"matrix": factor_matrix(run.guide, images, count)}
+def concept_sections(guide: VCTGuide, images: Source, count: int) -> dict[str, Any]:
+    return _swaps(guide, images, count) | {"matrix": factor_matrix(guide, images, count)}
 
 
-def mask_sections(run: Run, images: Source, count: int) -> dict[str, Any]:
-    x = images.images(range(min(8, count)), next(run.guide.parameters()).device)
-    return _swaps(run, images, count) | {"tokens": token_grid(run.guide, x)}
+def mask_sections(guide: MaskGuide, images: Source, count: int) -> dict[str, Any]:
+    return _swaps(guide, images, count) | {"tokens": token_grid(guide, first_images(images, min(8, count), guide))}
 
 
-def _swaps(run: Run, images: Source, count: int) -> dict[str, Any]:
+def _swaps(guide: ConceptGuide, images: Source, count: int) -> dict[str, Any]:
     """`strips[image][donor]` has a picture for each of the `subsets` of concepts, side by side."""
-    guide, concepts = run.guide, range(len(run.guide.groups()))
-    x = images.images(range(min(_SHOWN, count)), next(guide.parameters()).device)
+    concepts, x = range(len(guide.groups())), first_images(images, min(_SHOWN, count), guide)
     subsets: list[list[int]] = [[]]
     for concept in concepts:
         subsets += [[*each, concept] for each in subsets] if len(concepts) <= _MOST_COMBINED else [[concept]]
     tokens = guide.encode(x).split(1)
 
     def strip(own: torch.Tensor, donor: torch.Tensor) -> str:
-        drawn = run.model.decode(torch.cat([mix(own, donor, tokens_of(guide, subset)) for subset in subsets]))
+        drawn = guide.model.decode(torch.cat([mix(own, donor, tokens_of(guide, subset)) for subset in subsets]))
         return data_url(to_picture(torch.cat(list(drawn), -1)), lossy=True)
 
     return {

@@ -1,1 +1,1 @@
-"""The formats of the run folder."""
+"""The run folder, its formats and migrations, and `load`. Nothing here imports the trainer."""

@@ -24,7 +24,7 @@ import torch
 
 from probvc import __version__, outputs, unrecorded
 from probvc.config.base import TrainingConfig
-from probvc.config.presets import model_name
+from probvc.config.registry import model_name
 from probvc.errors import InputError
 from probvc.outputs import replace_file
 from probvc.runs.migrations import FORMAT_VERSION

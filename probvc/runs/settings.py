@@ -6,7 +6,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from probvc.config.base import TrainingConfig
-from probvc.config.presets import MODELS
+from probvc.config.registry import configs
 from probvc.runs.migrations import FORMAT_VERSION, migrate
 
 _WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text", NoneType: "null"}
@@ -19,16 +19,15 @@ def stored_config(content: Any) -> TrainingConfig:
         raise ValueError(f"its format {version} is newer than this probvc's; upgrade probvc")
     if version < 1:
         raise ValueError(f"format_version must be at least 1, not {version}")
-    if (name := _entry(content, "model", str)) not in MODELS:
-        raise ValueError(f"model must be one of {', '.join(MODELS)}, not {name!r}")
+    if (name := _entry(content, "model", str)) not in (kinds := configs()):
+        raise ValueError(f"model must be one of {', '.join(kinds)}, not {name!r}")
     if (images := _entry(content, "images", dict | None)) is not None:
         for key in "count", "checksum":
             _entry(images, key, int, "images.")
     _entry(content, "versions", dict)
     settings = _entry(content, "config", dict)
     _entry(settings, "model", dict, "config.")
-    config: TrainingConfig = _built(MODELS[name], migrate(settings, version, MODELS[name]()), "config.")
-    return config
+    return _built(kinds[name], migrate(settings, version, kinds[name]()), "config.")
 
 
 def _built(kind: Any, values: dict[str, Any], prefix: str) -> Any:

@@ -1,4 +1,4 @@
-"""One training loop for every model, each model's objective, and the run folder."""
+"""One training loop for every model, and each model's objective."""
 
 from probvc.training.loop import train
 

@@ -15,15 +15,15 @@ from tqdm import tqdm
 
 from probvc import data, memory
 from probvc.config.base import TrainingConfig
-from probvc.config.presets import model_name
+from probvc.config.registry import model_name, row_of
 from probvc.config.stored import differences, settle
 from probvc.errors import InputError
-from probvc.machine import usable_device
-from probvc.plots.curves import plot_curves
+from probvc.machine import reseed, usable_device
+from probvc.plots.charts import plot_curves
 from probvc.runs.folder import RunFolder
+from probvc.runs.run import AnyRun, Run
 from probvc.training import ranks, sizing
 from probvc.training.objective import Objective
-from probvc.training.run import OBJECTIVES, Run, objective_of
 from probvc.training.stepper import Stepper
 
 _PATIENCE = 20  # non-finite steps in a row before a run stops
@@ -38,30 +38,39 @@ def train(
     resume: bool = False,
     device: str | torch.device = "cpu",
     overwrite: bool = False,
-) -> Run:
-    """Train the model that `config` describes into the run folder `out`, and return it as `probvc.load` would.
+) -> AnyRun:
+    """Train the model that `config` describes.
 
     A resumed run ends exactly where an unbroken one would. Ctrl-C and SIGTERM save a checkpoint, then raise
     KeyboardInterrupt. Under `torchrun` every process calls this, and each takes `batch_size` images a step.
-    With `overwrite`, a new run replaces another run, or files of the same names, once its first checkpoint is whole.
+
+    Args:
+        config: Such as a `RICHTraining`; its class chooses the model, and its `data` names the images.
+        out: The run folder.
+        resume: Continue the run in `out`. Of its settings, only `steps` may differ.
+        device: Such as "cpu" or "cuda".
+        overwrite: Replace another run, or files of the same names, once the first checkpoint is whole.
+
+    Returns:
+        The trained run, as `probvc.load(out)` would give it.
     """
     device = usable_device(device)
     with ranks.joined(device), torch.random.fork_rng(devices=[]), pyro.validation_enabled(False):
         return _train(config, RunFolder(out), device, resume, overwrite)
 
 
-def _train(config: TrainingConfig, folder: RunFolder, device: torch.device, resume: bool, overwrite: bool) -> Run:
-    kind = OBJECTIVES[model_name(config)]
-    config = ranks.from_first(partial(_agreed, folder, kind.inherit(config), resume, overwrite))
+def _train(config: TrainingConfig, folder: RunFolder, device: torch.device, resume: bool, overwrite: bool) -> AnyRun:
+    row = row_of(config)
+    config = ranks.from_first(partial(_agreed, folder, row.objective.inherit(config), resume, overwrite))
     start = None if resume or config.init is None else RunFolder.find(config.init).read_config()
     config, images = data.load_to_train(config, start)
-    config = kind.choose(config, images)
-    kind = objective_of(config)
-    if start is not None and objective_of(start) is kind:
+    config = row.choose(config, images) if row.choose else config
+    kind = row_of(config).objective
+    if start is not None and row_of(start).objective is kind:
         config = kind.following(config, start)
     identity = {"count": len(images), "checksum": images.checksum()}
     sizing.check_steps(kind, config, images, device)
-    (torch.default_generator.manual_seed if device.type == "cpu" else torch.manual_seed)(config.seed)
+    reseed(device, config.seed)
     with memory.refusing_failures(sizing.describe(config)):
         objective = kind.for_images(config, images).to(device)
     given, config = config, objective.config
@@ -139,14 +148,9 @@ def _restore(folder: RunFolder, stepper: Stepper) -> dict[str, int]:
 
 
 def _draw(folder: RunFolder, stepper: Stepper) -> None:
-    images = stepper.images
     with folder.drawing() as figures:
-        stepper.objective.draw(images.images(range(min(8, len(images))), stepper.device), figures)
+        row_of(stepper.config).figures(stepper.objective.guide, stepper.images, figures)
         plot_curves(folder.read_metrics()).savefig(figures / "curves.png")
-        try:
-            stepper.objective.draw_labelled(images, figures)
-        except InputError as error:  # training needs no labels, so a mistake in them does not stop it
-            log.warning("no figure of the labels: %s", error)
 
 
 def _check_images(folder: RunFolder, config: TrainingConfig, identity: dict[str, int]) -> None:

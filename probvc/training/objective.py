@@ -1,15 +1,15 @@
 """What the training loop asks of a model."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from pyro.infer import TraceMeanField_ELBO
 from pyro.poutine.messenger import Messenger
 from torch import Tensor, nn
 
+from probvc.config import TrainingConfig
+from probvc.config.registry import row_of
 from probvc.data import Source
 from probvc.nn.optimizer import split_for_muon
 
@@ -26,24 +26,17 @@ class Group(NamedTuple):
     muon: bool = False
 
 
-class Objective(nn.Module, ABC):
-    """A model, its guide, and the loss that trains them both."""
+class Objective(nn.Module):
+    """A model, its guide, and the loss that trains them both: the ELBO, unless a subclass says otherwise."""
 
-    model: Any
-    guide: Any
-
-    def __init__(self, config: Any) -> None:
+    def __init__(self, config: TrainingConfig) -> None:
         super().__init__()
-        self.config = config
+        guide = row_of(config).build(config)
+        self.config, self.model, self.guide = config, guide.model, guide
 
     @classmethod
     def inherit(cls, config: Any) -> Any:
         """`config`, with any settings that come from another run. The images are loaded at the size that it gives."""
-        return config
-
-    @classmethod
-    def choose(cls, config: Any, images: Source) -> Any:
-        """`config`, with any setting made that decides which objective trains it."""
         return config
 
     @classmethod
@@ -52,7 +45,7 @@ class Objective(nn.Module, ABC):
         return config
 
     @classmethod
-    def for_images(cls, config: Any, images: Source) -> "Objective":
+    def for_images(cls, config: Any, images: Source) -> Self:
         """An objective that is ready to train on `images`. Its `config` has nothing left open."""
         return cls(config)
 
@@ -64,9 +57,9 @@ class Objective(nn.Module, ABC):
         """The entries of the guide's `state_dict` that describe this run's images, which `--init` must not replace."""
         return {}
 
-    @abstractmethod
     def forward(self, x: Tensor, progress: float) -> dict[str, Tensor]:
         """The `loss` per image, and any other figures to log, when `progress` (0 to 1) of the run is done."""
+        return {"loss": negative_elbo(self.model.forward, self.guide.forward, x)}
 
     def batch(self, fetch: Callable[[int, int], Tensor], step: int, size: int) -> Tensor:
         """What `forward` is given at `step`. `fetch(n, size)` is the nth batch of that size in the run's order."""
@@ -87,13 +80,6 @@ class Objective(nn.Module, ABC):
 
         It must come out the same on every rank: random numbers here are shared, and `ranks.gather` pools the data.
         """
-
-    @abstractmethod
-    def draw(self, x: Tensor, folder: Path) -> None:
-        """Save pictures of what the model now makes of the images `x`."""
-
-    def draw_labelled(self, images: Source, folder: Path) -> None:
-        """Save any pictures that set the model beside the labels of `images`. It must change nothing."""
 
 
 def muon_groups(module: nn.Module, weight_decay: float) -> list[Group]:

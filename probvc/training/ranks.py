@@ -76,5 +76,4 @@ def from_first(action: Callable[[], Result]) -> Result:
     distributed.broadcast_object_list(outcome)
     if outcome[1] is not None:
         raise EchoedError(outcome[1])
-    result: Result = outcome[0]
-    return result
+    return outcome[0]

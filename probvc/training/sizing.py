@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from probvc import memory
-from probvc.config.base import TrainingConfig
+from probvc.config.base import TrainingConfig, flag
 from probvc.data import Source
 from probvc.training.objective import Objective
 
@@ -78,10 +78,9 @@ def _large(config: Any, defaults: Any, prefix: str = "--") -> Iterator[str]:
     """The flags whose values are several times their defaults."""
     for item in dataclasses.fields(config):
         value, default = getattr(config, item.name), getattr(defaults, item.name)
-        flag = prefix + item.name.replace("_", "-")
         if dataclasses.is_dataclass(value):
-            yield from _large(value, default, f"{flag}.")
+            yield from _large(value, default, f"{flag(item.name, prefix)}.")
         elif type(value) is int and item.name not in _NOT_SIZES:
             power = 2 if item.name in ("image_size", "grid") else 1  # these are sides of squares
             if value**power > _MODEST * max(1, default or 0) ** power:
-                yield f"{flag} {value}"
+                yield f"{flag(item.name, prefix)} {value}"

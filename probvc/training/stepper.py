@@ -15,6 +15,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from probvc.config.base import TrainingConfig
 from probvc.data import Source
+from probvc.machine import reseed
 from probvc.nn.optimizer import Optimizer
 from probvc.training import ranks
 from probvc.training.objective import Objective
@@ -68,9 +69,7 @@ class Stepper:
         return self.images.images(rows, self.device)
 
     def _seed(self, step: int, stream: int) -> None:
-        seed = int(np.random.SeedSequence([self.config.seed, step, stream]).generate_state(1)[0])
-        # `torch.manual_seed` also leaves a stack trace for each kind of device that is not in use, which is slow.
-        (torch.default_generator.manual_seed if self.device.type == "cpu" else torch.manual_seed)(seed)
+        reseed(self.device, int(np.random.SeedSequence([self.config.seed, step, stream]).generate_state(1)[0]))
 
 
 def _shared(objective: Objective) -> DistributedDataParallel:

@@ -12,7 +12,7 @@ from probvc import InputError
 from probvc.commands.train import _quoted
 from probvc.config import VAEConfig, VAETraining
 from probvc.runs.folder import RunFolder
-from probvc.training.run import OBJECTIVES
+from probvc.training.objective import Objective
 from probvc.training.stepper import Stepper
 
 
@@ -20,7 +20,7 @@ from probvc.training.stepper import Stepper
     ("old", "new", "cause"),
     [
         ('"max_angle": 180.0,', "", "config.model.max_angle is missing"),
-        ('"format_version": 1', '"format_version": 2', "config.conventions is missing"),
+        ('"format_version": 1', '"format_version": 2', "config.model.guide is missing"),
         ('"width": 4', '"width": 4.0', "config.model.width must be a whole number, not 4.0"),
         ('"grid": 2', '"grid": true', "config.model.objects.grid must be a whole number"),
         ('"textured": true', '"textured": "no"', "textured must be true or false or null"),
@@ -54,7 +54,7 @@ def test_a_new_run_is_of_format_2_and_reads_back_as_it_was(tmp_path):
 
 def test_moments_of_format_1_lie_in_memory_as_their_weights_do():
     folder = RunFolder(FORMAT_1 / "vae")
-    stepper = Stepper(objective := OBJECTIVES["vae"](folder.read_config()), objective.config, None)
+    stepper = Stepper(objective := Objective(folder.read_config()), objective.config, None)
     stored = folder.read_checkpoint()["optimizer"]["state"]
     assert not all(state["exp_avg"].is_contiguous() for state in stored.values())
     folder.restore(folder.read_checkpoint(), objective, stepper.optimizer)

@@ -75,7 +75,7 @@ def test_nll_matches_exact_enumeration_of_the_discrete_latents(tiny, mode):
 def test_nll_with_the_real_guide_matches_plain_monte_carlo_over_the_prior(tiny):
     x = 0.1 * torch.rand(1, 3, 16, 16)
     guide = RICHGuide(tiny)
-    guide.reader.forward = lambda *args, read=guide.reader.forward: _vague(read(*args))
+    guide.encoder.forward = lambda *args, read=guide.encoder.forward: _vague(read(*args))
     with torch.no_grad(), pyro.plate("draws", 4000, dim=-4):
         site = poutine.trace(tiny).get_trace(x).nodes["image"]
     marginal = site["fn"].log_prob(site["value"]).logsumexp(0).item() - math.log(4000)

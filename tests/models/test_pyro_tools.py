@@ -82,10 +82,10 @@ def test_plain_svi_trains_each_of_several_instances(run, x):
     run.model(x), run.guide(x)
     second, clone = probvc.load("rich-shapes2d"), copy.deepcopy(run)
     for each in (run, second, clone):
-        before = [weights(module) for module in (each.model, each.guide.reader)]
+        before = [weights(module) for module in (each.model, each.guide.encoder)]
         others = weights(second.guide if each is run else run.guide)
         SVI(each.model, each.guide, pyro.optim.Adam({"lr": 1e-4}), Trace_ELBO()).step(x)
-        for module, old in zip((each.model, each.guide.reader), before, strict=True):
+        for module, old in zip((each.model, each.guide.encoder), before, strict=True):
             assert (weights(module) != old).float().mean() > 0.3
         assert torch.equal(others, weights(second.guide if each is run else run.guide))
 
@@ -186,11 +186,11 @@ def test_score_function_estimators_run_on_real_discrete_sites(run, x):
 @pytest.mark.parametrize("insomnia", [1.0, 0.5])
 def test_reweighted_wake_sleep_trains_the_guide(run, x, insomnia):
     run.model.mode = "discrete"
-    before = weights(run.guide.reader)
+    before = weights(run.guide.encoder)
     rws = ReweightedWakeSleep(num_particles=4, insomnia=insomnia, num_sleep_particles=2)
     losses = SVI(run.model, run.guide, pyro.optim.Adam({"lr": 1e-4}), rws).step(x)
     assert torch.tensor(losses).isfinite().all()
-    assert weights(run.guide).isfinite().all() and not torch.equal(weights(run.guide.reader), before)
+    assert weights(run.guide).isfinite().all() and not torch.equal(weights(run.guide.encoder), before)
 
 
 def test_scaling_both_programs_scales_the_loss(run, x):

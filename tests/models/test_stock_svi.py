@@ -12,7 +12,7 @@ from pyro.infer import SVI, JitTrace_ELBO, Trace_ELBO
 
 import probvc
 from probvc import InputError
-from probvc.config.presets import MODELS
+from probvc.config import MODELS
 from probvc.guides import RICHGuide, VCTGuide
 from probvc.models import RICHModel, VCTModel
 
@@ -75,7 +75,7 @@ def test_loading_the_store_reaches_the_weights_and_a_freed_run_leaves_it(tmp_pat
     store.load(tmp_path / "store.pt")
     torch.testing.assert_close(run.guide.state_dict(), saved, atol=0, rtol=0)
     step(run.model, run.guide, x)
-    assert not torch.equal(run.guide.reader.scene[0].bias, saved["reader.scene.0.bias"])
+    assert not torch.equal(run.guide.encoder.scene[0].bias, saved["encoder.scene.0.bias"])
     del run
     gc.collect()
     assert not list(store.keys())

@@ -111,9 +111,7 @@ def test_evaluation_repeats_in_a_fresh_process_and_changes_no_buffer(name, cli):
     fresh = subprocess.run([sys.executable, "-m", "probvc", *flags], capture_output=True, check=True).stdout
     assert json.loads(fresh) == json.loads(cli(*flags)[1]) == json.loads(cli(*flags)[1])
     run = probvc.load(name)
-    evaluate(
-        run.model, run.guide, probvc.data.load(run.config.data), limit=60, likelihood_limit=2, samples=2, quick=True
-    )
+    evaluate(run, probvc.data.load(run.config.data), limit=60, likelihood_limit=2, samples=2, quick=True)
     torch.testing.assert_close(run.guide.state_dict(), probvc.load(name).guide.state_dict(), atol=0, rtol=0)
 
 

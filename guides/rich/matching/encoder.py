@@ -14,8 +14,8 @@ from torch.nn.functional import pad
 
 from probvc.config import RICHConfig
 from probvc.distributions import Estimate
-from probvc.guides.rich.evidence import Evidence, Nested, NodeEvidence, map_tensors
-from probvc.guides.rich.matching.heads import InnerReader, LeafReader
+from probvc.guides.rich.evidence import Evidence, Nested, NodeEvidence, map_nested
+from probvc.guides.rich.matching.heads import InnerHead, LeafHead
 from probvc.models.rich import ChildPrior, Level, RICHModel
 from probvc.nn.networks import mlp
 from probvc.nn.rich.frames import color_at, relative, wrap
@@ -29,7 +29,7 @@ InFront = Float[Tensor, "images nodes nodes"]
 """The log odds that one node covers another, against the reverse."""
 
 
-class SceneReader(nn.Module):
+class MatchingEncoder(nn.Module):
     """Maps images to `Evidence`."""
 
     def __init__(self, config: RICHConfig) -> None:
@@ -37,16 +37,15 @@ class SceneReader(nn.Module):
         self.config = config
         self.search = TopDownSearch(config)
         self.degrees, sizes = self.search.degrees, self.search.sizes
-        self.leaf = LeafReader(3 + config.shape_dim, sizes[-1])
+        self.leaf = LeafHead(3 + config.shape_dim, sizes[-1])
         # A child shows its parent its presence, position and size, and its template if it is a leaf.
         layouts = [4 * degree for degree in self.degrees[:-1]] + [(4 + config.templates) * self.degrees[-1]]
         self.scene = mlp(layouts[0], 64, 2 * config.what_dim)
-        self.inner = nn.ModuleList(
-            InnerReader(layout, config.what_dim, size) for layout, size in zip(layouts[1:], sizes, strict=False)
-        )
+        inner = zip(layouts[1:], sizes, strict=False)
+        self.inner = nn.ModuleList(InnerHead(layout, config.what_dim, size) for layout, size in inner)
 
     def forward(self, x: Tensor, visible: Tensor | None, model: RICHModel) -> Evidence:
-        cells, plates = [level.cells for level in model.levels], (len(x), *[1] * len(self.degrees), -1)
+        cells, plates = [level.fixed_cells for level in model.levels], (len(x), *[1] * len(self.degrees), -1)
         contrast, background_what = against_background(x, visible, model)
         candidates = self.search(contrast, visible)
         behind = None if background_what is None else x - contrast
@@ -62,10 +61,10 @@ class SceneReader(nn.Module):
             levels.insert(0, (nodes, order.unflatten(0, (len(x), -1))))
             if level:
                 parents = self.inner[level - 1](candidates[level - 1].logit.flatten(), parent, siblings, local, layout)
-                nodes = map_tensors(lambda field: field.unflatten(0, (len(x), -1)), parents)
+                nodes = map_nested(lambda field: field.unflatten(0, (len(x), -1)), parents)
                 in_front = _by_parent(in_front, degree).sum((2, 4))
         loc, log_precision = self.scene(layout).view(plates).chunk(2, -1)
-        background_what = map_tensors(lambda field: field.view(plates), background_what)
+        background_what = map_nested(lambda field: field.view(plates), background_what)
         scene_what = Estimate(3 * loc, log_precision.clamp(max=8))
         crowded = torch.stack([level.crowded for level in candidates], 1)
         return Evidence(scene_what, self._into_plates(levels), background_what, crowded)
@@ -75,11 +74,10 @@ class SceneReader(nn.Module):
 
         The node so stays on its pixels wherever the parent's sample fell.
         """
-        pose, log_slope = level.cells.unconstrain(relative(parent, seen.placement.loc[..., :4]))
+        pose, log_slope = level.fixed_cells.unconstrain(relative(parent, seen.placement.loc[..., :4]))
         log_slope = log_slope + pad(parent[..., 2:3].expand(*parent.shape[:-1], 2), (0, 2))
-        angle = _likeliest_angle(
-            pose[..., 3:], seen.turn_scores, prior.pose.mean[..., 3:4], prior.pose.stddev[..., 3:4]
-        )
+        mean, deviation = prior.pose.mean[..., 3:4], prior.pose.stddev[..., 3:4]
+        angle = _likeliest_angle(pose[..., 3:], seen.turn_scores, mean, deviation)
         loc = pad(pose[..., :3], (0, 2)) + pad(angle, (3, 1)) + pad(seen.placement.loc[..., 4:], (4, 0))
         return Estimate(loc, seen.placement.log_precision + 2 * pad(log_slope, (0, 1)))
 
@@ -100,14 +98,9 @@ class SceneReader(nn.Module):
         with torch.no_grad():
             ground = torch.zeros_like(leaves.color) if behind is None else color_at(behind, leaves.frame[..., :2])
             fitter = TemplateFitter(x, visible, image, memory, self.config.sigma, math.radians(self.config.max_angle))
-            fit = fitter(
-                leaves.frame[image, slot],
-                leaves.color[image, slot],
-                leaves.path_logit[image, slot] > 0,
-                ground[image, slot],
-            )
+            fit = fitter(leaves.frame[likely], leaves.color[likely], leaves.path_logit[likely] > 0, ground[likely])
             by_slot = x.new_zeros(len(slot), likely.shape[1]).index_add_(1, slot, fit.in_front)
-            fit = map_tensors(among_all, fit._replace(in_front=by_slot))
+            fit = map_nested(among_all, fit._replace(in_front=by_slot))
         # An image of one colour has no outline, and so no part, though parts would paint it better than black does.
         brightest, darkest = x.amax((2, 3)), x.amin((2, 3))
         blank = ((brightest - darkest).amax(1) < 0.02) & (darkest.abs().amax(1) > 0)
@@ -183,10 +176,10 @@ def _layout(children: NodeEvidence, local: Tensor, cells: Cells) -> Tensor:
 
 def _regroup(nested: Nested, shape: tuple[int, int]) -> Nested:
     """Reshape the first two dimensions of every tensor."""
-    return map_tensors(lambda field: field.flatten(0, 1).unflatten(0, shape), nested)
+    return map_nested(lambda field: field.flatten(0, 1).unflatten(0, shape), nested)
 
 
 def _take(nested: Nested, index: Tensor) -> Nested:
     """`field[row, index[row]]` for each row of every tensor."""
     rows = torch.arange(len(index), device=index.device).view(-1, *[1] * (index.dim() - 1))
-    return map_tensors(lambda field: field[rows, index], nested)
+    return map_nested(lambda field: field[rows, index], nested)

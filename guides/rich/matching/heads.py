@@ -15,7 +15,7 @@ from probvc.nn.rich.matching.search import Candidates
 from probvc.nn.rich.matching.templates import COLOR_MEAN, COLOR_SCALE
 
 
-class LeafReader(nn.Module):
+class LeafHead(nn.Module):
     """A leaf's evidence, from its proposal and its fitted template."""
 
     proposal_precision: Tensor
@@ -47,7 +47,7 @@ class LeafReader(nn.Module):
         )
 
 
-class InnerReader(nn.Module):
+class InnerHead(nn.Module):
     """An inner node's evidence, from its proposal and the layout of its children."""
 
     precision: Tensor

@@ -4,14 +4,18 @@ import numpy as np
 import torch
 
 from probvc.data.source import Source, progress
+from probvc.evaluation.scores import Budget, detection_scores
 from probvc.guides.rich import RICHGuide
 from probvc.inference.likelihood import importance
 from probvc.inference.rich.parsing import masks, parse
 from probvc.metrics import Detection, fg_ari, match_centres, miou, msc
 
 
-def tiled_scores(guide: RICHGuide, source: Source, count: int, weighed: int, samples: int) -> dict[str, float]:
-    """Detection by the likeliest parse of the first `count` images; masks and likelihood for the first `weighed`."""
+def tiled_scores(guide: RICHGuide, source: Source, budget: Budget) -> dict[str, float]:
+    """Detection by the likeliest parse of each image; and for the first few, masks and the likelihood."""
+    count, weighed, samples, quick = budget
+    if quick:  # whole images are slow to weigh
+        count, weighed, samples = min(count, 50), min(weighed, 8), min(samples, 8)
     model, device = guide.model, next(guide.parameters()).device
     found, tally, overlaps, bounds = 0, Detection(), [], []
     for index in progress("scoring", count, range(count)):
@@ -28,9 +32,7 @@ def tiled_scores(guide: RICHGuide, source: Source, count: int, weighed: int, sam
             overlaps.append([score(drawn, true) for score in (fg_ari, miou, msc)])
         weights = importance(model, guide, x, samples)
         bounds.append(torch.cat([weights.elbo, weights.nll]).tolist())
-    scores = {"images": count, "objects_per_image": found / count}
-    if tally.scenes:
-        scores |= {f"object_{name}": getattr(tally, name) for name in ("precision", "recall", "count_error")}
+    scores = {"images": count, "objects_per_image": found / count, **dict(detection_scores("object", tally))}
     if overlaps:
         scores |= dict(zip(("fg_ari", "miou", "msc"), np.mean(overlaps, 0).tolist(), strict=True))
     if bounds:

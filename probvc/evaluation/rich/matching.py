@@ -12,13 +12,30 @@ from numpy.typing import NDArray
 
 from probvc import memory
 from probvc.data.source import Objects, Source
+from probvc.evaluation.scores import Budget, detection_scores, likelihood_scores, mask_scores
 from probvc.guides.rich import RICHGuide
+from probvc.inference.batching import batches, over_images
 from probvc.inference.rich.matching.trees import Pixels
+from probvc.inference.rich.parsing import masks
 from probvc.metrics import Detection, match_centres, purity
-from probvc.models.rich import walk
+from probvc.models.rich.scene import walk
 
 _RADIUS = 10  # pixels of the model's image, as in the paper, or of 128 x 128 if it is smaller
 _LEAF_BYTES = 400  # the least that one sample of one part's latents takes, with their distributions
+
+
+def tree_scores(guide: RICHGuide, source: Source, budget: Budget) -> dict[str, float]:
+    """Detection at each level by posterior samples; and for the first few images, masks and the likelihood."""
+    device, depth = next(guide.parameters()).device, len(guide.model.levels)
+    tally = DetectionTally(device, depth)
+    with guide.model.exact_samples():
+        for batch in batches(budget.images, "detection"):
+            tally.add(guide, source, batch, budget.samples)
+    scores = {"images": budget.images} | tally.scores()
+    if source.masks is not None and depth > 1 and budget.weighed:
+        labels = over_images(lambda x: masks(guide, x).objects, source, range(budget.weighed), device, "masks")
+        scores |= mask_scores(labels, source)
+    return scores | likelihood_scores(guide, source, budget)
 
 
 class DetectionTally:
@@ -65,12 +82,7 @@ class DetectionTally:
                 self.shapes[template, str(parts[image][part]["shape"])] += count
 
     def scores(self) -> dict[str, float]:
-        scores = {
-            f"{name}_{score}": getattr(counts, score)
-            for name, counts in self.levels.items()
-            for score in ("precision", "recall", "count_error")
-            if counts.scenes
-        }
+        scores = {key: each for name, tally in self.levels.items() for key, each in detection_scores(name, tally)}
         if self.shapes:
             templates, shapes = ({key[axis] for key in self.shapes} for axis in (0, 1))
             scores["template_purity"] = purity([[self.shapes[each, shape] for shape in shapes] for each in templates])

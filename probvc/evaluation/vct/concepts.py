@@ -9,6 +9,7 @@ from torch import Tensor
 
 from probvc import metrics
 from probvc.data import Source
+from probvc.evaluation.scores import Budget
 from probvc.evaluation.vct.probe import train_probe
 from probvc.guides.vct import VCTGuide
 from probvc.inference.batching import batches, over_images
@@ -22,14 +23,14 @@ log = logging.getLogger(__name__)
 
 
 @torch.no_grad()
-def concept_scores(guide: VCTGuide, source: Source, limit: int | None, quick: bool = False) -> dict[str, float]:
+def concept_scores(guide: VCTGuide, source: Source, budget: Budget) -> dict[str, float]:
     """The reconstruction error and, given factors, every disentanglement score.
 
-    With `quick`, DCI uses a small random forest and is reported as `quick_dci`, and there is no swap accuracy.
+    On a `quick` budget, DCI uses a small random forest and is reported as `quick_dci`, and there is no swap accuracy.
     """
-    device, seed = guide.group_of.device, int(torch.randint(2**31, ()))
+    device, quick, seed = guide.group_of.device, budget.quick, int(torch.randint(2**31, ()))
     # A file is often sorted by its factors, so its first images are no fair sample.
-    indices = torch.randperm(len(source)).numpy()[: min(limit or _IMAGES, _IMAGES)]
+    indices = torch.randperm(len(source)).numpy()[: min(budget.images, _IMAGES)]
 
     def squared_error(x: Tensor) -> Tensor:
         return (guide.model.decode(guide.encode(x)) - x).square().mean((1, 2, 3))
@@ -84,10 +85,8 @@ def swap_scores(guide: VCTGuide, source: Source, indices: NDArray[np.intp], toke
         return torch.cat([probe.read(images).cpu() for images in parts]).numpy()
 
     swapped = np.stack([seen(mix(own, donors, group)) for group in guide.groups() or [[]]])
-    choosing, scoring = (
-        metrics.swap_accuracy(swapped[:, part], truth[part], given[part])
-        for part in (slice(pairs // 5), slice(pairs // 5, None))
-    )
+    parts = slice(pairs // 5), slice(pairs // 5, None)
+    choosing, scoring = (metrics.swap_accuracy(swapped[:, part], truth[part], given[part]) for part in parts)
     accuracies = scoring[choosing.argmax(0), np.arange(classes.shape[1])]
     names = [name for name, varies in zip(source.factor_names, varying, strict=True) if varies]
     real = over_images(probe.read, source, indices[:pairs].tolist(), device, "checking the probe").numpy()

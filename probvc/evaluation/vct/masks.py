@@ -3,19 +3,19 @@
 import torch
 
 from probvc.data.source import Source
-from probvc.evaluation.masks import mask_scores
+from probvc.evaluation.scores import Budget, mask_scores
 from probvc.guides.vct import MaskGuide
 from probvc.inference.batching import batches
 
 
 @torch.no_grad()
-def object_scores(guide: MaskGuide, source: Source, count: int) -> dict[str, float]:
-    """The reconstruction error of the first `count` images and, given true masks, the scores of the decoded ones."""
+def object_scores(guide: MaskGuide, source: Source, budget: Budget) -> dict[str, float]:
+    """The reconstruction error of the first images and, given true masks, the scores of the decoded ones."""
     errors, labels = [], []
-    for batch in batches(count, "masks"):
-        x = source.images(batch, guide.luck.device)
+    for batch in batches(budget.images, "masks"):
+        x = source.images(batch, guide.seed_noise.device)
         colours, alphas = guide.model.layers(guide.encode(x))
         errors.append(((colours * alphas[:, :, None]).sum(1) - x).square().mean((1, 2, 3)))
         labels.append(alphas.max(1).indices.byte().cpu())
-    scores = {"images": count, "rmse": torch.cat(errors).mean().sqrt().item()}
+    scores = {"images": budget.images, "rmse": torch.cat(errors).mean().sqrt().item()}
     return scores if source.masks is None else scores | mask_scores(torch.cat(labels), source)

@@ -1,6 +1,5 @@
 """Parses are plain dictionaries and lists, which a notebook shows as pictures."""
 
-import io
 from typing import Any
 
 import numpy as np
@@ -35,8 +34,8 @@ class Parse(dict[str, Any]):
             pen.text(centre, str(number), colour, anchor="mm", font_size=26, stroke_width=3, stroke_fill="black")
         return picture.reduce(2)
 
-    def _repr_png_(self) -> bytes:
-        return png(self.picture())
+    def _repr_png_(self) -> bytes | None:
+        return self.picture()._repr_png_()
 
 
 class Parses(list[dict[str, Any]]):
@@ -46,9 +45,4 @@ class Parses(list[dict[str, Any]]):
         sheet = Image.new("RGB", (_SIDE * min(_COLUMNS, len(pictures)), _SIDE * -(-len(pictures) // _COLUMNS)))
         for at, picture in enumerate(pictures):
             sheet.paste(picture, (at % _COLUMNS * _SIDE, at // _COLUMNS * _SIDE))
-        return png(sheet)
-
-
-def png(picture: Image.Image) -> bytes:
-    picture.save(packed := io.BytesIO(), "png")
-    return packed.getvalue()
+        return sheet._repr_png_()

@@ -1,6 +1,5 @@
 """Edit a parsed image: `condition` holds its latents where the guide found them, and `do` overrides some."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -10,14 +9,15 @@ import torch
 from pyro import poutine
 from torch import Tensor
 
-from probvc.errors import InputError
-from probvc.inference.kinds import TreeGuide, need_trees
+from probvc.errors import InputError, need
+from probvc.guides.rich import TreeGuide
 from probvc.inference.latents import likeliest
 from probvc.models.images import Images
 from probvc.models.rich import Level, RICHModel, Scene
 from probvc.nn.rich.contrast import to_contrast
 from probvc.nn.rich.frames import relative
 from probvc.nn.rich.matching.templates import COLOR_MEAN, COLOR_SCALE
+from probvc.nn.rich.nodes import alive
 from probvc.nn.rich.tiles import STRIDE, Shape, Tiles
 
 _UNBOUNDED = 2.0  # a ratio whose box hides nothing
@@ -33,7 +33,11 @@ class Edit:
     Nodes are numbered from 0 as `parse` lists them, and keep their numbers through every edit. `part=None`
     means the whole object. In a tree of parts alone, each part is also an object.
 
-        Edit.of(model, guide, x[0]).move(0, by=(10, -5)).recolor(1, part=0, color=(1, 0, 0)).image()
+    Example:
+        >>> import probvc
+        >>> run, x = probvc.load("rich-shapes2d"), probvc.data.load("shapes2d", "test").images(range(2))
+        >>> Edit.of(run.model, run.guide, x[0]).recolor(0, color=(1, 0, 0)).move(0, by=(2, -1)).image().shape
+        torch.Size([3, 128, 128])
     """
 
     model: RICHModel
@@ -44,15 +48,23 @@ class Edit:
 
     @classmethod
     def of(cls, model: RICHModel, guide: TreeGuide, image: Images) -> "Edit":
-        """Start from the likeliest parse of one image [3, H, W]."""
-        need_trees(guide, "editing")
+        """Start from the likeliest parse of one image.
+
+        Args:
+            model: A RICH model.
+            guide: A RICH guide, or the result of `refine`.
+            image: [3, H, W] in [0, 1].
+
+        Returns:
+            An edit that has changed nothing yet.
+        """
+        need(guide, TreeGuide, "editing needs the guide of a RICH run")
         if getattr(image, "ndim", None) != 3:
             given = list(image.shape) if hasattr(image, "shape") else f"a {type(image).__name__}"
             raise InputError(f"Edit.of takes one image [3, height, width], not {given}")
         found = likeliest(guide, image[None])
-        alive = math.prod(found[f"{level.name}_pres"] for level in model.levels[:-1] or model.levels)
-        objects = torch.as_tensor(alive).flatten().nonzero()[:, 0].tolist()
-        parts = found["part_pres"].reshape(torch.as_tensor(alive).numel(), -1)
+        present = alive(found[f"{level.name}_pres"] for level in model.levels[:-1] or model.levels)[-1].flatten()
+        objects, parts = present.nonzero()[:, 0].tolist(), found["part_pres"].reshape(len(present), -1)
         cells = [(cell, parts[cell].nonzero()[:, 0].tolist()) for cell in objects]
         if model.config.tiled:
             return TiledEdit(model, found, cells, shape=(image.shape[1], image.shape[2]))
@@ -60,30 +72,47 @@ class Edit:
 
     @torch.no_grad()
     def scene(self) -> Scene:
-        scene: Scene = poutine.do(poutine.condition(self.model, self.found), self.interventions)(batch_size=1)
-        return scene
+        edited = poutine.do(poutine.condition(self.model, self.found), self.interventions)
+        return edited(batch_size=1, shape=getattr(self, "shape", None))  # a `TiledEdit` has one
 
     def image(self) -> Tensor:
         """The edited image [3, H, W]."""
         return self.scene().image[0]
 
     def delete(self, object: int, part: int | None = None) -> "Edit":
+        """Remove a node, with all that is below it.
+
+        Args:
+            object: Its number in the parse.
+            part: The number of one of its parts; None for the whole object.
+        """
         at = self._at(object, part)
         return self._set(f"{self._level(at).name}_pres", at, 0.0)
 
     def recolor(self, object: int, part: int | None = None, *, color: Sequence[float]) -> "Edit":
-        """Paint a part, or every part of an object, in `color`: red, green and blue, each from 0 to 1."""
+        """Paint a part, or every part of an object.
+
+        Args:
+            object: Its number in the parse.
+            part: The number of one of its parts; None for the whole object.
+            color: Red, green and blue, each from 0 to 1.
+        """
         if len(color) != 3 or not all(0 <= channel <= 1 for channel in color):
             raise InputError(f"a colour is three numbers from 0 to 1, not {tuple(color)}")
         at = self._at(object, part)
-        return self._set(
-            "part_what", (*at, ..., slice(3)), self._z_color(at, self.found["part_what"].new_tensor(color))
-        )
+        z_color = self._z_color(at, self.found["part_what"].new_tensor(color))
+        return self._set("part_what", (*at, ..., slice(3)), z_color)
 
     def move(self, object: int, part: int | None = None, *, by: Sequence[float]) -> "Edit":
-        """Shift a node right and down by `by`, in the model's pixels."""
+        """Shift a node, into another cell if need be.
+
+        Args:
+            object: Its number in the parse.
+            part: The number of one of its parts; None for the whole object.
+            by: How far right and down, in the pixels of the image that `of` was given.
+        """
         at, nodes = self._at(object, part), self.scene().nodes
-        parent, level, cells = at[:-1], self._level(at).name, self._level(at).cells
+        parent, level, cells = at[:-1], self._level(at).name, self._level(at).fixed_cells
         frames = nodes[level].frame.clone()
         frames[at][..., :2] += frames.new_tensor(by) * 2 / self.model.config.image_size
         if len(parent) > 1:
@@ -103,7 +132,15 @@ class Edit:
     def transplant(
         self, object: int, part: int | None = None, *, donor: "Edit", donor_object: int, donor_part: int | None = None
     ) -> "Edit":
-        """Give a node the appearance, scale and subtree of a node of `donor`. It keeps its place and its angle."""
+        """Give a node the appearance, scale and subtree of a node of `donor`. It keeps its place and its angle.
+
+        Args:
+            object: Its number in the parse.
+            part: The number of one of its parts; None for the whole object.
+            donor: The parse of another image.
+            donor_object: The object to take from it.
+            donor_part: With `part`, the part to take from that object.
+        """
         at, source = self._at(object, part), donor._at(donor_object, donor_part)
         if (level := self._level(at).name) != donor._level(source).name:
             raise InputError("a transplant is from an object to an object, or from a part to a part")
@@ -168,12 +205,6 @@ class TiledEdit(Edit):
     """An `Edit` of an image of any `shape`, in its own pixels. Each object is its own single part."""
 
     shape: Shape = (STRIDE, STRIDE)
-
-    @torch.no_grad()
-    def scene(self) -> Scene:
-        edited = poutine.do(poutine.condition(self.model, self.found), self.interventions)
-        scene: Scene = edited(batch_size=1, shape=self.shape)
-        return scene
 
     def move(self, object: int, part: int | None = None, *, by: Sequence[float]) -> Edit:
         (_, cell), tiles = self._at(object, part), self._tiles

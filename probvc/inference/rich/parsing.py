@@ -1,22 +1,19 @@
 """The likeliest tree of an image, as latents, as a picture, and as the records of `scenes.jsonl`."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-import torch
-from pyro import poutine
 from pyro.poutine.trace_struct import Trace
 from torch import Tensor
 
-from probvc.errors import InputError
-from probvc.guides.rich.evidence import Evidence
-from probvc.inference.kinds import TreeGuide, is_tiled, need_trees
-from probvc.inference.latents import _Modes, trace_likeliest
+from probvc.errors import need
+from probvc.guides.rich import TreeGuide
+from probvc.inference.latents import takes_any_shape, trace_likeliest
 from probvc.inference.rich.display import Parse, Parses
 from probvc.inference.rich.matching.trees import Pixels, masks_of, records
 from probvc.inference.rich.outlines import Outlines
+from probvc.inference.rich.traces import presence_of, tree_of
 from probvc.models.images import Images, as_images
-from probvc.nn.rich.nodes import Nodes
 
 
 class Masks(NamedTuple):
@@ -26,46 +23,50 @@ class Masks(NamedTuple):
     parts: Tensor
 
 
-@torch.no_grad()
-def trace_evidence(guide: TreeGuide, evidence: Evidence) -> Trace:
-    """`trace_likeliest`, for images that `guide.read` has already read."""
-    return poutine.trace(_Modes()(guide.sample_tree)).get_trace(evidence)
-
-
-def tree_of(trace: Trace) -> dict[str, Nodes]:
-    """What a RICH guide returned, whatever handlers it was wrapped in."""
-    tree = trace.nodes["_RETURN"]["value"]
-    if not isinstance(tree, dict) or not isinstance(tree.get("part"), Nodes):
-        raise InputError("a parse needs the guide of a RICH run, and this one returns no tree of objects and parts")
-    return tree
-
-
 def parse(guide: Callable[..., Any], x: Images) -> list[dict[str, Any]]:
     """RICH's likeliest parse of each image, as in a line of `scenes.jsonl`, in the pixels of `x`.
 
     A notebook shows the list, or any one of its parses, as a picture.
+
+    Args:
+        guide: A RICH guide, or the result of `refine`.
+        x: Images [n, 3, H, W] in [0, 1].
+
+    Returns:
+        For each image its `width`, `height` and `objects`. An object has `x`, `y`, `size`, `angle`, `depth`,
+        `probability` and `parts`, and a part also its `template` and `color`.
+
+    Example:
+        >>> import probvc
+        >>> run, x = probvc.load("rich-shapes2d"), probvc.data.load("shapes2d", "test").images(range(2))
+        >>> sorted(parse(run.guide, x)[0])
+        ['height', 'objects', 'width']
     """
     x = as_images(x, guide)
     trace = trace_likeliest(guide, x)
-    if is_tiled(guide):
-        return Parses(map(Parse, outlines_of(guide, trace, x).records(presence_of(trace), x), x))
-    return Parses(map(Parse, records(tree_of(trace), trace, [Pixels(*x.shape[-2:])] * len(x)), x))
+    if takes_any_shape(guide):
+        return Parses(map(Parse, outlines_of(cast(TreeGuide, guide), trace, x).records(presence_of(trace), x), x))
+    return Parses(map(Parse, records(trace, [Pixels(*x.shape[-2:])] * len(x)), x))
 
 
-def outlines_of(guide: Any, trace: Trace, x: Images) -> Outlines:
+def outlines_of(guide: TreeGuide, trace: Trace, x: Images) -> Outlines:
     """The objects in a trace of a tiled model's guide on the images `x`."""
     return Outlines(guide.model, tree_of(trace)["part"], (x.shape[2], x.shape[3]))
 
 
-def presence_of(trace: Trace) -> Tensor:
-    sites: Any = trace.nodes
-    return sites["part_pres"]["fn"].probs
-
-
 def masks(guide: TreeGuide, x: Images) -> Masks:
-    """Which object, and which part, shows in each pixel of the likeliest parse."""
-    need_trees(guide, "masks")
+    """Which object, and which part, shows in each pixel of the likeliest parse.
+
+    Args:
+        guide: A RICH guide, or the result of `refine`.
+        x: Images [n, 3, H, W] in [0, 1].
+
+    Returns:
+        `objects` and `parts`, each [n, H, W]: 0 for the background, and 1, 2, ... for nodes as `parse` lists
+        them.
+    """
+    need(guide, TreeGuide, "masks needs the guide of a RICH run")
     trace = trace_likeliest(guide, x)
-    if is_tiled(guide):
+    if takes_any_shape(guide):
         return Masks(*[outlines_of(guide, trace, x).labels()] * 2)
     return Masks(*masks_of(guide.model, tree_of(trace)))

@@ -4,9 +4,8 @@ import torch
 from pyro.infer import TraceMeanField_ELBO
 from torch import Tensor
 
-from probvc.errors import InputError
-from probvc.guides.rich import RefinedGuide
-from probvc.inference.kinds import TreeGuide, need_trees
+from probvc.errors import InputError, need
+from probvc.guides.rich import RefinedGuide, TreeGuide
 from probvc.models.images import Images, as_images
 from probvc.models.rich import RICHModel
 
@@ -14,11 +13,19 @@ from probvc.models.rich import RICHModel
 def refine(
     model: RICHModel, guide: TreeGuide, x: Images, steps: int = 40, *, pixel_mask: Tensor | None = None
 ) -> RefinedGuide:
-    """Fit the continuous latents' posteriors to the images `x`, each on its own. No weight changes.
+    """Fit the continuous latents' posteriors to some images, each on its own. No weight changes.
 
-    Returns a guide for those images alone, which can stand in for `guide` anywhere.
+    Args:
+        model: A RICH model.
+        guide: A RICH guide, or the result of `refine`.
+        x: Images [n, 3, H, W] in [0, 1].
+        steps: Of Adam.
+        pixel_mask: [H, W] or [n, H, W], true where a pixel is seen.
+
+    Returns:
+        A guide for those images alone, which can stand in for `guide` anywhere.
     """
-    need_trees(guide, "refine")
+    need(guide, TreeGuide, "refine needs the guide of a RICH run")
     x = as_images(x, guide, pixel_mask)
     if steps < 0:
         raise InputError(f"steps must be at least 0, not {steps}")

@@ -15,7 +15,15 @@ from probvc.models.images import Images
 
 @torch.no_grad()
 def segment(guide: MaskGuide, x: Images) -> Int[Tensor, "n side side"]:
-    """The layer whose decoded alpha is highest in each pixel: 0 for the backdrop, and k + 1 for token k."""
+    """The layer whose decoded alpha is highest in each pixel.
+
+    Args:
+        guide: The guide of VCT with masks, such as vct-tetris.
+        x: Images [n, 3, H, W] in [0, 1].
+
+    Returns:
+        [n, H, W]: 0 for the backdrop, and k + 1 for token k.
+    """
     if not isinstance(guide, MaskGuide):
         raise InputError("segment needs VCT with masks, such as vct-tetris; for RICH, call inference.masks")
     return guide.model.layers(guide.encode(x)).alphas.max(1).indices

@@ -6,9 +6,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from probvc.errors import InputError
-from probvc.guides.vct.concepts import ConceptGuide
-from probvc.inference.kinds import need_concepts
+from probvc.errors import InputError, need
+from probvc.guides.vct.guide import ConceptGuide
 from probvc.models.images import Images, as_images
 
 
@@ -24,8 +23,17 @@ def swap(
         donors: One image for each of them, or one for all.
         concepts: Which concepts to take, as places in `guide.groups()`.
         amount: How far to go, from 0 (the images' own concepts) to 1 (the donors').
+
+    Returns:
+        Images in [0, 1].
+
+    Example:
+        >>> import probvc
+        >>> run, x = probvc.load("vct-room"), probvc.data.load("room", "test").images(range(2))
+        >>> swap(run.guide, x, donors=x.flip(0), concepts=0).shape
+        torch.Size([2, 3, 64, 64])
     """
-    need_concepts(guide, "swap")
+    need(guide, ConceptGuide, "swap needs the guide of a VCT run")
     x, donors = as_images(x, guide), as_images(donors, guide)
     tokens = tokens_of(guide, concepts)
     if len(donors) not in (1, len(x)):

@@ -1,7 +1,7 @@
 """Draw and edit by text (VCT, Fig. 6)."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from jaxtyping import Float
@@ -10,6 +10,7 @@ from torch.nn.functional import normalize
 
 from probvc import memory
 from probvc.errors import InputError
+from probvc.guides.base import Guide
 from probvc.guides.vct import TextGuide
 from probvc.inference.vct.swaps import mix, tokens_of
 from probvc.models.images import Images
@@ -27,14 +28,24 @@ class Wish(NamedTuple):
 
 
 @torch.no_grad()
-def draw_text(guide: TextGuide, prompt: str, count: int = 1) -> Float[Tensor, "count 3 side side"]:
-    """Images of a prompt, whose embedding is tokenized in an image's place. All but the first vary at random."""
+def draw_text(guide: Guide, prompt: str, count: int = 1) -> Float[Tensor, "count 3 side side"]:
+    """Images of a prompt, whose embedding is tokenized in an image's place. All but the first vary at random.
+
+    Args:
+        guide: The guide of a run trained with `--preset text`.
+        prompt: What they should show.
+        count: How many to draw.
+
+    Returns:
+        Images in [0, 1].
+    """
+    guide = _text_guide(guide)
     return guide.model.decode(text_tokens(guide, prompt, count))
 
 
 @torch.no_grad()
 def edit_by_text(
-    guide: TextGuide, x: Images, prompt: str, concepts: int | Iterable[int] | None = None
+    guide: Guide, x: Images, prompt: str, concepts: int | Iterable[int] | None = None
 ) -> Float[Tensor, "n 3 side side"]:
     """The images `x`, redrawn so that one concept fits the prompt.
 
@@ -43,8 +54,11 @@ def edit_by_text(
         x: The images to change.
         prompt: One thing that they should show, such as "a red floor".
         concepts: Which concepts to change, as places in `guide.groups()`; by default, the one that it is about.
+
+    Returns:
+        Images in [0, 1].
     """
-    wish = read_prompt(guide, prompt)
+    wish = read_prompt(guide := _text_guide(guide), prompt)
     tokens = tokens_of(guide, wish.concept if concepts is None else concepts)
     return guide.model.decode(mix(guide.encode_pixels(x), wish.tokens, tokens))
 
@@ -72,10 +86,14 @@ def read_prompt(guide: TextGuide, prompt: str) -> Wish:
     return Wish(int(concept), guide.choices[best, torch.arange(len(best))][None])
 
 
-def _centred(guide: Any, prompt: str) -> Float[Tensor, " features"]:
-    """Texts and images lie in separate cones of the embedding space, so each is taken from its own mean."""
+def _text_guide(guide: object) -> TextGuide:
     if not isinstance(guide, TextGuide):
         raise InputError("text needs a run trained with `probvc train vct --preset text`, such as vct-room-text")
+    return guide
+
+
+def _centred(guide: TextGuide, prompt: str) -> Float[Tensor, " features"]:
+    """Texts and images lie in separate cones of the embedding space, so each is taken from its own mean."""
     if not prompt.strip():
         raise InputError("the text is empty")
     return guide.encoder.texts([prompt])[0].to(guide.text_mean) - guide.text_mean

@@ -1,11 +1,8 @@
 """The convolutional network that looks for a node in each cell."""
 
-from torch import Tensor, nn
+from torch import nn
 
-
-class _Residual(nn.Sequential):
-    def forward(self, features: Tensor) -> Tensor:
-        return features + super().forward(features)
+from probvc.nn.networks import Residual
 
 
 def detector(width: int) -> nn.Sequential:
@@ -19,8 +16,8 @@ def detector(width: int) -> nn.Sequential:
     return nn.Sequential(
         *layer(3, width // 2, 2),
         *layer(width // 2, width, 2),
-        _Residual(*layer(width, width)),
+        Residual(*layer(width, width)),
         *layer(width, 2 * width, 2),
-        _Residual(*layer(2 * width, 2 * width)),
-        _Residual(*layer(2 * width, 2 * width)),
+        Residual(*layer(2 * width, 2 * width)),
+        Residual(*layer(2 * width, 2 * width)),
     )

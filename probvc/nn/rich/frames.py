@@ -76,10 +76,8 @@ def glimpse(
     if images.is_cuda:  # there a copy is cheap, and waiting for the counts is not
         return grid_sample(images[index], grid.permute(0, 2, 3, 1), align_corners=False), inside
     grids = grid.permute(0, 2, 3, 1).split(torch.bincount(index, minlength=len(images)).tolist())
-    seen = [
-        grid_sample(image.expand(len(points), -1, -1, -1), points, align_corners=False)
-        for image, points in zip(images, grids, strict=True)
-    ]
+    copies = (image.expand(len(points), -1, -1, -1) for image, points in zip(images, grids, strict=True))
+    seen = [grid_sample(image, points, align_corners=False) for image, points in zip(copies, grids, strict=True)]
     return torch.cat(seen), inside
 
 

@@ -1,7 +1,10 @@
 """The nodes of one level of a tree, and which of them are alive."""
 
+import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass
 
+import torch
 from jaxtyping import Float
 from torch import Tensor
 
@@ -29,3 +32,8 @@ class Nodes:
 
 Pose = Float[Tensor, "*batch 5"]
 """Unconstrained (x, y, log scale, angle, depth) of a child, relative to its cell."""
+
+
+def alive(presences: Iterable[Tensor]) -> list[Tensor]:
+    """For each level from the top, whether a node and all its ancestors are present: the running product."""
+    return list(itertools.accumulate(presences, torch.mul))

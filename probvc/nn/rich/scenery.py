@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
 from probvc.config.rich import Polarity
+from probvc.nn.networks import principal_axes
 from probvc.nn.rich.contrast import own_unit, to_contrast
 from probvc.nn.rich.lighting import TERMS, Weights, fit_light, light
 from probvc.nn.rich.tiles import Shape, resample
@@ -93,9 +94,8 @@ class Scenery(nn.Module):
         members = one_hot(scene, len(self.scenes)).to(weights)
         self.scene_logits.copy_((members.sum(0) + 1e-3).log())
         self.mean.copy_(torch.tensordot(members.T / members.sum(0).clamp(min=1)[:, None], weights, 1))
-        centred = (weights - self.mean[scene]).flatten(1)
-        variances, axes = torch.linalg.eigh(centred.T @ centred / len(centred))
-        self.components.copy_(((variances.clamp(min=0) + _LEAST_SPREAD**2).sqrt() * axes).T.view_as(self.components))
+        principal = principal_axes((weights - self.mean[scene]).flatten(1), _LEAST_SPREAD**2)
+        self.components.copy_(principal.view_as(self.components))
 
     def _nearest_scene(self, x: Tensor) -> Tensor:
         shape = (min(x.shape[2], 64), min(x.shape[3], 64))

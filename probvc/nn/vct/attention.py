@@ -18,9 +18,7 @@ class Attention(nn.Module):
             self.match, self.carry = nn.Linear(width, context, bias=False), nn.Linear(context, width, bias=False)
         else:
             inner = heads * min(width, 64)
-            self.query, self.key, self.value = (
-                nn.Linear(each, inner, bias=False) for each in (width, context, context)
-            )
+            self.query, self.key, self.value = (nn.Linear(each, inner, False) for each in (width, context, context))
             self.output = nn.Linear(inner, width)
 
     def forward(
@@ -28,10 +26,8 @@ class Attention(nn.Module):
     ) -> Float[Tensor, "*batch rows width"]:
         if self.heads > 1:
             rows = rows.expand(*context.shape[:-2], -1, -1)
-            query, key, value = (
-                rearrange(each, "... n (h d) -> ... h n d", h=self.heads)
-                for each in (self.query(rows), self.key(context), self.value(context))
-            )
+            projected = self.query(rows), self.key(context), self.value(context)
+            query, key, value = (rearrange(each, "... n (h d) -> ... h n d", h=self.heads) for each in projected)
             return self.output(rearrange(scaled_dot_product_attention(query, key, value), "... h n d -> ... n (h d)"))
         weights = self.weights(rows, context)
         return self.carry(weights @ context) if rows.shape[-2] < context.shape[-2] else weights @ self.carry(context)
@@ -51,10 +47,8 @@ class FeedForward(nn.Module):
     def __init__(self, width: int, gated: bool) -> None:
         super().__init__()
         self.gated, self.norm = gated, nn.LayerNorm(width)
-        self.up, self.down = (
-            nn.Linear(width, (8 if gated else 2) * width),
-            nn.Linear((4 if gated else 2) * width, width),
-        )
+        self.up = nn.Linear(width, (8 if gated else 2) * width)
+        self.down = nn.Linear((4 if gated else 2) * width, width)
 
     def forward(self, rows: Tensor) -> Tensor:
         hidden = self.up(self.norm(rows))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import cast
 
 import torch
 from jaxtyping import Bool, Float
@@ -9,22 +10,23 @@ from torch import Tensor, nn
 from torch.nn.functional import layer_norm
 
 from probvc.config import VCTConfig
-from probvc.nn.networks import BroadcastDecoder, lattice
+from probvc.nn.networks import BroadcastDecoder, Renamed, lattice
 from probvc.nn.vct.attention import Block, FeedForward
 from probvc.nn.vct.image_tokenizers import Tokens
 
 Concepts = Float[Tensor, "n concepts width"]
 
 
-class ConceptTokenizer(nn.Module):
+class ConceptTokenizer(Renamed):
     """Each prototype queries the image, layer by layer, and never sees another prototype.
 
     `prototypes` is [streams, concepts per stream, hidden]. Each row of it queries its own stream of the image.
     """
 
+    old_names = {"volume": "gain"}
     usable: Tensor
     fourier: Tensor
-    volume: Tensor
+    gain: Tensor
     """Scales each token. Training turns a redundant one down to 0."""
 
     def __init__(self, config: VCTConfig, streams: tuple[int, ...]) -> None:
@@ -32,11 +34,9 @@ class ConceptTokenizer(nn.Module):
         self.streams, hidden, gated = streams, config.hidden, config.gated
         self.prototypes = nn.Parameter(torch.randn(len(streams), config.concepts // len(streams), hidden))
         self.register_buffer("usable", usable_coordinates(config, len(streams)), persistent=False)
-        self.register_buffer("volume", torch.ones(config.concepts, 1))
+        self.register_buffer("gain", torch.ones(config.concepts, 1))
 
-        self.embeddings = nn.ModuleList(
-            nn.Identity() if width == hidden else nn.Linear(width, hidden) for width in streams
-        )
+        self.embeddings = nn.ModuleList(nn.Identity() if n == hidden else nn.Linear(n, hidden) for n in streams)
         self.register_buffer("fourier", _fourier_features(config.grid, config.fourier_bands), persistent=False)
         self.positions = None if config.fourier_bands else _learned_positions(config.grid, hidden, 0.7)
         context = hidden + self.fourier.shape[-1]
@@ -53,14 +53,12 @@ class ConceptTokenizer(nn.Module):
         concepts = concepts.flatten(1, 2)
         if self.narrow is not None:
             concepts = self.narrow(_standardised(concepts)) * self.usable
-        return concepts * self.volume
+        return concepts * self.gain
 
     def attention(self, tokens: Tokens) -> Float[Tensor, "n concepts tokens"]:
         """Where each concept looks, averaged over the layers."""
-        maps = [
-            block.weights(queries, context)  # type: ignore[operator]
-            for block, (queries, context, _) in zip(self.cross, self._layers(tokens), strict=True)
-        ]
+        layers = zip(self.cross, self._layers(tokens), strict=True)
+        maps = [cast(Block, block).weights(queries, context) for block, (queries, context, _) in layers]
         return torch.stack(maps).mean(0).flatten(1, 2)
 
     def _layers(self, tokens: Tokens) -> Iterator[tuple[Tensor, Tensor, Tensor]]:

@@ -11,7 +11,7 @@ from torch.nn.functional import avg_pool2d, batch_norm, mse_loss, pixel_unshuffl
 from probvc.errors import InputError
 from probvc.generators import Generator
 from probvc.nn.codebook import Quantiser
-from probvc.nn.networks import edges
+from probvc.nn.networks import Residual, edges
 
 Images = Float[Tensor, "n 3 side side"]
 Tokens = Float[Tensor, "n tokens features"]
@@ -118,25 +118,15 @@ class Autoencoder(ImageTokenizer):
     def __init__(self, side: int, grid: int, width: int) -> None:
         self.cells, features = side // grid // self.STRIDE, self._LEARNED + self._BLURRED
         super().__init__(grid, (3 * self.cells**2, features * self.cells**2))
-        self.outline_encoder = nn.Sequential(
-            nn.Conv2d(1, width // 2, 6, 4, 1),
-            nn.ReLU(),
-            nn.Conv2d(width // 2, width, 4, 2, 1),
-            nn.ReLU(),
-            nn.Conv2d(width, self._LEARNED, 1),
-        )
+        halvings = nn.Conv2d(1, width // 2, 6, 4, 1), nn.ReLU(), nn.Conv2d(width // 2, width, 4, 2, 1), nn.ReLU()
+        self.outline_encoder = nn.Sequential(*halvings, nn.Conv2d(width, self._LEARNED, 1))
         self.register_buffer("mean", torch.zeros(features))
         self.register_buffer("variance", torch.ones(features))
         self.decoder = nn.Sequential(
-            nn.Conv2d(3 + features, 2 * width, 3, padding=1),
-            nn.ReLU(),
-            nn.Conv2d(2 * width, 4 * (2 * width // 3), 1),
-            nn.PixelShuffle(2),
-            nn.ReLU(),
-            nn.Conv2d(2 * width // 3, width, 3, padding=1),
-            nn.ReLU(),
-            nn.Conv2d(width, 3 * 4**2, 1),
-            nn.PixelShuffle(4),
+            *(nn.Conv2d(3 + features, 2 * width, 3, padding=1), nn.ReLU()),
+            *(nn.Conv2d(2 * width, 4 * (2 * width // 3), 1), nn.PixelShuffle(2), nn.ReLU()),
+            *(nn.Conv2d(2 * width // 3, width, 3, padding=1), nn.ReLU()),
+            *(nn.Conv2d(width, 3 * 4**2, 1), nn.PixelShuffle(4)),
         )
 
     def encode(self, x: Images) -> Tokens:
@@ -178,21 +168,12 @@ class VQAutoencoder(ImageTokenizer):
         self.cells = side // grid // self.STRIDE
         super().__init__(grid, (width * self.cells**2,))
         self.outputs = codes * self.cells**2
-        self.encoder = nn.Sequential(
-            nn.Conv2d(3, width, 4, 2, 1),
-            nn.ReLU(),
-            nn.Conv2d(width, width, 4, 2, 1),
-            _Residual(width),
-            _Residual(width),
-        )
+        down = nn.Conv2d(3, width, 4, 2, 1), nn.ReLU(), nn.Conv2d(width, width, 4, 2, 1)
+        self.encoder = nn.Sequential(*down, _residual(width), _residual(width))
         self.quantiser = Quantiser(codes, width, commitment)
         self.decoder = nn.Sequential(
-            _Residual(width),
-            _Residual(width),
-            nn.ReLU(),
-            nn.ConvTranspose2d(width, width, 4, 2, 1),
-            nn.ReLU(),
-            nn.ConvTranspose2d(width, 3, 4, 2, 1),
+            *(_residual(width), _residual(width), nn.ReLU()),
+            *(nn.ConvTranspose2d(width, width, 4, 2, 1), nn.ReLU(), nn.ConvTranspose2d(width, 3, 4, 2, 1)),
         )
 
     def encode(self, x: Images) -> Tokens:
@@ -229,14 +210,6 @@ class VQAutoencoder(ImageTokenizer):
         return self.encoder(_channels_last(2 * x - 1)).permute(0, 2, 3, 1)
 
 
-class _Residual(nn.Sequential):
-    def __init__(self, width: int) -> None:
-        super().__init__(nn.ReLU(), nn.Conv2d(width, width, 3, padding=1), nn.ReLU(), nn.Conv2d(width, width, 1))
-
-    def forward(self, maps: Tensor) -> Tensor:
-        return maps + super().forward(maps)
-
-
 def _channels_last(maps: Tensor) -> Tensor:
     """Convolutions are faster so. Their weights must stay contiguous, or Pyro's optimisers would step a copy."""
     return maps.to(memory_format=torch.channels_last)
@@ -245,3 +218,7 @@ def _channels_last(maps: Tensor) -> Tensor:
 def _log_error(decoded: Images, x: Images) -> Tensor:
     """A Gaussian's negative log-likelihood per pixel, at its best variance and less a constant."""
     return 0.5 * (mse_loss(decoded, x) + 1e-6).log()
+
+
+def _residual(width: int) -> Residual:
+    return Residual(nn.ReLU(), nn.Conv2d(width, width, 3, padding=1), nn.ReLU(), nn.Conv2d(width, width, 1))

@@ -72,12 +72,12 @@ class ObjectTokenizer(nn.Module):
         return torch.cat([where + 0.05 * concepts[..., :2], concepts[..., 2:]], -1)
 
     @torch.no_grad()
-    def seeds(self, x: Tensor, backdrop: Tensor, luck: Float[Tensor, "*n concepts places"]) -> Int[Tensor, "n _"]:
-        """Each seed is the place least like the backdrop and the earlier seeds, as in k-means++, give or take luck."""
+    def seeds(self, x: Tensor, backdrop: Tensor, seed_noise: Float[Tensor, "*n concepts places"]) -> Int[Tensor, "n _"]:
+        """Each seed is the place least like the backdrop and the earlier seeds, as in k-means++, but for the noise."""
         tints = _tint(x[..., :: self.stride, :: self.stride].flatten(2).mT)
         points = torch.cat([tints, self.config.reach * self.places.expand(len(x), -1, -1)], -1)
         novelty, seeds = (tints - _tint(backdrop)).square().sum(-1), []
-        for draw in luck.unbind(-2):
+        for draw in seed_noise.unbind(-2):
             # Erode and blur, so that a seed lands inside a region and not on a rim or a speck.
             eroded = -max_pool2d(-novelty.view(-1, 1, self.grid, self.grid), 2, 1, 1)[..., 1:, 1:]
             seeds.append(seed := (avg_pool2d(eroded, 3, 1, 1).flatten(1) * draw.exp()).argmax(1, keepdim=True))
@@ -102,9 +102,8 @@ class MaskDecoder(nn.Module):
         self, concepts: Float[Tensor, "*n concepts width"], places: Float[Tensor, "pixels 2"]
     ) -> tuple[Float[Tensor, "*n pixels concepts 3"], Float[Tensor, "*n pixels concepts"]]:
         at_once = max(1, _ACTIVATIONS // max(1, concepts[..., 0].numel() * self.from_place.out_features))
-        colours, logits = zip(
-            *(self._draw(concepts.unsqueeze(-3), some) for some in places.split(at_once)), strict=True
-        )
+        runs = (self._draw(concepts.unsqueeze(-3), some) for some in places.split(at_once))
+        colours, logits = zip(*runs, strict=True)
         return torch.cat(colours, -3), torch.cat(logits, -2)
 
     def _draw(self, concepts: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:

@@ -11,14 +11,13 @@ from torch import Tensor
 
 from probvc.inference.latents import reconstruct, trace_likeliest
 from probvc.inference.rich.outlines import Outlines
-from probvc.inference.rich.parsing import tree_of
+from probvc.inference.rich.traces import tree_of
 from probvc.models.rich import RICHModel
 from probvc.nn.rich.contrast import from_contrast
 from probvc.nn.rich.tiles import resample
-from probvc.plots.grids import image_grid, to_picture
+from probvc.plots.grids import LEAST_SHARE, image_grid, to_picture
 
 _SIDE = 320
-_IN_USE = 0.002
 
 
 def outlined(picture: Image.Image, labels: Tensor) -> Image.Image:
@@ -48,14 +47,14 @@ def parse_sheet(model: RICHModel, guide: Callable[..., Any], batches: Iterable[T
 
 @torch.no_grad()
 def patch_pictures(model: RICHModel) -> list[Image.Image]:
-    """Each template in use, with its mean appearance, on the usual background's mean colour."""
+    """Each active template, with its mean appearance, on the usual background's mean colour."""
     level, scenery = model.levels[0], model.scenery
     shares = level.prior(model.scene_prior().mean[None, None]).kind_logits.flatten().softmax(0)
     addr, usual = torch.eye(len(shares)).to(shares), scenery.scene_logits.argmax()
     behind = scenery.mean[usual, :, 0] + scenery.scenes[usual, 0].flatten(1).median(1).values
     contrast = resample(model.patches(addr, level.appearance.what_prior(addr).mean)[:, :3], (96, 96))
     pictures = []
-    for template in (shares >= min(_IN_USE, float(shares.max()))).nonzero()[:, 0].tolist():
+    for template in (shares >= min(LEAST_SHARE, float(shares.max()))).nonzero()[:, 0].tolist():
         pictures.append(to_picture(behind[:, None, None] + scenery.usual_unit * from_contrast(contrast[template])))
         ImageDraw.Draw(pictures[-1]).text((3, 1), str(template), "white", stroke_width=1, stroke_fill="black")
     return pictures

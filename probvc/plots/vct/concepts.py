@@ -1,5 +1,6 @@
 """Pictures of VCT's concepts."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,26 +9,30 @@ import torch
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 from PIL import Image
-from torch import Tensor
 from torch.nn.functional import interpolate
 
 from probvc.data import Source
-from probvc.errors import InputError
-from probvc.guides.vct import VCTGuide
-from probvc.guides.vct.concepts import ConceptGuide
-from probvc.inference.batching import over_images
-from probvc.inference.kinds import need_concepts
+from probvc.errors import InputError, need
+from probvc.guides.vct import ConceptGuide, VCTGuide
+from probvc.inference.batching import first_images, over_images
 from probvc.inference.vct.swaps import swap
 from probvc.metrics.disentanglement import FEWEST_IMAGES, explained_entropy, principal_components, varying_factors
 from probvc.models.images import Images, as_images
-from probvc.models.program import observed_images
-from probvc.models.vct import VCTModel
 from probvc.plots.grids import labelled_grid
 
 
 def swap_grid(guide: ConceptGuide, x: Images, donors: Images) -> Image.Image:
-    """The paper's Fig. 3: a row of images, a row of donors, and a row for each concept, taken from the donors."""
-    need_concepts(guide, "swap_grid")
+    """The paper's Fig. 3: a row of images, a row of donors, and a row for each concept, taken from the donors.
+
+    Args:
+        guide: A VCT guide.
+        x: Images [n, 3, H, W] in [0, 1].
+        donors: One image for each of them, or one for all.
+
+    Returns:
+        A Pillow image.
+    """
+    need(guide, ConceptGuide, "swap_grid needs the guide of a VCT run")
     x, donors = as_images(x, guide), as_images(donors, guide)
     swaps = {f"concept {concept}": swap(guide, x, donors, concept) for concept in range(len(guide.groups()))}
     return labelled_grid({"image": x, "donor": donors.expand_as(x), **swaps})
@@ -35,18 +40,24 @@ def swap_grid(guide: ConceptGuide, x: Images, donors: Images) -> Image.Image:
 
 @torch.no_grad()
 def attention_grid(guide: VCTGuide, x: Images) -> Image.Image:
-    """A row for each concept, with the images lit where its tokens look."""
-    if not isinstance(guide, VCTGuide):
-        raise InputError(f"attention_grid needs a VCTGuide, not a {type(guide).__name__}")
-    x = observed_images(guide, x)
+    """A row for each concept, with the images lit where its tokens look.
+
+    Args:
+        guide: A `VCTGuide`.
+        x: Images [n, 3, H, W] in [0, 1].
+
+    Returns:
+        A Pillow image.
+    """
+    need(guide, VCTGuide, "attention_grid needs a VCTGuide")
+    x = guide.observed_images(x)
     side = guide.model.config.grid
     maps = guide.tokenizer.attention(guide.image_tokens(x)).unflatten(-1, (side, side))
     rows = {"image": x}
     for concept, tokens in enumerate(guide.groups()):
         looks = maps[:, tokens].mean(1, keepdim=True)
-        rows[f"concept {concept}"] = (0.3 + 0.7 * x) * interpolate(
-            looks / looks.amax((2, 3), keepdim=True), x.shape[-1]
-        )
+        lit = interpolate(looks / looks.amax((2, 3), keepdim=True), x.shape[-1])
+        rows[f"concept {concept}"] = (0.3 + 0.7 * x) * lit
     return labelled_grid(rows)
 
 
@@ -63,17 +74,23 @@ def plot_factor_matrix(shares: ArrayLike, tokens: Sequence[str], factors: Sequen
 
 
 @torch.no_grad()
-def draw_concepts(model: VCTModel, guide: VCTGuide, x: Tensor, folder: Path) -> None:
+def draw_concepts(guide: VCTGuide, images: Source, folder: Path) -> None:
     """Write the figures that need no labels."""
-    tokens = model.image_tokenizer.encode(x)
-    rows = {
-        "image": x,
-        "from image tokens": model.image_tokenizer.decode(tokens),
-        "from concepts": model.decode(guide.encode(x)),
-    }
+    model, x = guide.model, first_images(images, 8, guide)
+    redrawn = model.image_tokenizer.decode(model.image_tokenizer.encode(x))
+    rows = {"image": x, "from image tokens": redrawn, "from concepts": model.decode(guide.encode(x))}
     labelled_grid(rows).save(folder / "reconstructions.png")
     swap_grid(guide, x, x.roll(1, 0)).save(folder / "swaps.png")
     attention_grid(guide, x).save(folder / "attention.png")
+
+
+def draw_concepts_and_factors(guide: VCTGuide, images: Source, folder: Path) -> None:
+    draw_concepts(guide, images, folder)
+    try:
+        if matrix := factor_matrix(guide, images):
+            matrix.savefig(folder / "factors.png")
+    except InputError as error:  # training needs no labels, so a mistake in them does not stop it
+        logging.getLogger(__name__).warning("no figure of the labels: %s", error)
 
 
 def factor_matrix(guide: VCTGuide, images: Source, count: int = 1500) -> Figure | None:

@@ -10,18 +10,27 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 from torch import Tensor
 
+from probvc.data import Source
 from probvc.data.source import Pixels, unletterbox_labels
-from probvc.errors import InputError
+from probvc.errors import need
 from probvc.guides.vct import MaskGuide
+from probvc.inference.batching import first_images
 from probvc.models.images import Images, as_images
 from probvc.plots.grids import labelled_grid
 
 
 @torch.no_grad()
 def token_grid(guide: MaskGuide, x: Images) -> Image.Image:
-    """The paper's Fig. 4: rows of the images, their reconstructions, their masks, and each token alone."""
-    if not isinstance(guide, MaskGuide):
-        raise InputError(f"token_grid needs VCT with masks, such as vct-tetris, not a {type(guide).__name__}")
+    """The paper's Fig. 4: rows of the images, their reconstructions, their masks, and each token alone.
+
+    Args:
+        guide: The guide of VCT with masks.
+        x: Images [n, 3, H, W] in [0, 1].
+
+    Returns:
+        A Pillow image.
+    """
+    need(guide, MaskGuide, "token_grid needs VCT with masks, such as vct-tetris")
     x = as_images(x, guide)
     colours, alphas = guide.model.layers(concepts := guide.encode(x))
     masks = torch.from_numpy(_painted(alphas.argmax(1).cpu().numpy())).permute(0, 3, 1, 2)
@@ -37,10 +46,8 @@ def overlay(pixels: Pixels, labels: Tensor, scene: dict[str, Any]) -> Image.Imag
     picture = picture.resize((zoom * picture.width, zoom * picture.height), Image.Resampling.NEAREST)
     for number, item in enumerate(scene["objects"]):
         if item["area"]:
-            place = zoom * item["x"], zoom * item["y"]
-            ImageDraw.Draw(picture).text(
-                place, str(number), "white", anchor="mm", font_size=16, stroke_width=2, stroke_fill="black"
-            )
+            pen, place = ImageDraw.Draw(picture), (zoom * item["x"], zoom * item["y"])
+            pen.text(place, str(number), "white", anchor="mm", font_size=16, stroke_width=2, stroke_fill="black")
     return picture
 
 
@@ -49,5 +56,5 @@ def _painted(labels: NDArray[Any]) -> NDArray[np.float64]:
     return colormaps["tab10"]((labels - 1) % 10)[..., :3] * (labels > 0)[..., None]
 
 
-def draw_objects(guide: MaskGuide, x: Tensor, folder: Path) -> None:
-    token_grid(guide, x).save(folder / "tokens.png")
+def draw_objects(guide: MaskGuide, images: Source, folder: Path) -> None:
+    token_grid(guide, first_images(images, 8, guide)).save(folder / "tokens.png")

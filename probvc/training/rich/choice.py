@@ -9,7 +9,8 @@ from torch.nn.functional import max_pool2d
 
 from probvc import data
 from probvc.config import RICHTraining
-from probvc.config.rich import ONLY_FOR, Guide
+from probvc.config.base import flag
+from probvc.config.rich import ONLY_FOR, GuideName
 from probvc.data import Source
 from probvc.errors import InputError
 from probvc.nn.rich.contrast import usual_difference
@@ -26,13 +27,13 @@ def with_guide(config: RICHTraining, images: Source) -> RICHTraining:
     return replace(config, model=replace(config.model, guide=guide))
 
 
-def _asked_for(config: RICHTraining) -> Guide | None:
+def _asked_for(config: RICHTraining) -> GuideName | None:
     defaults = RICHTraining()
 
     def changed(names: tuple[str, ...]) -> list[str]:
         return [name for name in names if operator.attrgetter(name)(config) != operator.attrgetter(name)(defaults)]
 
-    wishes = {guide: f"--{names[0]}".replace("_", "-") for guide, own in ONLY_FOR.items() if (names := changed(own))}
+    wishes = {guide: flag(names[0]) for guide, own in ONLY_FOR.items() if (names := changed(own))}
     if config.model.guide:
         wishes[config.model.guide] = f"--guide {config.model.guide}"
     if len(wishes) > 1:

@@ -4,8 +4,7 @@ import dataclasses
 import os
 from collections.abc import Callable
 from functools import cached_property
-from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from jaxtyping import Float
@@ -23,13 +22,11 @@ class HubObjective(VCTObjective):
 
     config: HubTraining
     guide: HubGuide
-    guide_class = HubGuide
     images: Source
 
     @classmethod
-    def for_images(cls, config: Any, images: Source) -> "HubObjective":
+    def for_images(cls, config: Any, images: Source) -> Self:
         objective = super().for_images(with_absolute_encoder(config), images)
-        assert isinstance(objective, HubObjective)
         objective.images = images
         return objective
 
@@ -52,9 +49,6 @@ class HubObjective(VCTObjective):
         indices, device = range(len(components)), components.device
         tokens = over_images(self.model.image_tokenizer.encode, self.images, indices, device, "encoding")
         return components, tokens.to(device)
-
-    def draw_labelled(self, images: Source, folder: Path) -> None:
-        """The factor matrix would need other images embedded, so it is left out."""
 
 
 def embed(guide: HubGuide, images: Source, count: int) -> Float[Tensor, "n given features"]:

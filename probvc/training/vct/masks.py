@@ -1,7 +1,7 @@
 """The objective of VCT's mask model: the ELBO, on a few of each image's pixels."""
 
 from functools import partial
-from pathlib import Path
+from typing import Self
 
 import pyro
 import pyro.distributions as dist
@@ -12,29 +12,25 @@ from probvc.config import MaskTraining
 from probvc.data import Source
 from probvc.guides.vct import MaskGuide
 from probvc.models.vct import MaskModel
-from probvc.plots.vct.masks import draw_objects
 from probvc.training.objective import Group, Objective, muon_groups, negative_elbo
 
 _FIRST_SIGMA = 0.3  # with a narrow likelihood from the start, tokens would share out shades rather than objects
-_PLACE_NOISE, _LUCK = 0.005, 0.5
-_SURVEYED, _LEVELS = 64, 32
+_PLACE_NOISE, _SEED_NOISE = 0.005, 0.5
+_MEASURED, _LEVELS = 64, 32
 
 
 class MaskObjective(Objective):
     """loss = -ELBO / pixels, where q is a Gaussian of fixed width around the tokens from one random start."""
 
     config: MaskTraining
-
-    def __init__(self, config: MaskTraining) -> None:
-        super().__init__(config)
-        self.model = MaskModel(config.model)
-        self.guide = MaskGuide(self.model)
+    model: MaskModel
+    guide: MaskGuide
 
     @classmethod
-    def for_images(cls, config: MaskTraining, images: Source) -> "MaskObjective":
+    def for_images(cls, config: MaskTraining, images: Source) -> Self:
         """The backdrop starts as the commonest colour."""
         objective = cls(config)
-        pixels = images.images(range(min(_SURVEYED, len(images)))).permute(0, 2, 3, 1).flatten(0, 2)
+        pixels = images.images(range(min(_MEASURED, len(images)))).permute(0, 2, 3, 1).flatten(0, 2)
         bins = (pixels * (_LEVELS - 1)).round() @ _LEVELS ** torch.arange(3.0)
         objective.model.backdrop.data.copy_(pixels[bins == bins.long().bincount().argmax()].mean(0))
         return objective
@@ -47,7 +43,8 @@ class MaskObjective(Objective):
 
     def _noisy_guide(self, x: Tensor) -> None:
         guide = self.guide
-        concepts = guide.start(x, guide.tokenizer.image_tokens(x), _LUCK * torch.randn_like(guide.luck[[0] * len(x)]))
+        seed_noise = _SEED_NOISE * torch.randn_like(guide.seed_noise[[0] * len(x)])
+        concepts = guide.start(x, guide.tokenizer.image_tokens(x), seed_noise)
         noise = torch.full_like(concepts, self.config.noise)
         noise[..., :2] = _PLACE_NOISE
         with self.model.images_plate(len(x)), self.model.concepts_plate():
@@ -55,6 +52,3 @@ class MaskObjective(Objective):
 
     def parameter_groups(self) -> list[Group]:
         return muon_groups(self, self.config.weight_decay)
-
-    def draw(self, x: Tensor, folder: Path) -> None:
-        draw_objects(self.guide, x, folder)

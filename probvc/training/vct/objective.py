@@ -1,8 +1,7 @@
 """VCT's objective: first the image tokenizer's own, then reconstruction and the Concept Disentangling Loss."""
 
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pyro
 import pyro.distributions as dist
@@ -15,7 +14,6 @@ from probvc.data import Source
 from probvc.guides.vct import VCTGuide
 from probvc.models.vct import VCTModel
 from probvc.nn.vct.image_tokenizers import VQAutoencoder
-from probvc.plots.vct.concepts import draw_concepts, factor_matrix
 from probvc.training import ranks
 from probvc.training.objective import Group, Objective, muon_groups, negative_elbo, ramp, trapezoid, weight_sites
 from probvc.training.vct.disentangling import disentangling_loss, token_information
@@ -35,13 +33,12 @@ class VCTObjective(Objective):
     """
 
     config: VCTTraining
+    model: VCTModel
+    guide: VCTGuide
     recent: Tensor
-    guide_class: type[VCTGuide] = VCTGuide
 
     def __init__(self, config: VCTTraining) -> None:
         super().__init__(config)
-        self.model = VCTModel(config.model)
-        self.guide = self.guide_class(self.model)
         own = config.model.generator is None
         self.joint = own and config.model.tokenizer == "joint"
         pretrained = own and config.model.tokenizer in ("ae", "vq")
@@ -51,7 +48,7 @@ class VCTObjective(Objective):
         self._pending: tuple[Tensor, Tensor | None] | None = None
 
     @classmethod
-    def for_images(cls, config: VCTTraining, images: Source) -> "VCTObjective":
+    def for_images(cls, config: VCTTraining, images: Source) -> Self:
         objective = cls(config)
         objective.model.image_tokenizer.calibrate(images.images(range(min(_CALIBRATING, len(images)))))
         return objective
@@ -90,7 +87,7 @@ class VCTObjective(Objective):
             terms["information"] = token_information(concepts, noisy, self.recent[:_KERNELS], config.model.noise)
             loss = loss + config.information_weight * share * terms["information"]
         self._pending = concepts.detach(), error
-        return {"loss": loss, **terms, "tokens_in_use": model.in_use().sum()}
+        return {"loss": loss, **terms, "tokens_in_use": model.active().sum()}
 
     def read(self, batch: Tensor) -> tuple[Tensor, Tensor]:
         """A batch's concepts, and the images or image tokens that the model must explain by them."""
@@ -119,14 +116,14 @@ class VCTObjective(Objective):
         config, noise = self.config, self.config.model.noise
         concepts = concepts.detach() if config.stop_gradient else concepts
         count = min(config.swaps, len(concepts))
-        # Swapping a token that has gone quiet would teach nothing.
-        loudness = (self.model.power.sum(-1) / noise**2).clamp(1e-6, 2) if noise else torch.ones_like(concepts[0, :, 0])
+        # Swapping a token that is inactive would teach nothing.
+        activity = (self.model.power.sum(-1) / noise**2).clamp(1e-6, 2) if noise else torch.ones_like(concepts[0, :, 0])
         rows = torch.arange(count, device=concepts.device)
         partners = (rows + torch.randint_like(rows, 1, len(concepts))) % len(concepts)
         return disentangling_loss(
             concepts[:count],
             concepts[partners],
-            torch.multinomial(loudness, count, replacement=True),
+            torch.multinomial(activity, count, replacement=True),
             redraw=self._redraw,
             tokenizer=self.guide.tokenizer,
             sharpness=config.sharpness,
@@ -157,21 +154,21 @@ class VCTObjective(Objective):
         if error is not None:  # the likelihood keeps its best variance, so the weights suit any data
             self.model.token_variance.lerp_(pooled[:, -1, 0, 0].mean() + 1e-4, 0.02)
         self.recent.copy_(torch.cat([concepts, self.recent])[:_REMEMBERED])
-        volume = self.guide.tokenizer.volume
-        volume.sub_((volume < 1) / _REVIEW_EVERY).clamp_(min=0)
+        gain = self.guide.tokenizer.gain
+        gain.sub_((gain < 1) / _REVIEW_EVERY).clamp_(min=0)
         if (step + 1) % _REVIEW_EVERY == 0 or step + 1 == self.config.steps:
             self._review(step)
 
     def _review(self, step: int) -> None:
         """Regroup the tokens, and, while there is time to make up for it, start to fade one that a group can spare."""
-        volume = self.guide.tokenizer.volume
+        gain = self.guide.tokenizer.gain
         seen = self.recent[: (step + 1 - self.pretraining_steps) * self.config.batch_size * ranks.count()]
         noisy = seen + self.config.model.noise * torch.randn_like(seen)
         self.guide.group_of.copy_(find_groups(noisy))
         if self.config.prune and 0.12 < self._share_done(step) < 0.6:
             for group in self.guide.groups():
-                if (token := redundant_token(seen, noisy, [each for each in group if volume[each] == 1])) is not None:
-                    volume[token] = 1 - 1 / _REVIEW_EVERY
+                if (token := redundant_token(seen, noisy, [each for each in group if gain[each] == 1])) is not None:
+                    gain[token] = 1 - 1 / _REVIEW_EVERY
 
     def _share_done(self, step: int) -> float:
         """How far the concepts' training has come at `step`; negative before it begins."""
@@ -186,10 +183,3 @@ class VCTObjective(Objective):
         if step < self.pretraining_steps:
             return self.config.pretraining_rate * trapezoid(step, self.pretraining_steps)
         return trapezoid(step - self.pretraining_steps, steps - self.pretraining_steps)
-
-    def draw(self, x: Tensor, folder: Path) -> None:
-        draw_concepts(self.model, self.guide, x, folder)
-
-    def draw_labelled(self, images: Source, folder: Path) -> None:
-        if matrix := factor_matrix(self.guide, images):
-            matrix.savefig(folder / "factors.png")

@@ -160,7 +160,7 @@ def test_a_tree_of_another_depth_is_another_tuple_of_levels(names):
 
     model = RICHModel(Config(image_size=32, width=8))
     guide, x = RICHGuide(model), torch.rand(2, 3, 32, 32)
-    for proposer in guide.reader.search.proposers:
+    for proposer in guide.encoder.search.proposers:
         proposer.head.bias.data[0] = 3  # every cell present
     assert model(x).image.shape == x.shape
     assert guide(x)["part"].pres.shape == (2, 4, 9, 4)[: len(names) + 1]

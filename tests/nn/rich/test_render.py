@@ -8,10 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.functional import affine_grid, grid_sample
 
+from benchmarks.speed.plain_render import render_plainly
 from probvc.nn.networks import lattice
 from probvc.nn.rich.frames import compose, glimpse, relative
 from probvc.nn.rich.matching.cells import Cells
-from probvc.nn.rich.matching.render import owners, render, render_plainly
+from probvc.nn.rich.matching.render import owners, render
 from probvc.nn.rich.matching.templates import SIDE, SPREAD, TemplateMemory, to_mask
 from probvc.nn.rich.nodes import Nodes
 
@@ -37,7 +38,7 @@ def random_tree(degrees, templates=5, soft=False):
 def test_windows_give_the_same_pixels_and_gradients_as_full_canvases(seed, degrees, soft, size):
     torch.manual_seed(seed)
     memory, levels = TemplateMemory(5, 2, textured=size == 17).double(), random_tree(degrees, soft=soft)
-    memory.pliancy.fill_(1)
+    memory.deformation_weight.fill_(1)
     inputs = [*(level.frame for level in levels), levels[0].depth.requires_grad_(), memory.embeddings]
     target = torch.randn(2, 3, size, size, dtype=torch.float64)
     background = torch.rand_like(target).requires_grad_() if soft else None

@@ -11,8 +11,7 @@ from pyro import poutine
 from pyro.infer import TraceMeanField_ELBO
 
 from probvc import InputError
-from probvc.config import LevelConfig, RICHConfig, RICHTraining, SPAIRTraining, VAEConfig, VAETraining
-from probvc.config.presets import PRESETS
+from probvc.config import PRESETS, LevelConfig, RICHConfig, RICHTraining, SPAIRTraining, VAEConfig, VAETraining
 from probvc.evaluation.scores import evaluate
 from probvc.inference import likeliest
 from probvc.models.rich import Scene
@@ -21,9 +20,9 @@ from probvc.nn.rich.nodes import Nodes
 from probvc.plots.grids import to_picture
 from probvc.runs.folder import RunFolder
 from probvc.training import train
-from probvc.training.rich.matching.objective import RICHObjective, boundary_loss
+from probvc.training.rich.matching.objective import MatchingObjective, boundary_loss
 from probvc.training.rich.matching.replay import Replay
-from probvc.training.rich.matching.simulation import dream
+from probvc.training.rich.matching.sleep import simulate
 from probvc.training.stepper import Stepper
 
 SMALL = RICHTraining(model=RICHConfig(image_size=32, width=8), steps=6, batch_size=2, dreams=2, log_every=1)
@@ -39,9 +38,9 @@ def log(folder):
 
 def test_a_short_run_learns_to_find_objects_and_parts(tmp_path, scenes):
     config = RICHTraining(steps=120, batch_size=6, dreams=12)
-    untrained = RICHObjective(config)
+    untrained = MatchingObjective(config)
     before, after = (
-        evaluate(each.model, each.guide, scenes, limit=96, likelihood_limit=16, samples=4)
+        evaluate(each, scenes, limit=96, likelihood_limit=16, samples=4)
         for each in (untrained, train(config, tmp_path))
     )
     for level in ("object", "part"):
@@ -62,7 +61,7 @@ def test_the_vae_learns(tmp_path):
 
 
 def test_without_sleep_the_loss_is_pyros_elbo(run, x):
-    objective = RICHObjective(replace(run.config, sleep_weight=0))
+    objective = MatchingObjective(replace(run.config, sleep_weight=0))
     objective.guide.load_state_dict(run.guide.state_dict())
     torch.manual_seed(1)
     terms = objective(x, progress=1.0)
@@ -79,7 +78,7 @@ def test_the_elbo_alone_repairs_a_damaged_prior_and_keeps_the_detection(run, sce
     torch.save(run.guide.state_dict(), tmp_path / "damaged" / "weights.pt")
     config = replace(run.config, init=str(tmp_path / "damaged"), sleep_weight=0, steps=40, batch_size=6, lr=1e-3)
     before, after = (
-        evaluate(each.model, each.guide, scenes, limit=64, likelihood_limit=64, samples=2)
+        evaluate(each, scenes, limit=64, likelihood_limit=64, samples=2)
         for each in (run, train(config, tmp_path / "repaired"))
     )
     assert after["elbo"] > before["elbo"] + 10
@@ -121,7 +120,7 @@ def test_a_run_is_never_overwritten_or_resumed_with_other_settings(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:Encountered NaN")
 def test_a_non_finite_step_is_skipped_and_many_stop_the_run(tmp_path, monkeypatch):
-    forward, bad_steps = RICHObjective.forward, {2}
+    forward, bad_steps = MatchingObjective.forward, {2}
 
     def spoil(self, x, progress):
         terms = forward(self, x, progress)
@@ -129,7 +128,7 @@ def test_a_non_finite_step_is_skipped_and_many_stop_the_run(tmp_path, monkeypatc
             terms | {"loss": terms["loss"] * torch.nan} if round(progress * self.config.steps) in bad_steps else terms
         )
 
-    monkeypatch.setattr(RICHObjective, "forward", spoil)
+    monkeypatch.setattr(MatchingObjective, "forward", spoil)
     train(SMALL, tmp_path / "once")
     assert log(tmp_path / "once")[-1]["skipped"] == 1
     bad_steps.update(range(30))
@@ -155,16 +154,16 @@ def test_the_deformable_preset_trains_on_one_image(tmp_path, scenes):
         RICHTraining(model=RICHConfig(depth=3, parts=LevelConfig(0.1), objects=LevelConfig(0.2, grid=1, slots=3))),
     ],
 )
-def test_dreams_show_their_parts_where_their_trees_say(config, scenes):
-    objective = RICHObjective.for_images(replace(config, batch_size=1), scenes)
-    dreamt = dream(objective.model, objective.stock, objective.replay, replace(config, dreams=32), 128, 0.0)
-    assert [len(level.present[0]) for level in dreamt.levels] == list(
+def test_sleep_samples_show_their_parts_where_their_trees_say(config, scenes):
+    objective = MatchingObjective.for_images(replace(config, batch_size=1), scenes)
+    simulated = simulate(objective.model, objective.library, objective.replay, replace(config, dreams=32), 128, 0.0)
+    assert [len(level.present[0]) for level in simulated.levels] == list(
         itertools.accumulate((level.degree for level in config.model.levels.values()), operator.mul)
     )
-    present, position = dreamt.levels[-1]
+    present, position = simulated.levels[-1]
     column, row = ((torch.view_as_real(position) + 1) * 64).long().clamp(0, 127).unbind(-1)
-    assert dreamt.images.amax(1)[torch.arange(32)[:, None], row, column][present].min() > 0.2
-    for parents, children in itertools.pairwise(dreamt.levels):
+    assert simulated.images.amax(1)[torch.arange(32)[:, None], row, column][present].min() > 0.2
+    for parents, children in itertools.pairwise(simulated.levels):
         alive, where = (field.unflatten(1, (parents.present.shape[1], -1)) for field in children)
         assert torch.equal(alive.any(-1), parents.present) and len(alive.sum(-1).unique()) > 2
         torch.testing.assert_close(

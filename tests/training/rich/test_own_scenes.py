@@ -17,7 +17,7 @@ from probvc.config import LevelConfig, RICHConfig, RICHTraining, SPAIRTraining
 from probvc.evaluation.scores import evaluate
 from probvc.guides import RICHGuide
 from probvc.inference import Edit, importance, masks, parse, refine
-from probvc.inference.rich.matching.diagnosis import crowding, diagnose
+from probvc.inference.rich.matching.diagnosis import diagnose
 from probvc.models import RICHModel
 from probvc.nn.networks import lattice
 from probvc.nn.rich.matching.background import Background
@@ -27,7 +27,7 @@ from probvc.nn.rich.matching.templates import SPREAD, TemplateMemory
 from probvc.nn.rich.nodes import Nodes
 from probvc.plots.grids import to_picture
 from probvc.training import train
-from probvc.training.rich.matching.statistics import survey
+from probvc.training.rich.matching.statistics import measure
 
 
 def lit(count, side=128):
@@ -68,34 +68,34 @@ def test_a_bare_backgrounds_posterior_is_that_of_linear_regression():
 
 @pytest.mark.parametrize("radius", [4, 10, 22])
 @pytest.mark.parametrize("light", [False, True])
-def test_the_survey_measures_the_parts_and_notices_a_background(radius, light):
+def test_the_statistics_measure_the_parts_and_notice_a_background(radius, light):
     x = discs(radius)
-    config = survey(on_paper(x, lit(len(x))) if light else x, RICHConfig()).config
+    config = measure(on_paper(x, lit(len(x))) if light else x, RICHConfig()).config
     exact = radius / 2**0.5 / SPREAD / 64
     assert 0.75 * exact < config.parts.size < exact and (config.background, config.textured) == (light, False)
 
 
-def test_the_survey_keeps_what_the_user_set_and_notices_textures():
+def test_the_statistics_keep_what_the_user_set_and_notice_textures():
     x = discs(10) * (0.4 + 0.6 * (torch.arange(128) // 3 % 2))
-    assert survey(x, RICHConfig()).config.textured
+    assert measure(x, RICHConfig()).config.textured
     given = RICHConfig(
         parts=LevelConfig(0.4), objects=LevelConfig(0.45), groups=LevelConfig(0.9), background=True, textured=False
     )
-    assert survey(x, given).config == given
+    assert measure(x, given).config == given
 
 
-def test_the_survey_takes_no_pair_of_parts_for_a_specimen():
+def test_no_pair_of_parts_is_cut_out_as_one():
     pairs = torch.maximum(
         discs(8).mean(1, keepdim=True) * torch.eye(3)[0, :, None, None],
         discs(8).roll(15, -1) * torch.eye(3)[2, :, None, None],
     )
-    found = survey(pairs, RICHConfig())
-    assert len(found.specimens.mask) == 0 and found.config.parts.size < 8 / 2**0.5 / SPREAD / 64
+    found = measure(pairs, RICHConfig())
+    assert len(found.cutouts.mask) == 0 and found.config.parts.size < 8 / 2**0.5 / SPREAD / 64
 
 
 def test_a_texture_tells_round_templates_apart_and_gives_their_angle():
     memory, truth = TemplateMemory(2, 0, textured=True), torch.tensor([[0.1, -0.2, -1.2, 2.0]])
-    memory.embeddings.data[:], memory.variegation[()] = 0, 0.05
+    memory.embeddings.data[:], memory.color_variance[()] = 0, 0.05
     memory.textures.data[0, 0, :7], memory.textures.data[1, 1, :, :7] = 0.3, 0.3
     with torch.no_grad():
         part = Nodes(torch.ones(1, 1), truth[None], torch.zeros(1, 1), torch.zeros(3), addr=torch.eye(2)[1])
@@ -115,7 +115,7 @@ def test_dark_jpegs_on_light_paper_are_learned_with_no_flags(tmp_path, scenes):
             labels.write(json.dumps({"image": f"{index}.jpg", "objects": scenes.objects(index)}) + "\n")
     run = train(RICHTraining(data=str(folder), steps=110, batch_size=4, dreams=12), tmp_path / "run")
     images = probvc.data.load(folder, size=128)
-    scores = evaluate(run.model, run.guide, images, limit=64, likelihood_limit=0, samples=2)
+    scores = evaluate(run, images, limit=64, likelihood_limit=0, samples=2)
     assert min(scores[f"{level}_{name}"] for level in ("object", "part") for name in ("precision", "recall")) > 0.8
 
     x, loaded = images.images(range(2)), probvc.load(tmp_path / "run")
@@ -141,7 +141,7 @@ TREES = {
 def test_any_tree_is_a_pyro_program_whose_parses_and_masks_agree(name):
     model, side = RICHModel(TREES[name]), TREES[name].image_size
     guide, x = RICHGuide(model), torch.rand(2, 3, side, side)
-    for proposer in guide.reader.search.proposers:
+    for proposer in guide.encoder.search.proposers:
         proposer.head.bias.data[0] = 4  # every cell present
     loss = TraceMeanField_ELBO(2, vectorize_particles=True).differentiable_loss(model, guide, x)
     loss.backward()
@@ -200,7 +200,7 @@ def test_two_objects_may_share_a_quadrant_and_a_fifth_gets_a_warning(run, cli, t
     (found,) = parse(run.guide, scene((16.0, 16), (48, 18), (20, 50)))
     assert sorted(round(item["x"] / 4) for item in found["objects"]) == [4, 5, 12]
     corners = [(22.0, 22), (106, 22), (22, 106), (106, 106)]
-    assert crowding(run.guide, torch.cat([scene(*corners), scene(*corners, (64, 64))])).tolist() == [
+    assert run.guide.read(torch.cat([scene(*corners), scene(*corners, (64, 64))])).crowded.tolist() == [
         [False, False],
         [True, False],
     ]

@@ -15,8 +15,7 @@ from pyro.infer import SVI, Trace_ELBO
 
 import probvc
 from probvc import InputError, inference
-from probvc.config import VCTConfig, VCTTraining
-from probvc.config.presets import PRESETS
+from probvc.config import PRESETS, VCTConfig, VCTTraining
 from probvc.guides import VCTGuide
 from probvc.inference.batching import over_images
 from probvc.metrics.disentanglement import explained_entropy, principal_components

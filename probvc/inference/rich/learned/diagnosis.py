@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from probvc.guides.rich import RICHGuide
-from probvc.inference.rich.parsing import trace_evidence, tree_of
+from probvc.inference.rich.traces import trace_evidence, tree_of
 from probvc.nn.rich.tiles import DISC
 from probvc.nn.rich.windows import Present
 

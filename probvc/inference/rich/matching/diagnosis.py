@@ -1,5 +1,7 @@
 """Tell, without labels, when RICH's settings do not suit the images, and which flag to change."""
 
+from typing import cast
+
 import torch
 from torch import Tensor
 
@@ -10,16 +12,8 @@ from probvc.inference.latents import reconstruct
 _BUSY = {"group": 0.0, "object": 0.0, "part": 0.1}  # a spare proposal for a part is now and then a mistake
 
 
-@torch.no_grad()
-def crowding(guide: RICHGuide, x: Tensor) -> Tensor:
-    """[images, levels]: whether some parent had a further child than its slots could hold."""
-    crowded = guide.read(x).crowded
-    assert crowded is not None
-    return crowded
-
-
 def crowding_warnings(guide: RICHGuide, crowded: Tensor, tolerance: float = 0.0) -> list[str]:
-    """What to say of the result of `crowding`, where more than `tolerance` of the images are crowded."""
+    """What to say of `Evidence.crowded`, where more than `tolerance` of the images are crowded."""
     return [
         f"{count} of {len(crowded)} images seem to need more than the {level.degree} slots for {name}s; "
         f"train with a larger --model.{name}s.grid (it is {level.grid}) or --model.{name}s.slots"
@@ -31,10 +25,10 @@ def crowding_warnings(guide: RICHGuide, crowded: Tensor, tolerance: float = 0.0)
 @torch.no_grad()
 def diagnose(guide: RICHGuide, x: Tensor) -> list[str]:
     """Warnings about a trained run, from its parses of the images `x`."""
-    warnings = crowding_warnings(guide, crowding(guide, x), tolerance=0.05)
-    ink = float(against_background(x, None, guide.model)[0].square().sum())
-    unexplained = float((x - reconstruct(guide.model, guide, x)).square().sum()) / (ink + 1e-6)
-    if not warnings and (unexplained > 0.5 or ink < 1e-4 * x.numel()):
+    warnings = crowding_warnings(guide, cast(Tensor, guide.read(x).crowded), tolerance=0.05)
+    foreground = float(against_background(x, None, guide.model)[0].square().sum())
+    unexplained = float((x - reconstruct(guide.model, guide, x)).square().sum()) / (foreground + 1e-6)
+    if not warnings and (unexplained > 0.5 or foreground < 1e-4 * x.numel()):
         found = "found nothing" if unexplained > 0.9 or unexplained <= 0.5 else f"left {unexplained:.0%} unexplained"
         warnings.append(
             f"the run {found} in {len(x)} of its images. Train for more --steps, or set --model.parts.size "

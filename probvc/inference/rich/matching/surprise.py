@@ -16,15 +16,16 @@ from pyro import poutine
 from torch import Tensor
 from torch.nn.functional import logsigmoid, one_hot
 
-from probvc.errors import InputError
+from probvc.errors import InputError, need
+from probvc.guides.rich import TreeGuide
 from probvc.guides.rich.evidence import Evidence
-from probvc.inference.kinds import TreeGuide, need_trees
-from probvc.inference.likelihood import exact_samples
+from probvc.inference.latents import exact_samples
 from probvc.inference.rich.matching.trees import Pixels
-from probvc.inference.rich.parsing import trace_evidence, tree_of
-from probvc.inference.seeding import seeded
+from probvc.inference.rich.traces import trace_evidence, tree_of
+from probvc.machine import seeded
 from probvc.models.images import Images, as_images
-from probvc.models.rich import Primitive, RICHModel, objects_and_parts
+from probvc.models.rich import Primitive, RICHModel
+from probvc.models.rich.scene import objects_and_parts
 from probvc.nn.rich.frames import wrap
 from probvc.nn.rich.matching.fitting import TURNS, turns
 
@@ -58,8 +59,8 @@ class Designs(NamedTuple):
         with seeded(device), exact_samples(model), poutine.block(), model.images_plate(count):
             objects = model.sample_tree()["object"]
         prior, size = level.prior(objects.what), math.exp(objects.frame[..., 2].median())
-        frame, deviation = level.cells.frame(prior.pose.mean), prior.pose.stddev
-        slope = level.cells.unconstrain(frame)[1].exp()
+        frame, deviation = level.fixed_cells.frame(prior.pose.mean), prior.pose.stddev
+        slope = level.fixed_cells.unconstrain(frame)[1].exp()
         spread = (size * slope * deviation[..., :4])[..., :2].square().mean(-1)
         least = (model.config.levels["part"].size / 20) ** 2  # a parse is no more exact than this
         variance = torch.stack([spread + least, deviation[..., 2] ** 2 + 0.05**2, deviation[..., 3] ** 2], -1)
@@ -86,8 +87,17 @@ def surprise(guide: TreeGuide, x: Images, sources: Sequence[Pixels] | None = Non
 
     An image is as surprising as its worst object, less an allowance for their number: among more objects, one
     is bound to be a little odd.
+
+    Args:
+        guide: The `matching` guide of a model with objects and parts.
+        x: Images [n, 3, H, W] in [0, 1].
+        sources: The shapes of the images before they were padded and resized, to report places in their pixels.
+
+    Returns:
+        For each image a dictionary. `blame` has the `object`, `part`, `fault`, `x` and `y`, or is None without
+        objects.
     """
-    need_trees(guide, "surprise")
+    need(guide, TreeGuide, "surprise needs the guide of a RICH run")
     x = as_images(x, guide)
     if sources and len(sources) != len(x):
         raise InputError(f"there are {len(x)} images but {len(sources)} sources")
@@ -108,12 +118,8 @@ def surprise_of(guide: TreeGuide, evidence: Evidence, sources: Sequence[Pixels])
         for cell in objects.pres[image, :, 0].nonzero()[:, 0]:
             at = image, cell, parts.pres[image, cell] > 0
             centre = torch.view_as_complex(objects.frame[image, cell, 0, :2].clone())
-            judged = at[2].any()
-            verdicts.append(
-                _judge(designs, frames[at], parts.addr[at], turn_scores[at])
-                if judged
-                else _Verdict(0.0, None, "missing", centre)
-            )
+            empty = _Verdict(0.0, None, "missing", centre)
+            verdicts.append(_judge(designs, frames[at], parts.addr[at], turn_scores[at]) if at[2].any() else empty)
         if not verdicts:
             results.append({"surprise": 0.0, "blame": None})
             continue

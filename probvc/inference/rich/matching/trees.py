@@ -11,14 +11,16 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from probvc.data.source import letterbox_margins
-from probvc.models.rich import RICHModel, objects_and_parts, walk
+from probvc.inference.rich.traces import tree_of
+from probvc.models.rich import RICHModel
+from probvc.models.rich.scene import flat_parts, objects_and_parts, walk
 from probvc.nn.rich.frames import wrap
 from probvc.nn.rich.matching.render import owners
 from probvc.nn.rich.matching.templates import SPREAD, mean_color
 from probvc.nn.rich.nodes import Nodes
 
 DIAMETER = 2 * math.sqrt(2) * SPREAD
-"""A part's `size` over its frame's: the diameter of a disc whose ink is spread as widely as the part's."""
+"""A part's `size` over its frame's: the diameter of a disc whose foreground is spread as widely as the part's."""
 
 
 @dataclass(frozen=True)
@@ -38,18 +40,18 @@ class Pixels:
 
 def masks_of(model: RICHModel, tree: dict[str, Nodes]) -> tuple[Tensor, ...]:
     """The objects' labels, then the parts'."""
-    objects, parts = objects_and_parts(tree)
+    objects, parts = objects_and_parts(tree)[0], flat_parts(tree)
     owner = owners(list(tree.values()), model.memory, model.config.image_size)
-    numbers = objects.pres.cumsum(1).expand_as(parts.pres).flatten(1), (objects.pres * parts.pres).flatten(1).cumsum(1)
+    numbers = objects.pres.cumsum(1).expand_as(parts.pres).flatten(1), parts.pres.flatten(1).cumsum(1)
     return tuple(pad(each.long(), (1, 0)).gather(1, owner.flatten(1) + 1).view_as(owner) for each in numbers)
 
 
-def records(tree: dict[str, Nodes], trace: Trace, sources: Sequence[Pixels]) -> list[dict[str, Any]]:
+def records(trace: Trace, sources: Sequence[Pixels]) -> list[dict[str, Any]]:
     """Describe the trees in a guide's trace. The nodes of each level come in the order of their cells."""
     sites: Any = trace.nodes
     scenes: list[dict[str, Any]] = [{"width": each.width, "height": each.height, "objects": []} for each in sources]
     parents: dict[tuple[int, ...], dict[str, Any]] = {}
-    for depth, (name, nodes, alive) in enumerate(walk(tree), start=1):
+    for depth, (name, nodes, alive) in enumerate(walk(tree_of(trace)), start=1):
         places = [tuple(place[: depth + 1]) for place in alive.nonzero().tolist()]
         found = _describe(nodes, sites[f"{name}_pres"]["fn"].probs, alive > 0, [sources[place[0]] for place in places])
         for place, node in zip(places, found, strict=True):

@@ -5,7 +5,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor, nn
 from torch.nn.functional import max_pool2d
 
-from probvc.nn.networks import shrink, ticks
+from probvc.nn.networks import principal_axes, shrink, ticks
 
 ORDERS = 6  # polynomials along each axis
 _FIT_SIDE = 32
@@ -49,9 +49,8 @@ class Background(nn.Module):
         # The first passes trust the pixels little, so that only the broadest shapes can follow them.
         for tolerance, noise in *((each, _DOUBT * each) for each in _TOLERANCES), (_TOLERANCES[-1], sigma):
             stray = max_pool2d((small - fitted).square().sum(1, keepdim=True), 3, 1, 1)
-            nats = (seen * (1 + (stray / tolerance**2 / 3) ** 2) ** -2).flatten(2) * (
-                x.shape[-1] / _FIT_SIDE / noise
-            ) ** 2
+            weight = seen * (1 + (stray / tolerance**2 / 3) ** 2) ** -2
+            nats = weight.flatten(2) * (x.shape[-1] / _FIT_SIDE / noise) ** 2
             gram = (planes.T * nats) @ planes
             curvature = (components.flatten(0, 1) @ gram).view(len(x), len(components), -1) @ components.flatten(1).T
             slope = ((centred * nats) @ planes).flatten(1) @ components.flatten(1).T
@@ -63,9 +62,7 @@ class Background(nn.Module):
     def start_from(self, weights: Float[Tensor, "n 3 orders orders"]) -> None:
         """Take the mean and the principal components of some backgrounds."""
         self.mean.copy_(weights.mean(0))
-        centred = (weights - self.mean).flatten(1)
-        variances, axes = torch.linalg.eigh(centred.T @ centred / len(centred))
-        principal = ((variances.clamp(min=0) + 1e-8).sqrt() * axes).T.flip(0)[: len(self.components)]
+        principal = principal_axes((weights - self.mean).flatten(1), 1e-8).flip(0)[: len(self.components)]
         self.components.copy_(principal.view_as(self.components))
 
 

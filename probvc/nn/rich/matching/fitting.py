@@ -103,14 +103,14 @@ class TemplateFitter:
         if coarse_first and visible is None:
             # The search for a template and its angle needs no detail, and takes a quarter of the work without it.
             self.coarse = scale(SIDE // 2, shrink(images, images.shape[-1] // 2))
-        self.patterns, self.hue_tolerance = None, torch.full_like(memory.rivalry, HUE_TOLERANCE)
-        if texture is not None and memory.variegation is not None:
+        self.patterns, self.hue_tolerance = None, torch.full_like(memory.usage_bias, HUE_TOLERANCE)
+        if texture is not None and memory.color_variance is not None:
             mask = shrink(turned, SIDE // 2)
             pattern = mask * self._at_each_turn(texture)
             self.patterns = torch.cat([pattern, -mask * pattern, -0.5 * pattern * pattern], 1).flatten(1)
-            self.hue_tolerance = HUE_TOLERANCE + 6 * memory.variegation
+            self.hue_tolerance = HUE_TOLERANCE + 6 * memory.color_variance
         # A near tie goes to the busier template, so that copies of one shape fall out of use.
-        self.favour = memory.rivalry * memory.log_usage()
+        self.favour = memory.usage_bias * memory.log_usage()
         self.visible = None if visible is None else visible.to(images.dtype)
         self.sigma, self.max_angle = sigma, max_angle
 
@@ -207,15 +207,15 @@ class TemplateFitter:
         return replace(parts, frame=frame, shape=shape), curvature.diagonal(dim1=1, dim2=2)
 
     def _color(self, parts: _Parts, view: _View) -> Float[Tensor, "n 3"]:
-        ink = view.trust * view.mask
+        foreground = view.trust * view.mask
         if view.scale.texture is not None:
-            shortfall = ((view.pixels - self._picture(parts, view)) * ink[:, None]).sum(-1)
-            return parts.color + shortfall / ((ink * view.mask).sum(-1, keepdim=True) + 1)
+            shortfall = ((view.pixels - self._picture(parts, view)) * foreground[:, None]).sum(-1)
+            return parts.color + shortfall / ((foreground * view.mask).sum(-1, keepdim=True) + 1)
         # The brightest points give the colour. Least squares would dim it to suit a blurred template, which
         # would then never sharpen.
         brightness = _along(parts.color / (parts.color.square().sum(-1, keepdim=True) + 0.01), view.pixels)
-        ink = ink * brightness.clamp_(0, 1.5).square_().square_()
-        return ((view.pixels * ink[:, None]).sum(-1) + parts.color) / (ink.sum(-1, keepdim=True) + 1)
+        foreground = foreground * brightness.clamp_(0, 1.5).square_().square_()
+        return ((view.pixels * foreground[:, None]).sum(-1) + parts.color) / (foreground.sum(-1, keepdim=True) + 1)
 
     def _picture(self, parts: _Parts, view: _View) -> Float[Tensor, "n 3 points"]:
         """What each part adds to the background."""

@@ -1,11 +1,10 @@
 """The depth-aware renderer (RICH, Eq. 2 and 3).
 
-Each node's children are blended with weights α that sum to one wherever any of them has ink:
+Each node's children are blended with weights α that sum to one wherever any of them has foreground:
 
     α_v ∝ m_v² exp(-depth_v)        m_u = box_u Σ_v α_v m_v        x_u = box_u Σ_v α_v x_v
 
-`render` evaluates this only inside each present part's window. `render_plainly` draws every node on a full
-canvas, as the equations read; it is the oracle for tests and the baseline for benchmarks.
+`render` evaluates this only inside each present part's window. Tests hold it to a version with full canvases.
 """
 
 import math
@@ -18,8 +17,8 @@ from torch import Tensor
 
 from probvc.nn.networks import ticks
 from probvc.nn.rich.frames import invert, map_grid, sample
-from probvc.nn.rich.matching.templates import ink_radius, to_mask
-from probvc.nn.rich.nodes import Nodes
+from probvc.nn.rich.matching.templates import foreground_radius, to_mask
+from probvc.nn.rich.nodes import Nodes, alive
 
 FAINT = 1e-3  # a relaxed presence below this is not drawn
 _EPSILON = 1e-9
@@ -79,7 +78,7 @@ def paste(
     The blend of Eq. 3 has gradients for depth, but it darkens what lies behind a soft edge, as no camera does.
     """
     size, flat = canvas.shape[-1], canvas.view(-1)
-    xs, ys, pixel = _windows(frame, ink_radius(logits), size)
+    xs, ys, pixel = _windows(frame, foreground_radius(logits), size)
     grid = map_grid(invert(frame), xs, ys)
     layers = _planes(image, pixel, size), to_mask(sample(logits, grid)), _paint(colors, grid)
     for where, mask, paint in zip(*(each.split(counts) for each in layers), strict=True):
@@ -90,9 +89,8 @@ def _blend(levels: Sequence[Nodes], decode: Decoder, size: int) -> _Layers:
     shape = _leaf_shape(levels)
     degrees = shape[-len(levels) :]
     images = shape[: -len(levels)]
-    alive = math.prod((level.pres for level in levels), start=levels[0].pres.new_ones(shape))
-    drawn = (alive > FAINT).nonzero(as_tuple=True)
-    leaf = (alive > FAINT).flatten().nonzero()[:, 0]
+    shown = alive(level.pres for level in levels)[-1].expand(shape) > FAINT
+    drawn, leaf = shown.nonzero(as_tuple=True), shown.flatten().nonzero()[:, 0]
 
     def of_leaves(field: Tensor | None, event_dims: int = 0) -> Tensor:
         assert field is not None
@@ -100,7 +98,7 @@ def _blend(levels: Sequence[Nodes], decode: Decoder, size: int) -> _Layers:
 
     frame = of_leaves(levels[-1].frame, 1)
     logits, colors = decode(of_leaves(levels[-1].addr, 1), of_leaves(levels[-1].what, 1))
-    xs, ys, pixel = _windows(frame.detach(), ink_radius(logits.detach()), size)
+    xs, ys, pixel = _windows(frame.detach(), foreground_radius(logits.detach()), size)
     grid = map_grid(invert(frame), xs, ys)
 
     def total(values: Tensor, leaves_per_node: int) -> Tensor:
@@ -123,32 +121,6 @@ def _blend(levels: Sequence[Nodes], decode: Decoder, size: int) -> _Layers:
         share = claim * mask / (total(claim, leaves_per_node) + _EPSILON)
 
     return _Layers(torch.Size(images), leaves_per_node, leaf, pixel, share, _paint(colors, grid))
-
-
-def render_plainly(
-    levels: Sequence[Nodes], decode: Decoder, size: int, background: Tensor | None = None
-) -> Float[Tensor, "*images 3 size size"]:
-    """The same picture as `render`, with a full canvas for every node."""
-    shape = _leaf_shape(levels)
-
-    def flat(field: Tensor | None) -> Tensor:
-        assert field is not None
-        return field.expand(*shape, -1).flatten(0, -2)
-
-    logits, colors = decode(flat(levels[-1].addr), flat(levels[-1].what))
-    axis = ticks(size, logits)
-    grid = map_grid(invert(flat(levels[-1].frame)), axis, axis)
-    mask = to_mask(sample(logits, grid))
-    layers = torch.cat([mask, mask * sample(colors, grid)], 1).unflatten(0, shape)  # the mask, then the masked colours
-    for height, level in enumerate(reversed(levels)):
-        layers = layers * level.pres[..., None, None, None]
-        if level.box is not None:
-            layers = layers * box_masks(level, size)[..., None, :, :]
-        claim = layers[..., :1, :, :] ** 2 * _nearness(level.depth)[..., None, None, None]
-        alpha = claim / (claim.sum(-4 - height, keepdim=True) + _EPSILON)
-        layers = (alpha * layers).sum(-4 - height, keepdim=True)
-    mask, image = layers.reshape(*shape[: -len(levels)], 4, size, size).split([1, 3], -3)
-    return image if background is None else image + (1 - mask) * background
 
 
 def box_masks(nodes: Nodes, size: int) -> Float[Tensor, "*nodes size size"]:

@@ -44,10 +44,8 @@ class TopDownSearch(nn.Module):
         self.sizes = sizes = [level.size for level in config.levels.values()]
         # A few positions span each child's window. They are 4 pixels apart for parts, and 8 for anything larger.
         self.across = across = [4] * (len(sizes) - 1) + [config.proposals]
-        grids = [
-            2 * min(max(round(count * above / size / 2), 4), 16)
-            for count, above, size in zip(across, [1, *sizes], sizes, strict=False)
-        ]
+        windows = zip(across, [1, *sizes], sizes, strict=False)
+        grids = [2 * min(max(round(count * above / size / 2), 4), 16) for count, above, size in windows]
         width, signed, image_size = config.width, bool(config.background), config.image_size
         strides = [8] * (len(sizes) - 1) + [4]
         proposers = (Proposer(width, grid, stride, signed) for grid, stride in zip(grids, strides, strict=True))
@@ -88,9 +86,8 @@ class TopDownSearch(nn.Module):
         logit, color = among_all(found.logit, _ABSENT), among_all(found.color)
         above = parents.path_logit.repeat_interleave(self.degrees[level], 1)
         if level:
-            logit = logit.masked_fill(
-                _outclaimed(among_all(support, _ABSENT) + logsigmoid(above), frame, color, self.across[level]), _ABSENT
-            )
+            strength = among_all(support, _ABSENT) + logsigmoid(above)
+            logit = logit.masked_fill(_outclaimed(strength, frame, color, self.across[level]), _ABSENT)
         return Candidates(logit, torch.minimum(above, logit.detach()), frame, color, crowded)
 
 

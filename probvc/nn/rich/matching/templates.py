@@ -10,13 +10,13 @@ from torch import Tensor, nn
 from torch.nn.functional import pad, relu
 
 from probvc.nn.codebook import Codebook
-from probvc.nn.networks import BroadcastDecoder, lattice, plane_waves, shrink
+from probvc.nn.networks import BroadcastDecoder, Renamed, lattice, plane_waves, shrink
 from probvc.nn.rich.frames import through
 
 SIDE = 28  # pixels in the side of a template
-SPREAD = 0.42  # the root mean square radius of every template's ink, in half windows
+SPREAD = 0.42  # the root mean square radius of every template's foreground, in half windows
 EMPTY = -12.0  # a logit whose mask is exactly zero
-MANY_HUES = 0.01  # the variegation above which parts are not of one hue each
+MANY_HUES = 0.01  # the colour variance above which parts are not of one hue each
 _FLOOR = 1e-3
 COLOR_MEAN, COLOR_SCALE = 0.5, 0.3  # a part's mean colour is COLOR_MEAN + COLOR_SCALE * z_color
 
@@ -34,24 +34,25 @@ def mean_color(what: Tensor) -> Tensor:
     return (COLOR_MEAN + COLOR_SCALE * what[..., :3]).clamp(0, 1)
 
 
-def ink_radius(logits: Float[Tensor, "n 1 side side"]) -> Float[Tensor, " n"]:
+def foreground_radius(logits: Float[Tensor, "n 1 side side"]) -> Float[Tensor, " n"]:
     """A distance from the centre beyond which each resampled mask is zero."""
-    inked = logits.flatten(1) > math.log(_FLOOR)
-    return (inked * lattice(SIDE, logits).norm(dim=-1)).amax(1) + 2 * math.sqrt(2) / SIDE
+    drawn = logits.flatten(1) > math.log(_FLOOR)
+    return (drawn * lattice(SIDE, logits).norm(dim=-1)).amax(1) + 2 * math.sqrt(2) / SIDE
 
 
-class TemplateMemory(Codebook):
+class TemplateMemory(Renamed, Codebook):
     """mask = g(M[z_addr], z_shape) and colour = h(z_color), where z_what = (z_color, z_shape)."""
 
+    old_names = {"pliancy": "deformation_weight", "rivalry": "usage_bias", "variegation": "color_variance"}
     points: Tensor
     waves: Tensor
-    rivalry: Tensor
+    usage_bias: Tensor
     """How many nats of fit a template may lack, and still be chosen, for each e-fold of usage that it has more."""
 
-    variegation: Tensor | None
+    color_variance: Tensor | None
     """With textures: the mean squared distance of a part's pixels from its own hue."""
 
-    pliancy: Tensor
+    deformation_weight: Tensor
     """How much z_shape deforms a template. `train` holds it at 0 until the templates have formed."""
 
     def __init__(self, count: int, shape_dim: int, textured: bool = False) -> None:
@@ -63,9 +64,9 @@ class TemplateMemory(Codebook):
         self.mask_decoder = BroadcastDecoder(self.waves.shape[1], 32, 1 + shape_dim, SIDE, frequencies=3)
         self.color_decoder = BroadcastDecoder(3, 16, 3, side=4)
         self.textures = nn.Parameter(torch.zeros(count, 3, SIDE // 2, SIDE // 2)) if textured else None
-        self.register_buffer("variegation", torch.tensor(0.0) if textured else None)
-        self.register_buffer("rivalry", torch.tensor(0.0))
-        self.register_buffer("pliancy", torch.tensor(1.0))
+        self.register_buffer("color_variance", torch.tensor(0.0) if textured else None)
+        self.register_buffer("usage_bias", torch.tensor(0.0))
+        self.register_buffer("deformation_weight", torch.tensor(1.0))
         self.register_buffer("points", lattice(SIDE, torch.empty(0)), persistent=False)
 
     @contextmanager
@@ -88,19 +89,19 @@ class TemplateMemory(Codebook):
         # its own details at once instead of waiting on the shared layers.
         skip = (self.embeddings @ self.waves.T).view(-1, 1, SIDE, SIDE)
         logits = disc + 3 * (decoded[:, :1] + skip)
-        templates = torch.cat([logits, 2 * self.pliancy * decoded[:, 1:].tanh()], 1)
-        templates = through(templates, self._ink_frame(logits[:, 0]), SIDE)
+        templates = torch.cat([logits, 2 * self.deformation_weight * decoded[:, 1:].tanh()], 1)
+        templates = through(templates, self._foreground_frame(logits[:, 0]), SIDE)
         # Nothing lies outside the unit circle, so a part's window is the same at every angle.
         fade = ((1 - radius) * SIDE / 2 - 0.5).clamp(0, 1)
         return templates * fade + pad((EMPTY * (1 - fade))[None], (0, 0, 0, 0, 0, templates.shape[1] - 1))
 
     def texture(self) -> Float[Tensor, "templates 3 side/2 side/2"]:
         """The share by which each point of a template is brighter, in each channel, than its mean colour."""
-        assert self.textures is not None and self.variegation is not None
-        ink = shrink(to_mask(self.templates()[:, :1].detach()), SIDE // 2)
+        assert self.textures is not None and self.color_variance is not None
+        foreground = shrink(to_mask(self.templates()[:, :1].detach()), SIDE // 2)
         # Parts of one hue get shading alone, or two that often meet would become one template of two colours.
-        pattern = self.textures.where(self.variegation > MANY_HUES, self.textures.mean(1, keepdim=True))
-        return 4 * (pattern - (ink * pattern).sum((2, 3), True) / (ink.sum((2, 3), True) + 1e-6))
+        pattern = self.textures.where(self.color_variance > MANY_HUES, self.textures.mean(1, keepdim=True))
+        return 4 * (pattern - (foreground * pattern).sum((2, 3), True) / (foreground.sum((2, 3), True) + 1e-6))
 
     def forward(
         self, addr: Float[Tensor, "n templates"], what: Float[Tensor, "n what"]
@@ -126,13 +127,13 @@ class TemplateMemory(Codebook):
                 self.textures[idle] = self.textures[busy]
             self.usage[[idle, busy]] = self.usage[busy] / 2
 
-    def _ink_frame(self, logits: Float[Tensor, "templates side side"]) -> Float[Tensor, "templates 4"]:
+    def _foreground_frame(self, logits: Float[Tensor, "templates side side"]) -> Float[Tensor, "templates 4"]:
         """The frame in which each mask is centred and has the standard spread.
 
         Without it a template could drift or grow at no cost, the poses making up for it. With it, a part's
-        position is the centre of its ink, and its size means the same for every template.
+        position is the centre of its foreground, and its size means the same for every template.
         """
-        ink = nn.functional.logsigmoid(logits).flatten(1).softmax(-1)
-        centre = ink @ self.points
-        variance = (ink * (self.points - centre[:, None]).square().sum(-1)).sum(-1, keepdim=True)
+        foreground = nn.functional.logsigmoid(logits).flatten(1).softmax(-1)
+        centre = foreground @ self.points
+        variance = (foreground * (self.points - centre[:, None]).square().sum(-1)).sum(-1, keepdim=True)
         return pad(torch.cat([centre, 0.5 * (variance / SPREAD**2 + 1e-3).log()], -1), (0, 1))

@@ -11,9 +11,10 @@ from torch.nn.functional import pad
 from probvc import memory
 from probvc.data import Source
 from probvc.data.source import progress
+from probvc.inference.batching import spread
 from probvc.models.rich import RICHModel
 from probvc.nn.rich.tiles import STRIDE, Shape, resample
-from probvc.training.rich.learned.statistics import read, spread
+from probvc.training.rich.learned.statistics import read
 
 _SIDE = 64
 _MOST_IMAGES, _MOST_PIXELS = 1500, 2**26  # so many pixels take 400 MB

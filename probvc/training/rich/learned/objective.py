@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
+from typing import Self, cast
 
 from torch import Tensor
 
@@ -11,15 +11,13 @@ from probvc.config import RICHTraining
 from probvc.config.rich import ONLY_FOR
 from probvc.data import Source, absolute
 from probvc.guides.rich import RICHGuide
-from probvc.inference.generation import generate
+from probvc.guides.rich.learned.encoder import LearnedEncoder
+from probvc.inference.batching import whole_images
 from probvc.inference.rich.learned.diagnosis import diagnose
 from probvc.models.rich import RICHModel
 from probvc.nn.optimizer import split_for_muon
 from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.tiles import DISC, USUAL_HALF
-from probvc.plots.grids import image_grid
-from probvc.plots.rich.learned import parse_sheet
-from probvc.plots.rich.matching import template_grid
 from probvc.training.objective import Group, Objective, negative_elbo, ramp, weight_sites
 from probvc.training.rich.learned import statistics
 from probvc.training.rich.learned.crops import Crops
@@ -39,15 +37,8 @@ class LearnedObjective(Objective):
     config: RICHTraining
     model: RICHModel
     guide: RICHGuide
-    images: Source
     crops: Crops
-    """Only `for_images` gives it these two."""
-
-    def __init__(self, config: RICHTraining) -> None:
-        super().__init__(config)
-        self.model = RICHModel(config.model)
-        self.model.temperature = config.temperature
-        self.guide = RICHGuide(self.model)
+    """Only `for_images` gives it these."""
 
     @classmethod
     def following(cls, config: RICHTraining, start: RICHTraining) -> RICHTraining:
@@ -56,16 +47,15 @@ class LearnedObjective(Objective):
             return config
         names = (name.removeprefix("model.") for name in ONLY_FOR["learned"])
         kept = [name for name in names if getattr(config.model, name) == getattr(start.model, name)]
-        return replace(
-            config, model=replace(config.model, **{name: getattr(RICHTraining.model, name) for name in kept})
-        )
+        reopened = {name: getattr(RICHTraining.model, name) for name in kept}
+        return replace(config, model=replace(config.model, **reopened))
 
     @classmethod
-    def for_images(cls, config: RICHTraining, images: Source) -> "LearnedObjective":
+    def for_images(cls, config: RICHTraining, images: Source) -> Self:
         settled, scenery = statistics.settle(images, config.model)
         objective = cls(replace(config, model=settled))
         objective.model.scenery = scenery
-        objective.images, objective.crops = images, Crops(images, objective.model)
+        objective.crops = Crops(images, objective.model)
         return objective
 
     def describe(self) -> str:
@@ -92,27 +82,14 @@ class LearnedObjective(Objective):
         return {"loss": loss, "surrogate": surrogate, "duplicates": duplicates, "objects": objects}
 
     def parameter_groups(self) -> list[Group]:
-        matrices, _ = split_for_muon(self.guide.reader.features)
+        matrices, _ = split_for_muon(cast(LearnedEncoder, self.guide.encoder).features)
         taken = set(matrices)
         groups = Group(matrices, 2.0, muon=True), Group([each for each in self.parameters() if each not in taken], 1.5)
         return [group for group in groups if group.params]
 
     def check(self, images: Source) -> None:
-        for warning in diagnose(self.guide.eval(), self._examples(16)):
+        for warning in diagnose(self.guide.eval(), whole_images(images, 16, self)):
             log.warning(warning)
-
-    def draw(self, x: Tensor, folder: Path) -> None:
-        """`x` has been padded to squares, so the same source is read again."""
-        parse_sheet(self.model, self.guide.eval(), self._examples(6)).save(folder / "parses.png")
-        self.guide.train()
-        template_grid(self.model).save(folder / "templates.png")
-        image_grid([generate(self.model, 4)], 256).save(folder / "samples.png")
-
-    def _examples(self, most: int) -> list[Tensor]:
-        images, device = self.images, self.model.scenery.mean.device
-        most = max(1, min(most, 2**24 // max(1, images.shape(0)[0] * images.shape(0)[1])))
-        indices = statistics.spread(len(images), most)
-        return [statistics.read(images, index, images.shape(index)).to(device) for index in indices]
 
 
 def count_duplicates(nodes: Nodes) -> Tensor:

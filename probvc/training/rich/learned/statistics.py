@@ -12,6 +12,7 @@ from torch.nn.functional import max_pool2d
 from probvc.config import RICHConfig
 from probvc.config.rich import SMALLEST_OBJECT, Polarity
 from probvc.data import Source
+from probvc.inference.batching import spread, whole_image
 from probvc.nn.rich.contrast import own_unit
 from probvc.nn.rich.scenery import Scenery, memory_shape
 from probvc.nn.rich.tiles import OBJECT_WIDTH, Shape, model_shape, resample
@@ -44,14 +45,9 @@ class Sample:
         return torch.cat([read(self.images, self.alike[members[at]], shape) for at in chosen])
 
 
-def spread(count: int, most: int) -> list[int]:
-    """Up to `most` of `count` indices. They are drawn at random, since files are often sorted in a cycle."""
-    return sorted(np.random.default_rng(0).permutation(count)[:most].tolist())
-
-
 def read(images: Source, index: int, shape: Shape) -> Tensor:
     """An image as [1, 3, *shape], resampled as the model resamples it."""
-    return resample(torch.from_numpy(np.array(images.pixels(index))).permute(2, 0, 1)[None].float().div_(255), shape)
+    return resample(whole_image(images, index), shape)
 
 
 @torch.no_grad()

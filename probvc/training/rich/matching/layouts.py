@@ -1,4 +1,4 @@
-"""Where dreamt parts lie: touching within an object, and apart between objects. Positions are x + iy."""
+"""Where simulated parts lie: touching within an object, and apart between objects. Positions are x + iy."""
 
 import math
 from typing import NamedTuple

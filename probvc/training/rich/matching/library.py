@@ -1,4 +1,4 @@
-"""What dreams are drawn with: the templates as they now stand, and the survey's specimens, colours and backdrops."""
+"""What sleep samples are drawn with: the templates as they now stand, and cut-out parts, colours and backdrops."""
 
 import math
 
@@ -9,13 +9,13 @@ from torch.nn.functional import pad
 
 from probvc.nn.networks import lattice, shrink
 from probvc.nn.rich.matching.templates import EMPTY, MANY_HUES, SIDE, TemplateMemory, to_mask
-from probvc.training.rich.matching.statistics import Survey
+from probvc.training.rich.matching.statistics import Statistics
 
 DIRECTIONS = 48
 
 
-class Stock(nn.Module):
-    """Its kinds of part are numbered: first the templates, then the specimens. Colours are contrasts."""
+class PartLibrary(nn.Module):
+    """Its kinds of part are numbered: first the templates, then the cut-outs. Colours are contrasts."""
 
     logits: Tensor
     gain: Tensor
@@ -26,46 +26,42 @@ class Stock(nn.Module):
     ground: Tensor
     backdrops: Tensor | None
 
-    def __init__(self, survey: Survey, size: int) -> None:
+    def __init__(self, statistics: Statistics, size: int) -> None:
         super().__init__()
-        specimens, config = survey.specimens, survey.config
-        self.templates, self.specimens = config.templates, len(specimens.mask)
-        logits = specimens.mask.logit(1e-3).masked_fill(specimens.mask < 0.02, 2 * EMPTY)
-        ground = survey.backgrounds[:, :, :1, :1].mean(0) * bool(config.background)
-        off_hue = specimens.pixels - specimens.shade * specimens.color
-        # At each point a part is its colour times a gain, plus an offset, so a specimen can take any colour.
+        cutouts, config = statistics.cutouts, statistics.config
+        self.templates, self.cutouts = config.templates, len(cutouts.mask)
+        logits = cutouts.mask.logit(1e-3).masked_fill(cutouts.mask < 0.02, 2 * EMPTY)
+        ground = statistics.backgrounds[:, :, :1, :1].mean(0) * bool(config.background)
+        off_hue = cutouts.pixels - cutouts.shade * cutouts.color
+        # At each point a part is its colour times a gain, plus an offset, so a cut-out can take any colour.
         buffers = {
             "logits": pad(logits, (0, 0, 0, 0, 0, config.shape_dim)),
-            "gain": specimens.shade.expand(-1, 3, -1, -1).clone(),
-            "offset": off_hue if specimens.variances()[1] > MANY_HUES else (specimens.shade - 1) * ground,
-            "own_color": specimens.color.flatten(1),
+            "gain": cutouts.shade.expand(-1, 3, -1, -1).clone(),
+            "offset": off_hue if cutouts.variances()[1] > MANY_HUES else (cutouts.shade - 1) * ground,
+            "own_color": cutouts.color.flatten(1),
             "own_outline": _outlines(logits[:, 0]),
-            "palette": survey.palette,
+            "palette": statistics.palette,
             "ground": ground,
-            "backdrops": shrink(survey.backdrops, size) if survey.backdrops.abs().mean() > 1e-3 else None,
+            "backdrops": shrink(statistics.backdrops, size) if statistics.backdrops.abs().mean() > 1e-3 else None,
         }
         for name, buffer in buffers.items():
-            self.register_buffer(name, buffer, persistent=False)  # a resumed run takes the same survey again
+            self.register_buffer(name, buffer, persistent=False)  # a resumed run takes the same statistics again
 
     def outlines(self, memory: TemplateMemory) -> Float[Tensor, "kinds directions"]:
-        """How far each kind's ink reaches in each direction."""
+        """How far each kind's foreground reaches in each direction."""
         return torch.cat([_outlines(memory.templates()[:, 0]), self.own_outline])
 
     def substitute(self, kind: Int[Tensor, "..."], where: Bool[Tensor, "..."]) -> Int[Tensor, "..."]:
-        """`kind`, with random specimens `where` it is true."""
-        return (
-            torch.where(where, self.templates + torch.randint_like(kind, self.specimens), kind)
-            if self.specimens
-            else kind
-        )
+        """`kind`, with random cut-outs `where` it is true."""
+        return (self.templates + torch.randint_like(kind, self.cutouts)).where(where, kind) if self.cutouts else kind
 
     def colors(self, kind: Int[Tensor, "..."]) -> Float[Tensor, "... 3"]:
-        """Colours like the images', but more varied. A specimen often keeps its own."""
+        """Colours like the images', but more varied. A cut-out often keeps its own."""
         color = self.palette[torch.randint_like(kind, len(self.palette))]
         shuffle, own, pale, dim = torch.rand(4, *kind.shape, 1, device=kind.device)
         color = torch.where(shuffle < 0.5, color.gather(-1, torch.rand_like(color).argsort(-1)), color)
         color = color.lerp(color.gather(-1, color.abs().argmax(-1, keepdim=True)), pale**4)
-        if self.specimens:
+        if self.cutouts:
             keep = (kind[..., None] >= self.templates) & (own < 0.5)
             color = torch.where(keep, self.own_color[(kind - self.templates).clamp(min=0)], color)
         return color * (0.75 + 0.35 * dim)
@@ -94,7 +90,7 @@ class Stock(nn.Module):
 
 def _outlines(logits: Float[Tensor, "n side side"]) -> Float[Tensor, "n directions"]:
     masks = to_mask(logits).flatten(1)
-    ink = masks >= 0.4 * masks.amax(1, keepdim=True)
+    foreground = masks >= 0.4 * masks.amax(1, keepdim=True)
     angles = torch.arange(DIRECTIONS, dtype=masks.dtype, device=masks.device) * 2 * math.pi / DIRECTIONS
     along = lattice(SIDE, masks) @ torch.stack([angles.cos(), angles.sin()])
-    return (ink[..., None] * along).amax(1)
+    return (foreground[..., None] * along).amax(1)

@@ -1,9 +1,9 @@
-"""RICH's objective: Pyro's ELBO on real images, plus the sleep term on dreamt ones."""
+"""The objective of the `matching` guide: Pyro's ELBO on real images, plus the sleep term on simulated ones."""
 
 import logging
 from contextlib import nullcontext
 from dataclasses import replace
-from pathlib import Path
+from typing import Self, cast
 
 import torch
 from torch import Tensor
@@ -12,24 +12,20 @@ from torch.nn.functional import pad
 from probvc.config import RICHTraining
 from probvc.data import Source
 from probvc.guides.rich import RICHGuide
-from probvc.inference.generation import generate
-from probvc.inference.rich.generation import generate_objects
+from probvc.guides.rich.matching.encoder import MatchingEncoder
 from probvc.inference.rich.matching.diagnosis import diagnose
-from probvc.models.rich import Composite, RICHModel, Scene, objects_and_parts, walk
+from probvc.models.rich import Composite, RICHModel, Scene
+from probvc.models.rich.scene import flat_parts, walk
 from probvc.nn.optimizer import split_for_muon
-from probvc.nn.rich.frames import color_at, glimpse
+from probvc.nn.rich.frames import glimpse
 from probvc.nn.rich.matching.fitting import same_hue
-from probvc.nn.rich.matching.templates import mean_color
-from probvc.plots.grids import image_grid
-from probvc.plots.rich.matching import parse_grid, template_grid
+from probvc.nn.rich.matching.search import TopDownSearch
 from probvc.training import ranks
 from probvc.training.objective import Group, Objective, frozen, negative_elbo, ramp, weight_sites
-from probvc.training.rich.choice import with_guide
-from probvc.training.rich.matching.library import Stock
+from probvc.training.rich.matching.library import PartLibrary
 from probvc.training.rich.matching.replay import Replay
-from probvc.training.rich.matching.simulation import dream
-from probvc.training.rich.matching.sleep import sleep_loss
-from probvc.training.rich.matching.statistics import survey
+from probvc.training.rich.matching.sleep import simulate, sleep_loss
+from probvc.training.rich.matching.statistics import measure
 
 _SLEEP_ALONE_UNTIL = 0.08  # the share of a run before the guide is worth showing real images
 _ANNEALED_BY = 0.6
@@ -37,7 +33,7 @@ _ANNEALED_BY = 0.6
 log = logging.getLogger(__name__)
 
 
-class RICHObjective(Objective):
+class MatchingObjective(Objective):
     """loss = -ELBO + boundary_weight · boundary + sleep_weight · sleep.
 
     The ELBO is taken with relaxed samples and noisy boxes, so it is logged as a `surrogate`: it bounds nothing.
@@ -47,39 +43,36 @@ class RICHObjective(Objective):
     config: RICHTraining
     model: RICHModel
     guide: RICHGuide
-    stock: Stock
-    """Only `for_images` gives it one; without it an objective can hold weights, but not dream."""
+    library: PartLibrary
+    """Only `for_images` gives it one; without it an objective can hold weights, but not simulate."""
 
     def __init__(self, config: RICHTraining) -> None:
         super().__init__(config)
-        self.model = RICHModel(config.model)
-        self.model.temperature = config.temperature
-        self.model.memory.pliancy.zero_()  # the templates form first
-        self.guide = RICHGuide(self.model)
+        self.model.memory.deformation_weight.zero_()  # the templates form first
         self.replay = Replay(config.model, wary=config.occlusion > 0)
         self._parsed: tuple[Tensor, Scene] | None = None
 
     @classmethod
-    def choose(cls, config: RICHTraining, images: Source) -> RICHTraining:
-        return with_guide(config, images)
-
-    @classmethod
-    def for_images(cls, config: RICHTraining, images: Source) -> "RICHObjective":
-        found = survey(images.images(_some(images, max(64, 20 * config.batch_size))), config.model)
+    def for_images(cls, config: RICHTraining, images: Source) -> Self:
+        found = measure(images.images(_some(images, max(64, 20 * config.batch_size))), config.model)
         objective = cls(replace(config, model=found.config))
-        objective.stock = Stock(found, objective.guide.reader.search.resolution)
+        objective.library = PartLibrary(found, objective.search.resolution)
         if (background := objective.model.background) is not None:
             background.start_from(found.backgrounds)
-        if (variegation := objective.model.memory.variegation) is not None:
-            variegation.fill_(found.specimens.variances()[1])
+        if (color_variance := objective.model.memory.color_variance) is not None:
+            color_variance.fill_(found.cutouts.variances()[1])
         return objective
+
+    @property
+    def search(self) -> TopDownSearch:
+        """The part of the guide that the sleep term trains."""
+        return cast(MatchingEncoder, self.guide.encoder).search
 
     def describe(self) -> str:
         model = self.config.model
         width = model.levels["part"].size * model.image_size
-        return f"guide matching; parts' window {width:.0f} of {model.image_size} pixels; background " + (
-            "smooth" if model.background else "black"
-        )
+        background = "smooth" if model.background else "black"
+        return f"guide matching; parts' window {width:.0f} of {model.image_size} pixels; background {background}"
 
     def forward(self, x: Tensor, progress: float) -> dict[str, Tensor]:
         with self.model.memory.decoded_once():
@@ -89,9 +82,9 @@ class RICHObjective(Objective):
         config, terms = self.config, {}
         loss = x.new_zeros(())
         if config.sleep_weight:
-            search, maturity = self.guide.reader.search, ramp(progress, 0.15, 0.3)
-            dreamt = dream(self.model, self.stock, self.replay, config, search.resolution, maturity)
-            terms["sleep"] = sleep_loss(search, dreamt)
+            search, maturity = self.search, ramp(progress, 0.15, 0.3)
+            simulated = simulate(self.model, self.library, self.replay, config, search.resolution, maturity)
+            terms["sleep"] = sleep_loss(search, simulated)
             loss = loss + config.sleep_weight * terms["sleep"]
         if progress >= _SLEEP_ALONE_UNTIL or not config.sleep_weight:
             annealing = 1 - ramp(progress, 0, _ANNEALED_BY)
@@ -112,12 +105,12 @@ class RICHObjective(Objective):
         warm_up = weight_sites({"scene_what", "group_pose", "group_what", "object_pose", "object_what"}, kl_weight)
         model = warm_up(lambda x: scenes.append(self.model.forward(x)))
         # Beside the sleep term the ELBO adds only noise to the proposers' gradient, at a tenth of the step's time.
-        resting = frozen(self.guide.reader.search) if self.config.sleep_weight else nullcontext()
+        resting = frozen(self.search) if self.config.sleep_weight else nullcontext()
         with self.model.using("relaxed", ratio_noise), resting:
             return negative_elbo(model, warm_up(self.guide.forward), x), scenes[0]
 
     def parameter_groups(self) -> list[Group]:
-        search, memory = self.guide.reader.search, list(self.model.memory.parameters())
+        search, memory = self.search, list(self.model.memory.parameters())
         mixtures = [parameter for name, parameter in self.model.named_parameters() if ".components." in name]
         background = [] if self.model.background is None else list(self.model.background.parameters())
         taken = {*memory, *search.parameters(), *mixtures, *background}
@@ -144,9 +137,9 @@ class RICHObjective(Objective):
             return
         (x, scene), memory, progress = self._parsed, self.model.memory, self._stage(progress)
         self.replay.remember(x, scene, memory.rare())
-        objects, parts = objects_and_parts(scene.nodes)
+        parts = flat_parts(scene.nodes)
         assert parts.addr is not None
-        memory.count(ranks.gather(parts.addr * (objects.pres * parts.pres)[..., None]).sum((0, 1, 2)))
+        memory.count(ranks.gather(parts.addr * parts.pres[..., None]).sum((0, 1, 2)))
         # First every template is put to work; then copies of one shape are left to die out.
         if progress < 0.35 and step % 10 == 0:
             memory.reseed()
@@ -154,19 +147,15 @@ class RICHObjective(Objective):
             self.replay.review()
         for level, (_, nodes, alive) in zip(self.model.levels, walk(scene.nodes), strict=True):
             if isinstance(level.appearance, Composite):
-                _tend_mixture(level.appearance, ranks.gather(nodes.what)[ranks.gather(alive) > 0.5], progress < 0.7)
-        memory.pliancy.fill_(ramp(progress, 0.5, 0.6))
-        memory.rivalry.fill_(8 * ramp(progress, 0.35, 0.5))
+                level.appearance.count(what := ranks.gather(nodes.what)[ranks.gather(alive) > 0.5])
+                if progress < 0.7:
+                    level.appearance.components.reseed(what)
+        memory.deformation_weight.fill_(ramp(progress, 0.5, 0.6))
+        memory.usage_bias.fill_(8 * ramp(progress, 0.35, 0.5))
 
     def _stage(self, progress: float) -> float:
         """A run that starts from trained weights has its annealing behind it."""
         return progress if self.config.init is None else 1.0
-
-    def draw(self, x: Tensor, folder: Path) -> None:
-        parse_grid(self.model, self.guide, x).save(folder / "parses.png")
-        template_grid(self.model).save(folder / "templates.png")
-        objects = [generate_objects(self.model, 8).image] if "object" in self.config.model.levels else []
-        image_grid([generate(self.model, 8), *objects]).save(folder / "samples.png")
 
 
 def _some(images: Source, most: int) -> list[int]:
@@ -175,20 +164,11 @@ def _some(images: Source, most: int) -> list[int]:
     return [index * len(images) // count for index in range(count)]
 
 
-def _tend_mixture(appearance: Composite, what: Tensor, reseed: bool) -> None:
-    """Follow each component's share of the nodes `what`, and put idle components back to work."""
-    appearance.count(what)
-    if reseed:
-        appearance.components.reseed(what)
-
-
 def boundary_loss(x: Tensor, scene: Scene, side: int = 16) -> Tensor:
     """Points of a part's own colour on the rim of its glimpse, per image: signs that it holds only a piece (A.2)."""
-    objects, parts = objects_and_parts(scene.nodes)
-    alive, color = (objects.pres * parts.pres).detach() > 0.5, mean_color(parts.what).detach()
-    if scene.background is not None:
-        behind = scene.background.detach()
-        x, color = x - behind, color - color_at(behind, parts.frame[..., :2].detach().flatten(1, 2)).view_as(color)
+    parts = flat_parts(scene.nodes)
+    alive, color = parts.pres.detach() > 0.5, scene.contrast(parts).detach()
+    x = x if scene.background is None else x - scene.background.detach()
     pixels, _ = glimpse(x, alive.nonzero()[:, 0], parts.frame[alive], side)
     rim = pad(x.new_zeros(side - 2, side - 2, dtype=torch.bool), (1, 1, 1, 1), value=True)
     pixels, color = pixels[..., rim], color[alive]

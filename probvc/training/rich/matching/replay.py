@@ -1,4 +1,4 @@
-"""A memory of the objects lately parsed from real images, for the dreams to draw on."""
+"""A memory of the objects lately parsed from real images, for sleep samples to draw on."""
 
 import math
 
@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from torch.nn.functional import mse_loss, one_hot, pad
 
 from probvc.config import RICHConfig
-from probvc.models.rich import Scene, objects_and_parts
+from probvc.models.rich import Scene
+from probvc.models.rich.scene import objects_and_parts
 from probvc.nn.networks import lattice, shrink
-from probvc.nn.rich.frames import color_at
-from probvc.nn.rich.matching.templates import mean_color
+from probvc.nn.rich.nodes import alive
 from probvc.training import ranks
 from probvc.training.rich.matching.layouts import Parts
 
@@ -32,7 +32,7 @@ class Replay(nn.Module):
     def __init__(self, config: RICHConfig, wary: bool = False) -> None:
         super().__init__()
         self.size, self.wary = config.levels["part"].size, wary
-        self.slots = config.parts.degree if len(config.levels) > 1 else 4  # without objects, dreams still need clusters
+        self.slots = config.parts.degree if len(config.levels) > 1 else 4  # without objects, parts still cluster
         rows = torch.zeros(2048 if wary else 1024, self.slots, 1 + 4 + 1 + 1 + 3 + config.shape_dim)
         rows[..., 3] = math.log(self.size)
         rows[..., 6] = torch.randint_like(rows[..., 6], config.templates)
@@ -42,20 +42,15 @@ class Replay(nn.Module):
 
     @torch.no_grad()
     def remember(self, x: Float[Tensor, "images 3 size size"], scene: Scene, rare: Bool[Tensor, " templates"]) -> None:
-        """Add the objects that were parsed from `x`, but for the doubtful: dreaming a mistake would teach it.
+        """Add the objects that were parsed from `x`, but for the doubtful: replaying a mistake would teach it.
 
-        An object is doubtful if it left more ink unexplained than is usual, or needed a `rare` template, which
+        An object is doubtful if it left more foreground unexplained than is usual, or needed a `rare` template, which
         is often two parts taken for one, or a very faint part, which is often a blotch on the background.
         """
         objects, parts = objects_and_parts(scene.nodes)
         assert parts.addr is not None
-        present, position, color = (
-            (objects.pres > 0.5) & (parts.pres > 0.5),
-            parts.frame[..., :2],
-            mean_color(parts.what),
-        )
-        if scene.background is not None:
-            color = color - color_at(scene.background, position.flatten(1, 2)).view_as(color)
+        present = alive([objects.pres > 0.5, parts.pres > 0.5])[-1]
+        position, color = parts.frame[..., :2], scene.contrast(parts)
         misfit, template = _misfit(x, scene, position, present), parts.addr.argmax(-1)
         trusted = (misfit <= _TOLERANCE * misfit.nanmedian()) & ~(rare[template] & present).any(-1)
         strength = color.abs().amax(-1).where(present, torch.nan)
@@ -83,28 +78,26 @@ class Replay(nn.Module):
     def recall(self, images: int, objects: int) -> Parts:
         rows = self.rows[torch.multinomial(self.weights, images * objects, replacement=True).view(images, objects)]
         present, x, y, log_size, angle, depth, template = rows[..., :7].unbind(-1)
-        return Parts(
-            present > 0, torch.complex(x, y), log_size, angle, depth, template.long(), rows[..., 7:10], rows[..., 10:]
-        )
+        color, shape = rows[..., 7:10], rows[..., 10:]
+        return Parts(present > 0, torch.complex(x, y), log_size, angle, depth, template.long(), color, shape)
 
 
 def _misfit(
     x: Tensor, scene: Scene, position: Tensor, present: Tensor, side: int = 32
 ) -> Float[Tensor, "images objects"]:
     """The squared error around each object, per length of its outline. NaN for an absent object."""
-    ink = x if scene.background is None else x - scene.background
-    energy = torch.stack([mse_loss(x, scene.image, reduction="none").sum(1), (ink * ink).sum(1)], 1)
+    foreground = x if scene.background is None else x - scene.background
+    energy = torch.stack([mse_loss(x, scene.image, reduction="none").sum(1), (foreground * foreground).sum(1)], 1)
     distance = torch.cdist(position.flatten(1, 2), lattice(side, x)).view(*present.shape, -1)
     nearest = distance.where(present[..., None], torch.inf).amin(2).min(1).indices
-    error, ink = (shrink(energy, side).flatten(2) @ one_hot(nearest, present.shape[1]).to(x.dtype)).unbind(1)
-    return (error / (ink * present.sum(-1)).sqrt()).where(present.any(-1), torch.nan)
+    error, foreground = (shrink(energy, side).flatten(2) @ one_hot(nearest, present.shape[1]).to(x.dtype)).unbind(1)
+    return (error / (foreground * present.sum(-1)).sqrt()).where(present.any(-1), torch.nan)
 
 
 def _stand_clear(frame: Float[Tensor, "images objects parts 4"], present: Tensor) -> Bool[Tensor, "images objects"]:
     """The objects none of whose parts overlaps a part of another."""
     images, objects, parts = present.shape
     position, radius, present = frame[..., :2].flatten(1, 2), 0.6 * frame[..., 2].exp().flatten(1), present.flatten(1)
-    touch = (
-        (torch.cdist(position, position) < radius[..., None] + radius[:, None]) & present[..., None] & present[:, None]
-    )
+    near = torch.cdist(position, position) < radius[..., None] + radius[:, None]
+    touch = near & present[..., None] & present[:, None]
     return touch.view(images, objects, parts, objects, parts).any(4).any(2).sum(-1) <= 1

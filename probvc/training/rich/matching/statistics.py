@@ -1,7 +1,7 @@
-"""A look at some training images before the first step, which settles what a user would otherwise tune by hand.
+"""Statistics of some training images, taken before the first step. They settle what a user would otherwise tune.
 
-It takes away each image's smooth background and measures the islands of ink that remain. The smallest islands are
-usually lone parts: they give the parts' size, and the dreams borrow them until the templates have formed.
+Each image's smooth background is taken away, and the connected components of its foreground are measured. The
+smallest are usually lone parts: they give the parts' size, and sleep samples borrow them until templates have formed.
 """
 
 import math
@@ -17,32 +17,25 @@ from torch import Tensor
 from probvc.config.rich import SMALLEST_WINDOW, RICHConfig
 from probvc.nn.rich.matching.background import Background
 from probvc.nn.rich.matching.templates import SPREAD
-from probvc.training.rich.matching.components import (
-    Island,
-    Specimens,
-    cut_out,
-    find_islands,
-    lone_parts,
-    without_specks,
-)
+from probvc.training.rich.matching.components import Component, CutOuts, cut_out, find_components, lone_parts
 
 _BLACK = 0.03
 
 
 @dataclass(frozen=True)
-class Survey:
+class Statistics:
     config: RICHConfig
     """The given one, with everything that it left open settled."""
     backgrounds: Float[Tensor, "n 3 orders orders"]
     backdrops: Float[Tensor, "some 3 size size"]
-    """What the smooth backgrounds leave unexplained, between the islands."""
+    """What the smooth backgrounds leave unexplained, between the components."""
     palette: Float[Tensor, "colors 3"]
-    """The contrast at the heart of each island."""
-    specimens: Specimens
+    """The contrast at the heart of each component."""
+    cutouts: CutOuts
 
 
 @torch.no_grad()
-def survey(x: Float[Tensor, "n 3 size size"], config: RICHConfig) -> Survey:
+def measure(x: Float[Tensor, "n 3 size size"], config: RICHConfig) -> Statistics:
     """Measure the images `x`. No label is involved."""
     vague, half = Background.vague(), x.shape[-1] / 2
     z, _ = vague.fit(x, config.sigma)
@@ -52,39 +45,39 @@ def survey(x: Float[Tensor, "n 3 size size"], config: RICHConfig) -> Survey:
     strength = contrast.abs().amax(1).numpy()
     strongest = max(0.2, float(np.median(strength.max((1, 2)))))
     views = zip(x.numpy(), contrast.numpy(), strength > 0.2 * strongest, strict=True)
-    islands = without_specks([island for view in views for island in find_islands(*view)])
+    components = find_components(views)
 
-    lone = lone_parts(islands)
-    size, objects = _windows(islands, lone, config, half)
-    specimens = cut_out([each for each in lone if 0.6 < each.spread / (SPREAD * size * half) < 2])
-    shading, variegation = specimens.variances()
+    lone = lone_parts(components)
+    size, objects = _windows(components, lone, config, half)
+    cutouts = cut_out([each for each in lone if 0.6 < each.spread / (SPREAD * size * half) < 2])
+    shading, color_variance = cutouts.variances()
     config = replace(
         config,
         parts=replace(config.parts, size=size),
         objects=replace(config.objects, size=objects),
         groups=replace(config.groups, size=config.groups.size or _window(2 * objects)),
-        textured=shading + variegation > 0.007 if config.textured is None else config.textured,
+        textured=shading + color_variance > 0.007 if config.textured is None else config.textured,
     )
-    palette = torch.from_numpy(np.array([each.heart for each in islands] or np.eye(3), np.float32))
+    palette = torch.from_numpy(np.array([each.heart for each in components] or np.eye(3), np.float32))
     clear = torch.from_numpy(np.stack([_clear(each / strongest) for each in strength[:64]]))
-    return Survey(config, vague.weights(z), contrast[:64] * clear[:, None], palette, specimens)
+    return Statistics(config, vague.weights(z), contrast[:64] * clear[:, None], palette, cutouts)
 
 
-def _windows(islands: list[Island], lone: list[Island], config: RICHConfig, half: float) -> tuple[float, float]:
+def _windows(every: list[Component], lone: list[Component], config: RICHConfig, half: float) -> tuple[float, float]:
     """The sizes of a part's window and an object's, in images whose side is twice `half`."""
-    if not islands:
+    if not every:
         return config.levels["part"].size, config.objects.size or _window(2 * config.levels["part"].size)
-    spreads = [each.spread for each in lone] or [max(each.core_spread, 0.75 * each.thickness) for each in islands]
+    spreads = [each.spread for each in lone] or [max(each.core_spread, 0.75 * each.thickness) for each in every]
     # Too small a start recovers, and too large a one does not.
     size = config.parts.size or _window(0.8 * np.quantile(spreads, 0.25) / SPREAD / half)
-    reach = np.quantile([each.reach for each in islands], 0.8) / half
-    if len(lone) > 0.7 * len(islands):  # parts that do not touch leave no island of a whole object to measure
+    reach = np.quantile([each.reach for each in every], 0.8) / half
+    if len(lone) > 0.7 * len(every):  # parts that do not touch leave no component of a whole object to measure
         reach = math.inf
     return size, config.objects.size or _window(np.clip(1.15 * reach, 2 * size, 3 * size))
 
 
 def _clear(strength: NDArray[np.float32]) -> NDArray[np.bool_]:
-    """The pixels that are neither strong ink, nor fainter ink that joins it, nor beside either."""
+    """The pixels that are neither strong foreground, nor fainter foreground that joins it, nor beside either."""
     return ~ndimage.binary_dilation(ndimage.binary_propagation(strength > 0.3, mask=strength > 0.1), iterations=2)
 
 

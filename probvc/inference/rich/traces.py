@@ -1,0 +1,33 @@
+"""Get the likeliest tree out of a RICH guide."""
+
+from typing import Any
+
+import torch
+from pyro import poutine
+from pyro.poutine.trace_struct import Trace
+from torch import Tensor
+
+from probvc.errors import InputError
+from probvc.guides.rich import TreeGuide
+from probvc.guides.rich.evidence import Evidence
+from probvc.inference.latents import Modes
+from probvc.nn.rich.nodes import Nodes
+
+
+@torch.no_grad()
+def trace_evidence(guide: TreeGuide, evidence: Evidence) -> Trace:
+    """`trace_likeliest`, for images that `guide.read` has already read."""
+    return poutine.trace(Modes()(guide.sample_tree)).get_trace(evidence)
+
+
+def tree_of(trace: Trace) -> dict[str, Nodes]:
+    """What a RICH guide returned, whatever handlers it was wrapped in."""
+    tree = trace.nodes["_RETURN"]["value"]
+    if not isinstance(tree, dict) or not isinstance(tree.get("part"), Nodes):
+        raise InputError("a parse needs the guide of a RICH run, and this one returns no tree of objects and parts")
+    return tree
+
+
+def presence_of(trace: Trace) -> Tensor:
+    sites: Any = trace.nodes
+    return sites["part_pres"]["fn"].probs

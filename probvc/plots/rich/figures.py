@@ -1,0 +1,69 @@
+"""RICH's public pictures, for either guide, and the figures of its runs."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from probvc.data import Source
+from probvc.errors import need
+from probvc.guides.rich import RICHGuide
+from probvc.inference.batching import first_images, whole_images
+from probvc.inference.latents import generate
+from probvc.inference.rich.generation import generate_objects
+from probvc.models.images import Images, as_images
+from probvc.models.rich import RICHModel
+from probvc.plots.grids import image_grid
+from probvc.plots.rich.learned import parse_sheet, patch_pictures
+from probvc.plots.rich.matching import mask_pictures, tree_sheet
+
+
+def parse_grid(model: RICHModel, guide: Callable[..., Any], x: Images) -> Image.Image:
+    """Three rows: the images, their likeliest parses, and what those render to.
+
+    Args:
+        model: A RICH model.
+        guide: Its guide.
+        x: Images [n, 3, H, W] in [0, 1].
+
+    Returns:
+        A Pillow image with a column for each image.
+    """
+    x = as_images(x, guide)
+    return parse_sheet(model, guide, [x]) if model.config.tiled else tree_sheet(model, guide, x)
+
+
+def template_grid(model: RICHModel) -> Image.Image:
+    """The active templates, each with its number and in the colour of its boxes, or else in its own texture.
+
+    Args:
+        model: A RICH model.
+
+    Returns:
+        A Pillow image.
+    """
+    need(model, RICHModel, "template_grid needs the model of a RICH run")
+    pictures = template_pictures(model)
+    return image_grid(pictures[start : start + 12] for start in range(0, len(pictures), 12))
+
+
+def template_pictures(model: RICHModel) -> list[Image.Image]:
+    return patch_pictures(model) if model.config.tiled else mask_pictures(model)
+
+
+def draw_outlines(guide: RICHGuide, images: Source, folder: Path) -> None:
+    """The figures of a run of the `learned` guide, which merges cells only outside training."""
+    parse_sheet(guide.model, guide.eval(), whole_images(images, 6, guide)).save(folder / "parses.png")
+    guide.train()
+    template_grid(guide.model).save(folder / "templates.png")
+    image_grid([generate(guide.model, 4)], 256).save(folder / "samples.png")
+
+
+def draw_trees(guide: RICHGuide, images: Source, folder: Path) -> None:
+    """The figures of a run of the `matching` guide."""
+    model = guide.model
+    parse_grid(model, guide, first_images(images, 8, guide)).save(folder / "parses.png")
+    template_grid(model).save(folder / "templates.png")
+    objects = [generate_objects(model, 8).image] if "object" in model.config.levels else []
+    image_grid([generate(model, 8), *objects]).save(folder / "samples.png")
