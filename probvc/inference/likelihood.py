@@ -121,15 +121,18 @@ def importance(
     # A conditioned model, or a guide with parameters for each image, must see its batch whole.
     divisible = isinstance(model, Model) and isinstance(guide, Guide)
     step = max(1, _renders(model, x) // samples) if divisible else len(x)
-    columns = []
+    # Filled in place: small tensors kept between the large ones would stop the allocator from reusing its memory.
+    log_weights = x.new_empty(samples, len(x), dtype=torch.float64)
     with exact_samples(model):
         dim = particle_dim(model, x[:step] if pixel_mask is None else x[:step].where(pixel_mask[:step], 0))
         for start in range(0, len(x), step):
             images = x[start : start + step]
             options = {} if pixel_mask is None else {"pixel_mask": pixel_mask[start : start + step]}
-            draws = weighed_draws(model, guide, images, options, samples, dim, as_bound=True)
-            columns.append(torch.cat([each for _, each in draws]))
-    return Importance(torch.cat(columns, 1))
+            done = 0
+            for _, each in weighed_draws(model, guide, images, options, samples, dim, as_bound=True):
+                log_weights[done : done + len(each), start : start + step] = each
+                done += len(each)
+    return Importance(log_weights)
 
 
 def nll_floor(sigma: float, size: int) -> float:

@@ -1,9 +1,12 @@
 """Detection as the RICH paper scores it (section 4.2). Lists of centres are padded with NaN."""
 
 from dataclasses import astuple, dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from probvc.errors import InputError
 
 
 def match_centres(found: ArrayLike, true: ArrayLike, radius: ArrayLike = 10.0) -> NDArray[np.intp]:
@@ -21,7 +24,10 @@ def match_centres(found: ArrayLike, true: ArrayLike, radius: ArrayLike = 10.0) -
         >>> match_centres([[0, 0], [3, 0], [50, 50]], [[4, 0], [-9, 0]]).tolist()
         [1, 0, -1]
     """
-    distance = np.linalg.norm(np.asarray(found)[..., :, None, :] - np.asarray(true)[..., None, :, :], axis=-1)
+    found, true = _centres(found), _centres(true)
+    if found.shape[-1] != true.shape[-1]:
+        raise InputError(f"centres must have the shape [..., n, 2], not {list(found.shape)} and {list(true.shape)}")
+    distance = np.linalg.norm(found[..., :, None, :] - true[..., None, :, :], axis=-1)
     *batch, n, m = distance.shape
     close = distance < np.asarray(radius)[..., None, None]
     distance = np.where(close, distance, np.inf).reshape(int(np.prod(batch)), n, m)
@@ -69,7 +75,7 @@ class Detection:
     @classmethod
     def of(cls, found: ArrayLike, true: ArrayLike, matches: NDArray[np.intp]) -> "Detection":
         """Count the `matches` [..., n] that `match_centres` gave for `found` [..., n, 2] and `true` [..., m, 2]."""
-        counts = np.broadcast_arrays(*(np.isfinite(np.asarray(each)[..., 0]).sum(-1) for each in (found, true)))
+        counts = np.broadcast_arrays(*(np.isfinite(_centres(each)[..., 0]).sum(-1) for each in (found, true)))
         miscounted = np.abs(counts[0] - counts[1]).sum()
         return cls(
             counts[0].size, int(counts[0].sum()), int(counts[1].sum()), int((matches >= 0).sum()), int(miscounted)
@@ -112,5 +118,14 @@ def purity(counts: ArrayLike) -> float:
         >>> purity([[8, 2], [0, 10]])
         0.9
     """
-    table = np.asarray(counts)
+    if (table := np.asarray(counts)).ndim != 2:
+        raise InputError(f"counts must have the shape [templates, shapes], not {list(table.shape)}")
     return float(table.max(1).sum() / table.sum()) if table.sum() else 0.0
+
+
+def _centres(points: ArrayLike) -> NDArray[Any]:
+    if (centres := np.asarray(points)).shape == (0,):  # an empty list
+        return np.empty((0, 2))
+    if centres.ndim < 2:
+        raise InputError(f"centres must have the shape [..., n, 2], not {list(centres.shape)}")
+    return centres

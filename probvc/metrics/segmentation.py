@@ -91,6 +91,8 @@ def _checked(found: ArrayLike, true: ArrayLike) -> tuple[NDArray[Any], NDArray[A
         raise InputError(f"both masks must have one shape [images, height, width], not {found.shape} and {true.shape}")
     if not true.size:
         raise InputError(f"there are no masks to score: their shape is {true.shape}")
-    if not all(np.isfinite(each).all() for each in (found, true) if each.dtype.kind == "f"):
-        raise InputError("masks must be labels, but these hold NaN or infinity")
+    if not all(
+        np.isfinite(each).all() and (each == each.round()).all() for each in (found, true) if each.dtype.kind == "f"
+    ):
+        raise InputError("masks must be labels, but these hold fractions, NaN or infinity")
     return found, true

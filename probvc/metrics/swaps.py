@@ -26,6 +26,8 @@ def swap_accuracy(seen: ArrayLike, targets: ArrayLike, donors: ArrayLike) -> NDA
     seen, targets, donors = np.asarray(seen), np.asarray(targets), np.asarray(donors)
     if not targets.size:
         raise InputError("there are no pairs to score")
+    if seen.ndim != 3 or not seen.shape[1:] == targets.shape == donors.shape:
+        raise InputError(f"seen {seen.shape}, targets {targets.shape} and donors {donors.shape} do not fit one another")
     differ, disturbed = targets != donors, seen != targets
     right = differ & (seen == donors) & (disturbed.sum(-1, keepdims=True) == 1)
     return right.sum(1) / differ.sum(0).clip(min=1)

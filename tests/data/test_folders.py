@@ -331,3 +331,21 @@ def test_an_export_may_be_repeated_but_replaces_nothing_else(tmp_path, cli):
     save(tmp_path / "test-00001.png", PICTURE)
     assert export("test", 2) == 2 and data.load(tmp_path).shape(1) == PICTURE.shape
     assert export("test", 2, "--overwrite") == 0 and data.load(tmp_path).shape(1) == (35, 35)
+
+
+def test_values_below_a_run_s_black_do_not_vanish_in_silence(tmp_path, caplog):
+    config = VAETraining(data=str(tmp_path / "own"), range=(0, 4095))
+    save(tmp_path / "under" / "a.tif", np.tile(np.float32([-900, -200]), (2, 1)))
+    assert data.load_for(config, tmp_path / "under").pixels(0)[0, :, 0].tolist() == [0, 255]
+    save(tmp_path / "across" / "a.tif", np.tile(np.float32([-1000, 819]), (2, 1)))
+    assert data.load_for(config, tmp_path / "across").pixels(0)[0, :, 0].tolist() == [0, 51]
+    assert "read on its own" in caplog.text and "falls to -1000, but the run's black is 0" in caplog.text
+
+
+def test_masks_of_classes_are_not_taken_for_objects_in_silence(tmp_path):
+    mask = np.zeros((16, 16), np.uint8)
+    save(tmp_path / "a.png", mask)
+    for numbers, warned in ((1, 2), True), (np.arange(1, 9).reshape(4, 2), False):
+        mask[::4, ::8] = numbers
+        save(tmp_path / "a_mask.png", mask)
+        assert any("number classes" in line for line in data.load(tmp_path).describe().left_out) == warned

@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from probvc.metrics import Detection, fg_ari, match_centres, miou, msc, purity
+from probvc import InputError
+from probvc.metrics import Detection, fg_ari, match_centres, miou, msc, purity, swap_accuracy
 from probvc.metrics.generation import same_type
 
 points = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 30)), max_size=6)
@@ -75,3 +76,17 @@ def test_miou_and_msc_match_a_search_of_every_pairing(seed):
 def test_one_segment_over_two_objects_counts_once_in_miou_and_twice_in_msc():
     true = np.array([[[1, 2]]])
     assert (miou(0 * true, true), msc(0 * true, true), miou(true, 0 * true)) == (0.25, 0.5, 1)
+
+
+def test_empty_lists_are_scored_and_misshapen_arrays_refused():
+    assert Detection.of([], [[1, 2]], match_centres([], [[1, 2]])) == Detection(1, 0, 1, 0, 1)
+    assert match_centres([[1, 2]], []).tolist() == [-1]
+    for call in (
+        lambda: match_centres([[1, 2, 3]], [[1, 2]]),
+        lambda: match_centres([1, 2], [[1, 2]]),
+        lambda: purity([1, 2]),
+        lambda: miou([[[0.2, 0.9]]], [[[0, 1]]]),
+        lambda: swap_accuracy(np.zeros((2, 3, 4)), np.zeros((3, 2)), np.zeros((3, 2))),
+    ):
+        with pytest.raises(InputError):
+            call()

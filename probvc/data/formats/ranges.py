@@ -68,11 +68,14 @@ def inherited(run_range: Range | None, extent: Extent, label: object) -> Range |
     if run_range is None:
         return None
     black, white = run_range
-    if (white >= 255 and extent.within_one and extent.high > 0) or (white in (1, 255) and extent.bright > 2 * white):
+    shares = white >= 255 and extent.within_one and extent.high > 0
+    if shares or extent.high < black or (white in (1, 255) and extent.bright > 2 * white):
         log.warning("%s is not on the scale of the run's images, %g to %g, so it is read on its own", label, *run_range)
         return None
     if extent.bright > white + SLACK * (white - black):
         log.warning("%s reaches %g, but the run's white is %g; --range sets another", label, extent.high, white)
+    if extent.low < black - SLACK * (white - black):
+        log.warning("%s falls to %g, but the run's black is %g; --range sets another", label, extent.low, black)
     return run_range
 
 

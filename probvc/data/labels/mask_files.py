@@ -12,7 +12,7 @@ from probvc.data import cache
 from probvc.data.formats.containers import open_arrays, reading
 from probvc.data.formats.pages import Page, contents_of, read_page, read_pages
 from probvc.data.labels import MASKS
-from probvc.data.labels.masks import VOID, Labels, Numbering, from_planes, read_masks
+from probvc.data.labels.masks import VOID, Labels, Numbering, from_planes, read_masks, regions_of
 from probvc.data.labels.names import label_files
 from probvc.data.labels.pairing import Pairs
 from probvc.data.notes import Notes, counted, examples
@@ -77,14 +77,12 @@ def read_pictures(
             yield _read(paths, name, shapes[name], page, pages[file], file in pairs.masks) if paths else None
 
     def conversion(writer: cache.Writer) -> dict[str, Any]:
-        from scipy.ndimage import label
-
         with reading(f"the masks in {root}"):
             number = Numbering(mask for mask in numbers() if mask is not None)
         by_regions = number.binary and not pairs.instances
         for mask in numbers():
             labels = np.empty((0, 0), np.int32) if mask is None else number(mask)
-            labels = label(labels, np.ones((3, 3)))[0] if by_regions and labels.size else labels
+            labels = regions_of(labels) if by_regions and labels.size else labels
             writer.append("masks", _padded(labels.astype(np.int32), largest)[None])
         return {"by_regions": by_regions, "void": bool(number.has_void)}
 

@@ -1,6 +1,7 @@
 """Masks in any form, as one number for each pixel: 0 for the background, 1, 2, ... for objects, and -1 for void."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,9 @@ from probvc.errors import InputError
 VOID = -1
 _VOID_VALUES = (255, 65535)
 _FEW_IDS = 64
+_REGIONS_OF_A_CLASS = 2.5  # an object is seldom cut into so many pieces
+_SPECK = 0.1  # of the largest region with its number
+_SAMPLED = 20
 
 Labels = NDArray[np.integer[Any]]
 
@@ -89,6 +93,26 @@ def from_planes(planes: NDArray[Any], backgrounds: int) -> Labels:
     count = planes.shape[1]
     labels = (count - backgrounds - planes[:, ::-1].argmax(1)).clip(min=0) * _covered(planes)
     return labels.astype(np.uint8 if count <= 255 else np.int32)
+
+
+def regions_of(mask: NDArray[Any]) -> Labels:
+    """Number the connected regions of all that is not 0."""
+    from scipy.ndimage import label
+
+    return label(mask, np.ones((3, 3)))[0]
+
+
+def marks_classes(masks: Iterable[Labels]) -> bool:
+    """Whether each number covers so many separate regions that it must be a class, not an object."""
+    from scipy.ndimage import find_objects
+
+    pieces = []
+    for mask in islice(masks, _SAMPLED):
+        for number, box in enumerate(find_objects(mask.clip(min=0)), start=1):
+            if box:
+                areas = np.bincount(regions_of(mask[box] == number).ravel())[1:]
+                pieces.append((areas >= _SPECK * areas.max()).sum())
+    return sum(pieces) > _REGIONS_OF_A_CLASS * len(pieces)
 
 
 def _merger(sample: NDArray[Any], backgrounds: int) -> Callable[[NDArray[Any]], Labels]:

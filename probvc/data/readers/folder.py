@@ -12,6 +12,7 @@ from probvc.data import cache
 from probvc.data.formats.pictures import Listing
 from probvc.data.labels import mask_files
 from probvc.data.labels.factors import Factors
+from probvc.data.labels.masks import marks_classes
 from probvc.data.labels.pairing import Pairs, pair_masks
 from probvc.data.labels.scenes import read_scenes
 from probvc.data.labels.tables import read_factors
@@ -124,7 +125,12 @@ class ImageFolder(Source):
     def masks(self) -> cache.Rows | None:  # type: ignore[override]
         shapes = self._shapes_by_name()
         archived = mask_files.read_archives(self.root, self._all, self._listing.others, shapes, self.notes)
-        return archived or mask_files.read_pictures(self.root, self._pairs, self._reader.places, shapes, self.notes)
+        masks = archived or mask_files.read_pictures(self.root, self._pairs, self._reader.places, shapes, self.notes)
+        if masks and not archived and marks_classes(masks[row] for row in range(len(masks))):
+            self.notes.leave_out(
+                "the separate regions in its masks: they seem to number classes, each scored as one object"
+            )
+        return masks
 
     @cached_property
     def _scenes(self) -> dict[str, Objects]:

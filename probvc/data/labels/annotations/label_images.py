@@ -1,7 +1,6 @@
 """Label images: a number or a colour for each object. One that is all background labels its image as empty."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +10,10 @@ from numpy.typing import NDArray
 from probvc.data.labels import mask_files
 from probvc.data.labels.annotations.geometry import from_label_image
 from probvc.data.labels.annotations.index import ImageIndex, file_and_page
+from probvc.data.labels.masks import marks_classes, regions_of
 from probvc.data.labels.pairing import Pairs, is_photograph, pair_masks
 from probvc.data.labels.words import MASK_WORDS, words_of
 from probvc.data.notes import Notes, Unsaid
-
-_REGIONS_OF_A_CLASS = 2.5  # an object is seldom cut into so many pieces
-_SAMPLED = 20
-_SPECK = 0.1  # of the largest region with its number
 
 
 def read(files: Sequence[Path], index: ImageIndex) -> None:
@@ -37,11 +33,12 @@ def read(files: Sequence[Path], index: ImageIndex) -> None:
     def masks() -> Iterator[NDArray[Any]]:
         return (rows[row, :height, :width] for row, (height, width) in enumerate(shapes.values()))
 
-    regions, numbers = np.sum([_count_regions(mask) for mask in islice(masks(), _SAMPLED)], 0)
-    if of_classes := regions > _REGIONS_OF_A_CLASS * numbers:
+    if of_classes := marks_classes(masks()):
         index.warn("its numbers mark classes and not objects, so each connected region is taken as an object")
     for name, mask in zip(shapes, masks(), strict=True):
-        layers = {str(each): _regions(mask == each) for each in np.unique(mask[mask > 0])} if of_classes else {"": mask}
+        layers = (
+            {str(each): regions_of(mask == each) for each in np.unique(mask[mask > 0])} if of_classes else {"": mask}
+        )
         objects = [each | {"kind": kind} for kind in layers for each in from_label_image(layers[kind]).values()]
         index.add(name, objects, index.place)
 
@@ -58,18 +55,3 @@ def _pairs(files: Sequence[Path], images: list[str], index: ImageIndex) -> Pairs
     index.unmatched, index.elsewhere = by_file.unmatched, by_file.elsewhere
     first = next(iter(pairs.masks.values()), None)
     return Pairs(images) if first and is_photograph(root / first) else pairs
-
-
-def _regions(mask: NDArray[np.bool_]) -> NDArray[Any]:
-    from scipy.ndimage import label
-
-    return label(mask, np.ones((3, 3)))[0]
-
-
-def _count_regions(mask: NDArray[Any]) -> tuple[int, int]:
-    """How many connected regions it has, specks aside, and how many numbers."""
-    from scipy.ndimage import find_objects
-
-    boxes = [(number, box) for number, box in enumerate(find_objects(mask.clip(min=0)), start=1) if box]
-    areas = [np.bincount(_regions(mask[box] == number).ravel())[1:] for number, box in boxes]
-    return sum(int((each >= _SPECK * each.max()).sum()) for each in areas), len(boxes)
