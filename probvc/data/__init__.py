@@ -1,4 +1,8 @@
-"""Images for training and evaluation: built-in sets by name, and files by path."""
+"""Images for training and evaluation: built-in sets by name, and files by path.
+
+`formats` decodes files, `labels` reads what is said of images, `readers` makes a `Source` of a path, and `synthetic`
+draws the built-in sets.
+"""
 
 import dataclasses
 import os

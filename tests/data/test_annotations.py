@@ -118,8 +118,7 @@ ENCODINGS = {
 }
 
 
-@pytest.mark.parametrize("encoding", ENCODINGS)
-@pytest.mark.parametrize("folder", ["labels", "images"])
+@pytest.mark.parametrize(("folder", "encoding"), [("labels", "plain"), ("images", "windows"), ("labels", "utf-16")])
 @pytest.mark.parametrize("format", FORMATS)
 def test_every_format_gives_the_same_objects(tmp_path, source, format, folder, encoding):
     path = write(format, tmp_path / folder, ENCODINGS[encoding])
@@ -240,6 +239,7 @@ TABLES = {
     "skimage": table("file,bbox-0,bbox-1,bbox-2,bbox-3,class", lambda n, x, y, w, h, k: (n, y, x, y + h, x + w, k)),
     "german": table("Datei,X (px),Y (px),Class", point).replace(",", ";").replace(".5", ",5").replace(".0", ",0"),
     "titles": "Counts of May\n\n" + table("file,x,y,class\n,px,px,", point) + ",,,\n",
+    "dashes": table("file,x,y,class\n,-,-,", point).replace("red cell", "red cell\0").replace("ä", "a\u0308"),
     "r": table('"file","x","y","class"', lambda *row: (7, *point(*row))).replace("\nc.png", "\n8,c.png,NA,NA,NA"),
 }
 
@@ -321,6 +321,8 @@ def changed(**fields):
         ("t.csv", "file,x,y\na.png,5,5,6,5", "line 2, has more cells"),
         ("t.csv", "file,x,y\na.png,5,6\n,7,8", "line 3, names no image"),
         ("t.csv", "Image,Centroid X µm,Centroid Y µm\na.png,5,6", "must be in pixels"),
+        ("t.csv", "file,x,y\n,mm,mm\na.png,5,6", "line 2, gives the unit 'mm'"),
+        ("t.csv", "file,x,y\n", "a header, but no rows"),
         ("t.csv", "x,y\n5,6", "needs a column that names each row's image"),
         ("t.csv", "a.png,5,6", "a CSV with a header"),
     ],

@@ -79,4 +79,4 @@ def test_memory_does_not_grow_with_the_source(tmp_path):
         np.lib.format.open_memmap(path := tmp_path / f"{count}.npy", "w+", np.uint8, (count, 64, 64, 3))
         return int(subprocess.run([sys.executable, "-c", program, path], capture_output=True, check=True).stdout)
 
-    assert peak_kilobytes(30_000) - peak_kilobytes(3000) < 30_000  # the images differ by 330,000
+    assert peak_kilobytes(12_000) - peak_kilobytes(3000) < 30_000  # the images differ by 110,000

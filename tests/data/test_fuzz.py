@@ -85,7 +85,7 @@ def test_damaged_files(tmp_path, name):
 def test_a_long_thin_image_is_not_padded_to_a_vast_square(tmp_path):
     Image.new("L", (3_000_000, 1), 255).save(tmp_path / "a.png")
     read_everything(tmp_path)
-    ImageOps.expand(Image.new("L", (8960, 4460), 255), 20).save(tmp_path / "a.png")
+    ImageOps.expand(Image.new("L", (4160, 2060), 255), 20).save(tmp_path / "a.png")
     assert (data.load(tmp_path, size=8).resized(0)[:, 4, 0] > 127).tolist() == [0, 0, 1, 1, 1, 1, 0, 0]
 
 

@@ -1,6 +1,7 @@
 """The objects that a labelling tool marked, in any of the usual formats, in one form."""
 
 import os
+import unicodedata
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,6 +72,8 @@ def read_labels(path: str | os.PathLike[str], source: Source, *, ignore: Collect
     files = _files_in(place)
     suffixes, unmatched = {file.suffix.lower() for file in files}, list[str]()
     for name, (own, read) in _FORMATS.items():
+        if suffixes.isdisjoint(own):
+            continue
         index = ImageIndex(source, place)
         read([file for file in files if file.suffix.lower() in own], index)
         if index.objects:
@@ -103,7 +106,8 @@ def _finished(index: ImageIndex, format: str, ignore: Collection[str]) -> Labels
     for name, objects in index.objects.items():
         height, width = index.shape(name)
         for each in objects:
-            each["kind"] = spellings.setdefault(plain(each["kind"]), " ".join(each["kind"].split()))
+            tidy = " ".join(unicodedata.normalize("NFC", each["kind"]).replace("\0", "").split())
+            each["kind"] = spellings.setdefault(plain(tidy), tidy)
             each["crowd"] = each["crowd"] or plain(each["kind"]) in ignored
             if not (-1 <= each["x"] <= width + 1 and -1 <= each["y"] <= height + 1):
                 outside.append(f"({each['x']:g}, {each['y']:g}) in {name}, of {width} x {height}")

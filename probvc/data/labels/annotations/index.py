@@ -41,6 +41,9 @@ class ImageIndex:
         """Names of images in other splits."""
         above = _above(source.root)
         self._paths = {name: _path(above, name) for name in map(named, source.all_names())}
+        self.files = sorted({file_and_page(name)[0] for name in self._paths})
+        """The images' files, of every split."""
+        self.paged = len(self.files) < len(self._paths)
         self._known = [_Known(self._paths, bare) for bare in (False, True)]
 
     def shape(self, name: str) -> Shape:

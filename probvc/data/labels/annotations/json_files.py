@@ -53,7 +53,7 @@ def _of_scene(item: dict[str, Any]) -> Object:
 
 
 def _read_coco(coco: dict[str, Any], file: Path, index: ImageIndex) -> None:
-    kinds = {_id(each["id"]): str(each["name"]) for each in coco.get("categories") or []}
+    kinds = {_id(each["id"]): str(each["name"] or each["id"]) for each in coco.get("categories") or []}
     images = {_id(each["id"]): each for each in coco["images"]}
     if len(images) < len(coco["images"]):
         raise ValueError("two of its images have one id")

@@ -19,10 +19,10 @@ from probvc.data.notes import Notes, Unsaid
 def read(files: Sequence[Path], index: ImageIndex) -> None:
     root = index.source.root
     places = {name: file_and_page(name) for name in index.source.all_names()}
-    own = {(root / file).resolve() for file, _ in places.values()}
+    own = {(root / file).resolve() for file in index.files}
     files = [file for file in files if file.resolve() not in own]
     files = [file for file in files if MASK_WORDS & set(words_of(str(file.relative_to(index.folder))))] or files
-    pairs = _pairs(files, sorted({file for file, _ in places.values()}), index)
+    pairs = _pairs(files, index)
     labelled = {*pairs.masks, *pairs.instances}
     shapes = {name: index.shape(name) for name in index.numbers if places[name][0] in labelled}
     notes = Notes()
@@ -43,9 +43,9 @@ def read(files: Sequence[Path], index: ImageIndex) -> None:
         index.add(name, objects, index.place)
 
 
-def _pairs(files: Sequence[Path], images: list[str], index: ImageIndex) -> Pairs:
+def _pairs(files: Sequence[Path], index: ImageIndex) -> Pairs:
     """Masks among the images are paired as the source pairs them, which allows a file for each object."""
-    root = index.source.root.resolve()
+    root, images = index.source.root.resolve(), index.files
     among = {file.resolve().relative_to(root).as_posix(): file for file in files if file.resolve().is_relative_to(root)}
     pairs = pair_masks(root, [*images, *among], Unsaid()) if among else Pairs(images)
     paired = {among[file] for each in (pairs.masks.values(), *pairs.instances.values()) for file in each}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from probvc.data.formats.text import plain, read_text
 from probvc.data.labels.annotations.geometry import Object, from_box, from_corners, from_point, parsing
-from probvc.data.labels.annotations.index import ImageIndex, file_and_page
+from probvc.data.labels.annotations.index import ImageIndex
 from probvc.data.labels.cells import Column, decimal_mark
 from probvc.data.labels.names import has_image_suffix
 from probvc.data.labels.tables import FILE_WORDS, Row, cell_at, rows_of
@@ -101,18 +101,20 @@ def _column(names: list[str], pattern: str) -> int:
 
 
 def _read(file: Path, header: _Header, body: list[Row], index: ImageIndex) -> None:
-    titles = header.row[1]
+    titles, body = header.row[1], _without_units(file, header, body)
     if body and all(len(row) == len(titles) + 1 and row[-1] for _, row in body):  # R gives its row names no header
         body = [(line, row[1:]) for line, row in body]
     if long := next((line for line, row in body if any(row[len(titles) :])), None):
         raise InputError(f"{file}, line {long}, has more cells than the header; quote any with {header.separator!r}")
-    body = [(line, row) for line, row in body if not _PIXELS.match(f" {cell_at(row, header.columns[0])}")]  # units
     key = _image_column(file, header, body, index)
     images = _images(file, header, body, key, index)
     body = [(line, row) for line, row in body if line in images]
-    if key is None and not body:
-        for name in index.match_files([file]).values():
-            index.add(name, [], file)
+    if key is None and not body:  # only the table of one image can say that it is empty
+        if index.find(file.stem, file) or len(index.files) == 1:
+            for name in index.match_files([file]).values():
+                index.add(name, [], file)
+        elif file == index.place:
+            raise InputError(f"{file} has a header, but no rows")
         return
 
     places = [f"{file}, line {line}," for line, _ in body]
@@ -147,6 +149,20 @@ def _read(file: Path, header: _Header, body: list[Row], index: ImageIndex) -> No
     index.notes += [note] * (note not in index.notes)
 
 
+def _without_units(file: Path, header: _Header, body: list[Row]) -> list[Row]:
+    """A row of units has no file's name, and no number where the positions are."""
+    units = [cell_at(body[0][1], at) for at in header.columns] if body else []
+    if not any(units) or any(re.search(r"\d", each) for each in units):
+        return body
+    if length := next((each for each in units if _LENGTH.search(f" {plain(each)}")), None):
+        raise InputError(f"{file}, line {body[0][0]}, gives the unit {length!r}, but positions must be in pixels")
+    return (
+        body[1:]
+        if all(_name(f"x {each}") == "x" for each in units) and not any(map(has_image_suffix, body[0][1]))
+        else body
+    )
+
+
 def _image_column(file: Path, header: _Header, body: list[Row], index: ImageIndex) -> int | None:
     """Without a suffix, numbers could be those of rows, so then only a title makes a column the images'."""
     options = []
@@ -169,15 +185,13 @@ def _file_in(cell: str) -> str:
 def _images(file: Path, header: _Header, body: list[Row], key: int | None, index: ImageIndex) -> dict[int, str]:
     """The image of each line. A table that names none is for the image that it is named after."""
     page = _column([_name(title) for title in header.row[1]], header.geometry.page)
-    files = {file_and_page(name)[0] for name in index.source.all_names()}
-    alone = next(iter(files)) if len(files) == 1 and file == index.place else file.stem
-    written, paged = {}, len(files) < len(index.source.all_names())
+    alone, written = index.files[0] if len(index.files) == 1 and file == index.place else file.stem, {}
     for line, row in body:
         if not (name := alone if key is None else _file_in(cell_at(row, key))):
             if any(cell_at(row, at) for at in header.columns):
                 raise InputError(f"{file}, line {line}, names no image")
             continue
-        if paged and page >= 0 and (number := cell_at(row, page).removesuffix(".0")).isdigit():
+        if index.paged and page >= 0 and (number := cell_at(row, page).removesuffix(".0")).isdigit():
             in_stack = f"{name}#{int(number) + (header.geometry.page == 'axis0')}"
             name = in_stack if index.find(in_stack, file) else name
         written[line] = name

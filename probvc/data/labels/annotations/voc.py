@@ -25,7 +25,7 @@ def read(files: Sequence[Path], index: ImageIndex) -> None:
     # Renaming an image and its file leaves the old name inside, so that one is the second choice.
     inside = {file: (tree.findtext("filename") or "").strip() for file, tree in trees.items()}
     by_inside = [file for file in trees if not index.find(file.stem, file) and index.find(inside[file], file)]
-    names = index.match_files(file for file in trees if file not in by_inside)
+    names = index.match_files(sorted(trees.keys() - by_inside))
     names |= {file: name for file in by_inside for name in index.match([inside[file]], file).values()}
     for file, name in names.items():
         with parsing(file):
