@@ -117,3 +117,11 @@ def test_parse_and_score_search_each_image_once_and_warn_of_crowding(cli, tmp_pa
             in cli(verb, FORMAT_1 / "rich", "shapes2d", "--limit", 2, "--out", tmp_path)[2]
         )
     assert calls == [2, 2]
+
+
+@pytest.mark.parametrize(("spacing", "crowded"), [(64, False), (42, True), (26, True)])
+def test_a_real_crowd_is_noticed(run, spacing, crowded):
+    offsets = (torch.arange(128) % spacing - spacing // 2).square()
+    x = torch.zeros(1, 3, 128, 128)
+    x[0, 0] = offsets[:, None] + offsets < 81  # 4, 9 or 25 discs, for four slots
+    assert run.guide.read(x).crowded[0].tolist() == [crowded, False]

@@ -15,7 +15,8 @@ from probvc.nn.rich.frames import compose, glimpse
 from probvc.nn.rich.matching.proposals import Proposals, Proposer
 
 _WORTH_A_LOOK = -3.0
-_ABSENT, _SURE = -10.0, 3.0
+_ABSENT = -10.0
+_PROBABLE = 1.0  # in a crowd that is denser than any in training, no proposal is sure
 
 
 class Candidates(NamedTuple):
@@ -71,7 +72,7 @@ class TopDownSearch(nn.Module):
         likely = parents.likely.nonzero(as_tuple=True)
         windows = parents.frame[likely].detach()
         found, support = self.proposers[level].pick(self.look(level, x, likely[0], windows), self.degrees[level] + 1)
-        spare = (found.logit[:, -1] > _SURE).to(x.dtype)
+        spare = (found.logit[:, -1] > _PROBABLE).to(x.dtype)
         crowded = x.new_zeros(len(x)).index_add_(0, likely[0], spare) > 0
         found, support = Proposals(*(field[:, :-1] for field in found)), support[:, :-1]
 
