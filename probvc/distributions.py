@@ -18,7 +18,6 @@ from torch.nn.functional import logsigmoid, mse_loss, one_hot
 
 __all__ = ["Address", "Estimate", "Presence", "ladder", "weight"]
 
-_SCALAR = torch.Size()
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 
@@ -32,7 +31,7 @@ class _Relaxed(torch.distributions.Distribution):
         self.temperature, self.hard = temperature, hard
         super().__init__(logits=logits)  # type: ignore[call-arg]
 
-    def sample(self, sample_shape: Any = _SCALAR) -> Tensor:
+    def sample(self, sample_shape: Any = ()) -> Tensor:
         return self.rsample(sample_shape).detach()
 
 
@@ -54,7 +53,7 @@ class Presence(_Relaxed, dist.Bernoulli):
     def expand(self, batch_shape: Any, _instance: Any = None) -> "Presence":
         return Presence(self.logits.expand(batch_shape), self.temperature, self.hard)
 
-    def rsample(self, sample_shape: Any = _SCALAR) -> Tensor:
+    def rsample(self, sample_shape: Any = ()) -> Tensor:
         noisy = self.logits + _uniform(self._extended_shape(sample_shape), self.logits).logit()
         soft = torch.sigmoid(noisy / self.temperature)
         return (noisy > 0).to(soft.dtype) + (soft - soft.detach()) if self.hard else soft
@@ -74,7 +73,7 @@ class Address(_Relaxed, dist.OneHotCategorical):
     def expand(self, batch_shape: Any, _instance: Any = None) -> "Address":
         return Address(self.logits.expand(*batch_shape, -1), self.temperature, self.hard)
 
-    def rsample(self, sample_shape: Any = _SCALAR) -> Tensor:
+    def rsample(self, sample_shape: Any = ()) -> Tensor:
         noisy = self.logits - (-_uniform(self._extended_shape(sample_shape), self.logits).log()).log()
         soft = (noisy / self.temperature).softmax(-1)
         return one_hot(noisy.argmax(-1), noisy.shape[-1]).to(soft.dtype) + (soft - soft.detach()) if self.hard else soft
@@ -121,7 +120,7 @@ class GaussianMixture(dist.TorchDistribution):
         spread = self.scale**2 + (self.loc - self.mean[..., None, :]) ** 2
         return (self.logits.exp()[..., None] * spread).sum(-2)
 
-    def sample(self, sample_shape: Any = _SCALAR) -> Tensor:
+    def sample(self, sample_shape: Any = ()) -> Tensor:
         component = dist.Categorical(logits=self.logits).sample(sample_shape)
         return torch.normal(self.loc[component], self.scale[component]).detach()
 
@@ -165,7 +164,7 @@ class ImageNormal(OverImages):
 
     mode = mean
 
-    def rsample(self, sample_shape: Any = _SCALAR) -> Tensor:
+    def rsample(self, sample_shape: Any = ()) -> Tensor:
         return self.loc + self.sigma * self.loc.new_empty(self._extended_shape(sample_shape)).normal_()
 
     def log_prob(self, value: Tensor) -> Tensor:
@@ -206,7 +205,7 @@ class Either(dist.TorchDistribution):
     def variance(self) -> Tensor:
         return torch.where(self.present[..., None], self.posterior.variance, self.prior.variance)
 
-    def rsample(self, sample_shape: Any = _SCALAR) -> Tensor:
+    def rsample(self, sample_shape: Any = ()) -> Tensor:
         posterior, prior = self.posterior.rsample(sample_shape), self.prior.sample(sample_shape)
         return torch.where(self.present[..., None], posterior, prior)
 

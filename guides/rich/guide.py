@@ -13,7 +13,7 @@ from probvc import memory
 from probvc.distributions import Either, Estimate, ladder
 from probvc.errors import InputError
 from probvc.guides.base import Guide
-from probvc.guides.rich.evidence import BackgroundEvidence, Encoder, Evidence, NodeEvidence, TiledEncoder, map_nested
+from probvc.guides.rich.evidence import BackgroundEvidence, Encoder, Evidence, TiledEncoder, map_nested
 from probvc.guides.rich.learned import LearnedEncoder
 from probvc.guides.rich.matching.encoder import MatchingEncoder
 from probvc.models.images import Images, visible_pixels
@@ -154,7 +154,8 @@ class RICHGuide(Renamed, Guide):
                     what = pyro.sample(f"{name}_what", posterior(appearance.what_prior(addr), seen.what))
                 else:
                     what = pyro.sample(f"{name}_what", posterior(appearance.what_prior(prior.kind_logits), seen.what))
-                    ratio = posterior(appearance.ratio_prior(what), _ratio_estimate(seen, frame))
+                    extent, log_precision = cast(Estimate, seen.log_extent)
+                    ratio = posterior(appearance.ratio_prior(what), Estimate(extent - frame[..., 2:3], log_precision))
                     box = appearance.box(pyro.sample(f"{name}_ratio", ratio))
                 tree[name] = Nodes(pres, frame, pose[..., 4], what, box, addr)
         return tree
@@ -184,8 +185,3 @@ class _Posteriors:
         if self.model.mode != "discrete":
             return self
         return _Posteriors(self.model, (pres > 0) if self.present is None else (pres > 0) & self.present)
-
-
-def _ratio_estimate(seen: NodeEvidence, frame: Tensor) -> Estimate:
-    assert seen.log_extent is not None
-    return Estimate(seen.log_extent.loc - frame[..., 2:3], seen.log_extent.log_precision)

@@ -12,7 +12,6 @@ from probvc.nn.rich.contrast import from_contrast, log_jacobian, to_contrast
 
 _FINE, _BROAD = 0.4, 3.0  # the noise's deviation in the finest and the broadest waves, as multiples of sigma
 _BLUR = 3.0  # in pixels: the scale that divides the two
-_SCALAR = torch.Size()
 
 
 class CorrelatedNormal(OverImages):
@@ -33,7 +32,7 @@ class CorrelatedNormal(OverImages):
     def expand(self, batch_shape: Any, _instance: Any = None) -> "CorrelatedNormal":
         return CorrelatedNormal(self.loc.expand(*batch_shape, -1, -1, -1), self.sigma)
 
-    def rsample(self, sample_shape: Any = _SCALAR) -> Tensor:
+    def rsample(self, sample_shape: Any = ()) -> Tensor:
         waves = self.spectrum * self.loc.new_empty(self._extended_shape(sample_shape)).normal_()
         return self.loc + self.down.T @ waves @ self.across
 
@@ -58,7 +57,7 @@ class OnBackground(OverImages):
     def noiseless(self) -> Tensor:
         return self.background + self.unit * from_contrast(self.contrast.loc)
 
-    def rsample(self, sample_shape: Any = _SCALAR) -> Tensor:
+    def rsample(self, sample_shape: Any = ()) -> Tensor:
         return self.background + self.unit * from_contrast(self.contrast.expand(self.batch_shape).rsample(sample_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:

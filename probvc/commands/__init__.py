@@ -25,9 +25,8 @@ VERBS = {
     "report": "write one HTML page of what a run has learned",
     "data": "describe a source of images (info), or write it out as PNGs (export)",
 }
-USAGE = "usage: probvc VERB ...    (probvc VERB --help for more)\n\n" + "\n".join(
-    f"  {verb:10}{summary}" for verb, summary in VERBS.items()
-)
+_LIST = "\n".join(f"  {verb:10}{summary}" for verb, summary in VERBS.items())
+USAGE = f"usage: probvc VERB ...    (probvc VERB --help for more)\n\n{_LIST}"
 
 
 def main(args: Sequence[str] | None = None) -> None:

@@ -1,6 +1,7 @@
 """The settings that `--preset` names, where they are not simply a model's defaults."""
 
-import dataclasses
+from dataclasses import replace
+from typing import Any
 
 from probvc.config.rich import RICHConfig, RICHTraining, SPAIRTraining
 from probvc.config.vct import MaskConfig, MaskTraining, VCTConfig, VCTTraining
@@ -49,10 +50,6 @@ _SOLIDS = RICHConfig(templates=16, shape_dim=2, max_angle=10, textured=True, pro
 DEFORMABLE, SOLID = RICHTraining(model=_STROKES, boundary_weight=1.0), RICHTraining(model=_SOLIDS, occlusion=0.9)
 
 
-def _one_level(config: RICHTraining) -> SPAIRTraining:
-    model = dataclasses.replace(config.model, depth=1, parts=SPAIRTraining.model.parts)
-    return dataclasses.replace(SPAIRTraining(**vars(config)), model=model)
-
-
 RICH = {"rigid": RICHTraining(), "deformable": DEFORMABLE, "solid": SOLID}
-SPAIR = {name: _one_level(config) for name, config in RICH.items()}
+_ONE_LEVEL: dict[str, Any] = {"depth": 1, "parts": SPAIRTraining.model.parts}
+SPAIR = {name: replace(SPAIRTraining(**vars(of)), model=replace(of.model, **_ONE_LEVEL)) for name, of in RICH.items()}

@@ -29,11 +29,11 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
+@dataclass(eq=False)
 class Lazy(Generic[T]):
     """A field that holds a T, or the name of one within probvc."""
 
-    def __init__(self, default: str | None = None) -> None:
-        self.default = default
+    default: str | None = None
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name

@@ -93,9 +93,8 @@ class MaskDecoder(nn.Module):
         self.reach, hidden = config.reach, config.hidden
         self.waves = nn.Parameter(spiral(_WAVES, 1.0))
         self.from_place = nn.Linear(2 * _WAVES, hidden, bias=False)
-        self.from_token = nn.Sequential(
-            nn.Linear(config.token_width - 2, 2 * hidden), nn.ReLU(), nn.Linear(2 * hidden, 2 * hidden)
-        )
+        looks, wide = config.token_width - 2, 2 * hidden
+        self.from_token = nn.Sequential(nn.Linear(looks, wide), nn.ReLU(), nn.Linear(wide, wide))
         self.rest = nn.Sequential(nn.ReLU(), nn.Linear(hidden, hidden), nn.ReLU(), nn.Linear(hidden, 4))
 
     def forward(
