@@ -4,8 +4,10 @@ import pyro
 import pytest
 import torch
 from hypothesis import settings
+from matplotlib.figure import Figure
 
 import probvc
+from probvc.config.registry import ROWS
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -28,6 +30,21 @@ def cache(tmp_path_factory, monkeypatch):
     """Every test has a cache of its own, and none touches the user's."""
     monkeypatch.setenv("PROBVC_CACHE", str(folder := tmp_path_factory.mktemp("cache")))
     return folder
+
+
+@pytest.fixture(autouse=True)
+def blank_curves(monkeypatch):
+    """They take longer than a tiny run does. Reports, and the trainers that run as processes, draw real ones."""
+    monkeypatch.setattr("probvc.training.loop.plot_curves", lambda lines: Figure((0.1, 0.1)))
+
+
+@pytest.fixture
+def few_images(monkeypatch):
+    """Cut down how many images the learned guide prepares, and how many are scored after training."""
+    monkeypatch.setattr("probvc.training.rich.learned.crops._MOST_IMAGES", 16)
+    monkeypatch.setattr("probvc.commands.train._QUICK_LIKELIHOODS", 2)
+    for row in ROWS:
+        monkeypatch.setitem(vars(row), "quick_images", 2)
 
 
 @pytest.fixture

@@ -10,8 +10,6 @@ import tiny_hub
 
 import probvc
 from probvc import hub
-from probvc.commands import train as train_command
-from probvc.config.registry import ROWS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -38,10 +36,7 @@ def offline_hub(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "sh") and page.stem != "results"], ids=lambda page: page.stem
 )
-def test_the_commands_run(page, cli, monkeypatch, request):
-    for row in ROWS:
-        monkeypatch.setitem(vars(row), "quick_images", 2)
-    monkeypatch.setattr(train_command, "_QUICK_LIKELIHOODS", 2)
+def test_the_commands_run(page, cli, monkeypatch, request, few_images):
     monkeypatch.setattr("probvc.training.loop._draw", lambda *_: None)  # tested elsewhere, and slow
     if embeds := page.stem == "vct-encoders":
         request.getfixturevalue("offline_hub")

@@ -52,7 +52,7 @@ def test_a_stored_run_of_each_model_opens_scores_the_same_and_trains_on(model, t
 
 
 @pytest.mark.parametrize("guide", ["learned", "matching"])
-def test_a_stored_run_of_format_2_scores_the_same_and_trains_on(guide, tmp_path, monkeypatch):
+def test_a_stored_run_of_format_2_scores_the_same_and_trains_on(guide, tmp_path, monkeypatch, few_images):
     monkeypatch.setattr("probvc.training.loop._draw", lambda *_: None)
     run = probvc.load(folder := STORED / "format-2" / f"rich-{guide}")
     x = probvc.data.load_for(run.config, run.config.data, "test").images(range(2))

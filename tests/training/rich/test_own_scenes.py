@@ -158,7 +158,7 @@ def test_any_tree_is_a_pyro_program_whose_parses_and_masks_agree(name):
 @pytest.mark.parametrize(
     "flags", [["spair"], ["rich", "--model.depth", 3, "--model.objects.grid", 1, "--model.objects.slots", 3]]
 )
-def test_other_depths_train_resume_and_parse(cli, tmp_path, flags):
+def test_other_depths_train_resume_and_parse(cli, tmp_path, flags, few_images):
     small = ["--model.image-size", 64, "--model.width", 8, "--batch-size", 2, "--dreams", 2, "--out", tmp_path / "run"]
     assert cli("train", *flags, *small, "--steps", 3)[0] == 0
     assert cli("train", flags[0], "--resume", "--steps", 4, "--out", tmp_path / "run")[0] == 0

@@ -150,7 +150,7 @@ def test_any_frozen_generator_can_be_the_image_tokenizer(tmp_path, monkeypatch):
     run, x = train(config, tmp_path / "run"), probvc.data.load("room", "test", 16).images(range(16))
     wanted = generator.decode(generator.encode(x))
     assert (run.model.decode(run.guide(x)) - wanted).square().mean() < 0.25 * wanted.var(0).mean()
-    assert generator.gain == 40 and not any("gain" in name for name in run.guide.state_dict())
+    assert generator.gain == 40 and not any("gain" in name for name in run.model.state_dict())
     torch.testing.assert_close(probvc.load(tmp_path / "run").guide(x), run.guide(x))
     with pytest.raises(InputError, match=r"\[2, 16, features\], not \[2, 4, 3\]"):
         train(replace(config, model=replace(model, grid=4)), tmp_path / "other")

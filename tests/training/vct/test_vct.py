@@ -116,7 +116,8 @@ def test_the_disentangling_loss_trains_the_concept_tokenizer_alone(name, stopped
         for weight in objective.model.image_tokenizer.parameters():
             weight.data *= 3 if weight.dim() > 1 else 0
     batch = batch_for(objective)
-    loss = objective(batch + 3 * torch.randn_like(batch), progress=0.9)["disentangling"]
+    varied = torch.rand_like(batch) if name == "joint" else batch + 3 * torch.randn_like(batch)  # images, or tokens
+    loss = objective(varied, progress=0.9)["disentangling"]
     assert any(trained_by(loss, objective.guide.tokenizer))
     assert any(trained_by(loss, objective.model)) != stopped
 
