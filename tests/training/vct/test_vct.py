@@ -97,8 +97,7 @@ def test_the_papers_detokenizer_takes_no_notice_of_the_concepts_order():
 
 
 def test_the_paper_preset_has_the_authors_sizes():
-    with torch.device("meta"):
-        guide = VCTGuide(VCTModel(PAPER.model))
+    guide = VCTGuide(VCTModel(PAPER.model))
     images, encoder, decoder = guide.model.image_tokenizer, guide.tokenizer, guide.model.detokenizer
     assert images.quantiser.entries.shape == (128, 256) and images.grid == 16
     assert encoder.prototypes.shape == (1, 20, 256) and encoder.fourier.shape == (256, 26)
