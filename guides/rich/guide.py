@@ -15,6 +15,7 @@ from probvc.errors import InputError
 from probvc.guides.base import Guide
 from probvc.guides.rich.evidence import BackgroundEvidence, Encoder, Evidence, TiledEncoder, map_nested
 from probvc.guides.rich.learned import LearnedEncoder
+from probvc.guides.rich.lesson import Lesson
 from probvc.guides.rich.matching.encoder import MatchingEncoder
 from probvc.models.images import Images, visible_pixels
 from probvc.models.rich import Composite, RICHModel
@@ -51,6 +52,8 @@ class RICHGuide(Renamed, Guide):
     old_names = {"reader": "encoder"}
     model: RICHModel
     encoder: Encoder
+    lesson: Lesson | None = None
+    """What `teach` learned from labels; None if the run has seen none."""
 
     def __init__(self, model: RICHModel) -> None:
         super().__init__(model)

@@ -8,6 +8,8 @@ from jaxtyping import Float, Int
 from scipy import ndimage
 from torch import Tensor
 
+from probvc.guides.rich.lesson import Lesson
+from probvc.inference.rich.counts import count
 from probvc.models.rich import RICHModel
 from probvc.nn.networks import ticks
 from probvc.nn.rich.contrast import from_contrast
@@ -26,7 +28,8 @@ class Outlines:
     """
 
     @torch.no_grad()
-    def __init__(self, model: RICHModel, nodes: Nodes, shape: Shape) -> None:
+    def __init__(self, model: RICHModel, nodes: Nodes, shape: Shape, lesson: Lesson | None = None) -> None:
+        self.lesson = lesson
         self.model, self.nodes, self.shape, self.present = model, nodes, shape, Present.of(nodes)
         image, centre, half = self.present.boxes(nodes)
         zoom = centre.new_tensor(shape[::-1]) / centre.new_tensor(model.seen_as(shape)[::-1])
@@ -41,15 +44,15 @@ class Outlines:
 
     def labels(self) -> Int[Tensor, "images height width"]:
         """In each pixel, the number from 1 of the object that draws it most strongly, or 0."""
-        count, numbers = self.present.plates[0], self.present.take((self.nodes.pres > 0).cumsum(1), 0)
-        most = self.strength.new_full((count * self.shape[0] * self.shape[1],), _EDGE)
+        images, numbers = self.present.plates[0], self.present.take((self.nodes.pres > 0).cumsum(1), 0)
+        most = self.strength.new_full((images * self.shape[0] * self.shape[1],), _EDGE)
         labels = torch.zeros_like(most, dtype=torch.long)
         for each in windows(self.boxes, self.shape, self.strength.shape[-1]):
             drawn = each.paint(self.strength)[:, 0]
             most.scatter_reduce_(0, each.pixels.flatten(), drawn.flatten(), "amax")
             wins = drawn == most[each.pixels]
             labels[each.pixels[wins]] = numbers[each.nodes, None, None].expand_as(wins)[wins]
-        return labels.view(count, *self.shape)
+        return labels.view(images, *self.shape)
 
     def extents(self) -> tuple[Float[Tensor, "n 2"], Float[Tensor, "n 4"]]:
         """The centroid and the box (x, y, width, height) of as much of each outline as lies in the image."""
@@ -77,7 +80,7 @@ class Outlines:
             node |= {"depth": round(depth, 3), "probability": round(chance, 4)}
             part = node | {"template": kind, "color": np.round(color, 3).tolist()}
             scenes[image]["objects"].append(node | {"box": np.round(box, 2).tolist(), "kind": kind, "parts": [part]})
-        return scenes
+        return [scene | {"count": count(scene["objects"], self.lesson)} for scene in scenes]
 
     def _colors(self, x: Tensor) -> Float[Tensor, "n 3"]:
         """The mean colour of the images within each outline."""

@@ -33,14 +33,15 @@ def parse(guide: Callable[..., Any], x: Images) -> list[dict[str, Any]]:
         x: Images [n, 3, H, W] in [0, 1].
 
     Returns:
-        For each image its `width`, `height` and `objects`. An object has `x`, `y`, `size`, `angle`, `depth`,
-        `probability` and `parts`, and a part also its `template` and `color`.
+        For each image its `width`, `height`, `objects` and `count`: the `mean` number of objects, and the `low` and
+        `high` ends of a 90% interval. An object has `x`, `y`, `size`, `angle`, `depth`, `probability`, `kind` and
+        `parts`, and a part also its `template` and `color`.
 
     Example:
         >>> import probvc
         >>> run, x = probvc.load("rich-shapes2d"), probvc.data.load("shapes2d", "test").images(range(2))
         >>> sorted(parse(run.guide, x)[0])
-        ['height', 'objects', 'width']
+        ['count', 'height', 'objects', 'width']
     """
     x = as_images(x, guide)
     trace = trace_likeliest(guide, x)
@@ -51,7 +52,7 @@ def parse(guide: Callable[..., Any], x: Images) -> list[dict[str, Any]]:
 
 def outlines_of(guide: TreeGuide, trace: Trace, x: Images) -> Outlines:
     """The objects in a trace of a tiled model's guide on the images `x`."""
-    return Outlines(guide.model, tree_of(trace)["part"], (x.shape[2], x.shape[3]))
+    return Outlines(guide.model, tree_of(trace)["part"], (x.shape[2], x.shape[3]), guide.lesson)
 
 
 def masks(guide: TreeGuide, x: Images) -> Masks:

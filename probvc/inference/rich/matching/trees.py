@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from probvc.data.source import letterbox_margins
+from probvc.inference.rich.counts import count
 from probvc.inference.rich.traces import tree_of
 from probvc.models.rich import RICHModel
 from probvc.models.rich.scene import flat_parts, objects_and_parts, walk
@@ -67,6 +69,10 @@ def records(trace: Trace, sources: Sequence[Pixels]) -> list[dict[str, Any]]:
             else:  # a model without objects lists each part as one
                 place_alone = {key: value for key, value in node.items() if key not in ("template", "color")}
                 scene["objects"].append(place_alone | {"parts": [node]})
+    for scene in scenes:
+        for each in scene["objects"]:  # its kind is the template of its largest part
+            each["kind"] = max(each["parts"], key=itemgetter("size"), default={"template": 0})["template"]
+        scene["count"] = count(scene["objects"])
     return scenes
 
 
