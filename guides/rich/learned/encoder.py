@@ -16,6 +16,7 @@ from probvc.nn.rich.patches import SIDE
 from probvc.nn.rich.windows import Present, glimpses
 
 _SURE = 30.0  # the log odds of the scene that was fitted
+_MIRRORS = (), (-1,), (-2,), (-2, -1)
 
 
 class LearnedEncoder(nn.Module):
@@ -50,16 +51,30 @@ class LearnedEncoder(nn.Module):
     def detect(self, contrast: Tensor, model: RICHModel) -> Evidence:
         """What each cell says about its node's presence and pose, and all of them about the scene."""
         level = model.levels[0]
-        features = self.features(contrast.contiguous(memory_format=torch.channels_last)).flatten(2).mT
-        scene_what = Estimate(*self.scene(features.mean(1, keepdim=True)).clamp(-8, 8).chunk(2, -1))
-        logit, pose, sharpness = self.cell(features).split([1, 5, 5], -1)
-        logit, pose = (2 * logit[..., 0] - 2.5).clamp(-12, 12), level.pose_spread * pose
+        summary, logit, pose, sharpness = self._look(contrast) if self.training else self._look_four_ways(contrast)
+        scene_what = Estimate(*self.scene(summary).clamp(-8, 8).chunk(2, -1))
+        logit, pose = logit[..., 0], level.pose_spread * pose
         if not self.training:
             logit, pose = (torch.stack(each) for each in zip(*map(merge, logit, pose, contrast), strict=True))
         # The sampler adds the prior's log odds again.
         logit = logit - level.prior(scene_what.loc * scene_what.log_precision.sigmoid()).pres_logit
         placement = Estimate(pose, 2 * ((1 + sharpness).clamp(-2, 4) - level.pose_spread.log()))
         return Evidence(scene_what, [NodeEvidence(logit, placement)], contrast=contrast)
+
+    def _look(self, contrast: Tensor, mirrored: tuple[int, ...] = ()) -> tuple[Tensor, ...]:
+        """The mean feature, and each cell's log odds, pose and sharpness, as seen with these dimensions mirrored."""
+        features = self.features(contrast.flip(mirrored).contiguous(memory_format=torch.channels_last))
+        features = features.flip(mirrored).flatten(2).mT
+        logit, pose, sharpness = self.cell(features).split([1, 5, 5], -1)
+        sign = pose.new_tensor([-1 if -1 in mirrored else 1, -1 if -2 in mirrored else 1, 1, 1, 1])
+        return features.mean(1, keepdim=True), (2 * logit - 2.5).clamp(-12, 12), sign * pose, sharpness
+
+    def _look_four_ways(self, contrast: Tensor) -> tuple[Tensor, ...]:
+        """`_look`, averaged over the image's mirror images. It errs less, and no parse depends on which way is up."""
+        looks = (self._look(contrast, mirrored) for mirrored in _MIRRORS)
+        summary, logit, pose, sharpness = map(torch.stack, zip(*looks, strict=True))
+        share = logit.sigmoid() / logit.sigmoid().sum(0)
+        return summary.mean(0), logit.sigmoid().mean(0).logit(), (share * pose).sum(0), (share * sharpness).sum(0)
 
     def locate(self, level: Level, prior: ChildPrior, seen: NodeEvidence, parent: Tensor) -> Estimate:
         return seen.placement

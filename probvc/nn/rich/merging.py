@@ -16,7 +16,7 @@ from probvc.nn.rich.tiles import DISC, LARGEST_HALF, Tiles
 _POSSIBLE, _NEVER = -2.5, -12.0  # log odds
 _NEAR = 0.55  # two centres are one if they are nearer than this share of the larger box's half side
 _TOUCHING = 0.6  # ... and two nodes touch if they are nearer than this share of both half sides
-_WAIST = 0.88  # a cross-section under this share of those at its ends
+_WAIST = 0.92  # a cross-section under this share of those at its ends
 _SAME_HUE = math.cos(0.5)
 
 

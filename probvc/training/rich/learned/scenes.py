@@ -98,7 +98,7 @@ def _without_still_objects(scene: Plane, width: float, unit: float) -> Plane:
         box = tuple(slice(max(0, side.start - 2), side.stop + 2) for side in box)
         thing, patch = labels[box] == number, scene[:, *box]
         sized = max(thing.shape) - 4 <= 3 * width and thing.sum() >= 0.2 * width**2
-        if not sized or thickness[box][thing].max() < max(2, 0.15 * width):  # lettering and lines are scenery
+        if not sized or thickness[box][thing].max() <= max(1, 0.125 * width):  # lettering and lines are scenery
             continue
         thing = ndimage.binary_dilation(thing)
         ring = patch[:, torch.from_numpy(ndimage.binary_dilation(thing) & ~thing)]
