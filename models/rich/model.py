@@ -159,7 +159,7 @@ class RICHModel(Model):
         return nodes
 
     def _contrast(self, tree: dict[str, Nodes], shape: Shape) -> CorrelatedNormal:
-        return CorrelatedNormal(self.patches.render(tree["part"], shape).unsqueeze(-4), self.config.sigma)
+        return CorrelatedNormal(self.patches.render(tree["part"], shape).unsqueeze(-4), self.config.contrast_sigma)
 
     def _sample_background(self, shape: Shape) -> tuple[Tensor, Tensor]:
         """A tiled model's background, and the unit in which contrast with it is measured."""

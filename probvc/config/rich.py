@@ -16,7 +16,10 @@ GuideName = Literal["learned", "matching"]
 Polarity = Literal["brighter", "darker", "either"]
 
 ONLY_FOR: dict[GuideName, tuple[str, ...]] = {
-    "learned": ("model.object_size", "model.scenes", "model.polarity", "model.contrast", "model.image_shape"),
+    "learned": (
+        *("model.object_size", "model.scenes", "model.polarity", "model.contrast", "model.noise"),
+        "model.image_shape",
+    ),
     "matching": (
         *("model.objects", "model.parts", "model.groups", "model.shape_dim", "model.max_angle", "model.components"),
         *("model.background", "model.textured", "model.proposals"),
@@ -94,6 +97,8 @@ class RICHConfig(ImageConfig):
     """The usual distance of an object's colour from the background's; 0 to estimate it."""
     image_shape: tuple[int, int] | None = open_field(None)
     """The height and width of the scenes, and of samples. By default, the commonest among the images."""
+    noise: float = open_field(0.0, 0)
+    """The noise in the contrast, as a multiple of sigma; 0 to estimate it from the objects' texture."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -118,6 +123,11 @@ class RICHConfig(ImageConfig):
     @property
     def input_size(self) -> int | None:
         return None if self.tiled else self.image_size
+
+    @property
+    def contrast_sigma(self) -> float:
+        """The scale of a tiled model's noise."""
+        return self.sigma * (self.noise or 1)
 
     @property
     def usual_shape(self) -> tuple[int, int]:

@@ -15,6 +15,7 @@ ADDED: dict[int, dict[str, Any]] = {
         "model.scenes": None,
         "model.polarity": None,
         "model.contrast": 0.0,
+        "model.noise": 0.0,
         "model.image_shape": None,
     },
 }

@@ -16,7 +16,9 @@ from probvc.nn.rich.patches import SIDE
 from probvc.nn.rich.windows import Present, glimpses
 
 _SURE = 30.0  # the log odds of the scene that was fitted
-_MIRRORS = (), (-1,), (-2,), (-2, -1)
+_Dims = tuple[int, ...]
+_UPRIGHT: tuple[_Dims, ...] = (), (-1,)
+_ANY_WAY_UP = (*_UPRIGHT, (-2,), (-2, -1))
 
 
 class LearnedEncoder(nn.Module):
@@ -37,7 +39,8 @@ class LearnedEncoder(nn.Module):
         found = scenery.separate(x)
         z_contrast, contrast = scenery.standardise(found.difference)
         # Each of the light's components is seen in every pixel, against noise of about sigma in the contrast.
-        signal = scenery.components.flatten(1).norm(dim=1) / (model.config.sigma * scenery.unit(z_contrast)[..., 0, 0])
+        noise = model.config.contrast_sigma * scenery.unit(z_contrast)[..., 0, 0]
+        signal = scenery.components.flatten(1).norm(dim=1) / noise
         background = BackgroundEvidence(
             addr_logits=_SURE * one_hot(found.scene, len(scenery.scenes)).to(x),
             switch_logits=found.switch_logits,
@@ -51,7 +54,8 @@ class LearnedEncoder(nn.Module):
     def detect(self, contrast: Tensor, model: RICHModel) -> Evidence:
         """What each cell says about its node's presence and pose, and all of them about the scene."""
         level = model.levels[0]
-        summary, logit, pose, sharpness = self._look(contrast) if self.training else self._look_four_ways(contrast)
+        mirrors = _UPRIGHT if model.scenery.has_scenes else _ANY_WAY_UP  # a fixed camera's objects have a top
+        summary, logit, pose, sharpness = self._look(contrast) if self.training else self._average(contrast, mirrors)
         scene_what = Estimate(*self.scene(summary).clamp(-8, 8).chunk(2, -1))
         logit, pose = logit[..., 0], level.pose_spread * pose
         if not self.training:
@@ -61,7 +65,7 @@ class LearnedEncoder(nn.Module):
         placement = Estimate(pose, 2 * ((1 + sharpness).clamp(-2, 4) - level.pose_spread.log()))
         return Evidence(scene_what, [NodeEvidence(logit, placement)], contrast=contrast)
 
-    def _look(self, contrast: Tensor, mirrored: tuple[int, ...] = ()) -> tuple[Tensor, ...]:
+    def _look(self, contrast: Tensor, mirrored: _Dims = ()) -> tuple[Tensor, ...]:
         """The mean feature, and each cell's log odds, pose and sharpness, as seen with these dimensions mirrored."""
         features = self.features(contrast.flip(mirrored).contiguous(memory_format=torch.channels_last))
         features = features.flip(mirrored).flatten(2).mT
@@ -69,9 +73,9 @@ class LearnedEncoder(nn.Module):
         sign = pose.new_tensor([-1 if -1 in mirrored else 1, -1 if -2 in mirrored else 1, 1, 1, 1])
         return features.mean(1, keepdim=True), (2 * logit - 2.5).clamp(-12, 12), sign * pose, sharpness
 
-    def _look_four_ways(self, contrast: Tensor) -> tuple[Tensor, ...]:
-        """`_look`, averaged over the image's mirror images. It errs less, and no parse depends on which way is up."""
-        looks = (self._look(contrast, mirrored) for mirrored in _MIRRORS)
+    def _average(self, contrast: Tensor, mirrors: tuple[_Dims, ...]) -> tuple[Tensor, ...]:
+        """`_look`, averaged over mirror images, whose errors differ. Each has a say in a pose as far as it is sure."""
+        looks = (self._look(contrast, mirrored) for mirrored in mirrors)
         summary, logit, pose, sharpness = map(torch.stack, zip(*looks, strict=True))
         share = logit.sigmoid() / logit.sigmoid().sum(0)
         return summary.mean(0), logit.sigmoid().mean(0).logit(), (share * pose).sum(0), (share * sharpness).sum(0)

@@ -14,6 +14,7 @@ from probvc.nn.rich.frames import color_at
 from probvc.nn.rich.tiles import DISC, LARGEST_HALF, Tiles
 
 _POSSIBLE, _NEVER = -2.5, -12.0  # log odds
+_SLIVER, _FADED = 3.0, 0.4  # a sliver's contrast falls under this share within so many pixels of the image's edge
 _NEAR = 0.55  # two centres are one if they are nearer than this share of the larger box's half side
 _TOUCHING = 0.6  # ... and two nodes touch if they are nearer than this share of both half sides
 _WAIST = 0.92  # a cross-section under this share of those at its ends
@@ -27,6 +28,8 @@ def merge(
     tiles = Tiles((contrast.shape[1], contrast.shape[2]))
     frame = tiles.frame(pose.detach())
     centre, half = frame[:, :2], frame[:, 2:3].exp() * tiles.box(pose.detach())
+
+    logit = logit.masked_fill(_is_sliver(contrast, centre), _NEVER)
 
     # Of cells that point at one place, the surest takes their summed probability.
     surer, other = _neighbours(logit, centre, _POSSIBLE)
@@ -56,6 +59,14 @@ def _neighbours(logit: Tensor, centre: Tensor, least: float) -> tuple[Int[Tensor
     pairs = KDTree(centre[cells].cpu().numpy()).query_pairs(1.5 * LARGEST_HALF, output_type="ndarray")
     surer, other = cells[torch.from_numpy(pairs).to(cells)].T
     return surer, other
+
+
+def _is_sliver(contrast: Tensor, centre: Float[Tensor, "n 2"]) -> Tensor:
+    """Whether the image's edge cuts off so much of the thing at `centre` that nobody could call it an object."""
+    size = centre.new_tensor(contrast.shape[:0:-1])
+    points = torch.stack([centre.clamp(min=depth).minimum(size - depth) for depth in (0.5, _SLIVER)])
+    outer, inner = color_at(contrast.expand(2, -1, -1, -1), 2 * points / size - 1).norm(dim=2)
+    return inner < _FADED * outer
 
 
 def _has_waist(contrast: Tensor, a: Float[Tensor, "n 2"], b: Float[Tensor, "n 2"], half: Tensor) -> Tensor:

@@ -105,6 +105,22 @@ def test_cells_that_share_an_object_merge_and_those_of_touching_objects_do_not()
     assert not len(merged(bar, unsure[:1]))
 
 
+def test_a_sliver_at_the_edge_is_no_object_but_half_of_one_is():
+    node = [(12, 1.0, 20.0, 0.99)]
+    assert [len(merged(discs((48, 48), [(x, 20)], 8), node)) for x in (-6.5, 0)] == [0, 1]
+
+
+@pytest.mark.parametrize("dim", [-1, -2])
+def test_a_mirror_image_has_the_mirrored_cells(dim, monkeypatch):
+    monkeypatch.setattr("probvc.guides.rich.learned.encoder.merge", lambda logit, pose, _: (logit, pose))
+    guide, x = RICHGuide(RICHModel(RICHConfig(guide="learned", width=8))).eval(), torch.randn(1, 3, 24, 32)
+    seen, mirrored = (guide.encoder.detect(each, guide.model).levels[0] for each in (x, x.flip(dim)))
+    torch.testing.assert_close(mirrored.pres_logit.view(3, 4).flip(dim), seen.pres_logit.view(3, 4))
+    pose = mirrored.placement.loc.view(3, 4, 5).flip(dim - 1).clone()
+    pose[..., -1 - dim] *= -1
+    torch.testing.assert_close(pose, seen.placement.loc.view(3, 4, 5))
+
+
 def test_duplicates_are_counted_by_how_nearly_they_coincide():
     def count(gap, pres):
         frame = torch.tensor([[[20.0, 20, math.log(9.5), 0], [20 + gap, 20, math.log(9.5), 0]]])

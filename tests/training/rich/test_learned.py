@@ -9,6 +9,7 @@ import pytest
 import torch
 from PIL import Image
 from pyro.infer import SVI, TraceMeanField_ELBO
+from scipy import ndimage
 
 import probvc
 from probvc.config import RICHConfig, RICHTraining
@@ -149,6 +150,15 @@ def test_stock_svi_moves_every_weight(strip):
 def test_the_objects_size_is_estimated_in_the_sources_pixels(shape, width, tmp_path):
     config, _ = estimated(tmp_path / "images", [tray(np.random.default_rng(0), shape, width, tries=15)[0]])
     assert config.object_size == pytest.approx(width, rel=0.15)
+
+
+def test_textured_objects_get_more_noise_than_smooth_ones(tmp_path):
+    rng = np.random.default_rng(0)
+    image, _, labels = tray(rng, (120, 160), 17, 0.1, (0.6, 0.6, 0.6))
+    speckled = image + (labels > 0)[..., None] * rng.integers(-80, 80, (120, 160, 1))
+    blurred = ndimage.gaussian_filter(image, (1, 1, 0))
+    noises = [estimated(tmp_path / str(n), [x.astype(np.uint8)])[0].noise for n, x in enumerate([blurred, speckled])]
+    assert noises[0] < 0.8 and noises[1] > 1.2
 
 
 def test_scenes_are_remembered_with_what_comes_and_goes_but_without_objects(tmp_path):

@@ -1,4 +1,4 @@
-"""What a look at some training images settles, without labels: the background, the objects' size and their contrast."""
+"""What a look at some training images settles, without labels: the background, and the objects' size and looks."""
 
 import math
 from collections import Counter
@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
+from scipy import ndimage
 from torch import Tensor
 from torch.nn.functional import max_pool2d
 
@@ -13,6 +14,7 @@ from probvc.config import RICHConfig
 from probvc.config.rich import SMALLEST_OBJECT, Polarity
 from probvc.data import Source
 from probvc.inference.batching import spread, whole_image
+from probvc.models.rich.likelihood import CorrelatedNormal
 from probvc.nn.rich.contrast import own_unit
 from probvc.nn.rich.scenery import Scenery, memory_shape
 from probvc.nn.rich.tiles import OBJECT_WIDTH, Shape, model_shape, resample
@@ -23,6 +25,7 @@ _IMAGES, _MEASURED = 160, 40
 _PIXELS = 2**24  # in the images that are held at once
 _SIDE = 320  # images are first measured at this size, and again at a larger one if their objects are lost there
 _FEWEST_PIXELS = 8
+_USUAL_TEXTURE, _NOISE = 0.13, (0.7, 1.25)  # the texture at which the noise is sigma, and the noise's range
 
 
 class Sample:
@@ -60,11 +63,14 @@ def settle(images: Source, config: RICHConfig) -> tuple[RICHConfig, Scenery]:
     size = config.object_size or _object_size(sample, groups, polarity, zoom)
 
     scenery = _scenery(sample, groups, polarity, memory_shape(sample.shape, model_shape(sample.shape, size)), size)
-    chosen = (sample.indices[at] for at in spread(len(sample.indices), _MEASURED))
-    seen = (scenery.separate(read(images, index, model_shape(images.shape(index), size))) for index in chosen)
-    contrast = config.contrast or round(float(torch.cat([own_unit(each.difference) for each in seen]).median()), 3)
+    seen = []
+    for at in spread(len(sample.indices), _MEASURED):
+        x = read(images, sample.indices[at], model_shape(images.shape(sample.indices[at]), size))
+        seen.append(_middle(scenery.separate(x).difference))
+    contrast = config.contrast or round(float(torch.cat([own_unit(each) for each in seen]).median()), 3)
     scenery.usual_unit = contrast
-    found = {"object_size": size, "scenes": len(groups), "contrast": contrast}
+    noise = config.noise or estimate_noise([scenery.standardise(each)[1][0] for each in seen])
+    found = {"object_size": size, "scenes": len(groups), "contrast": contrast, "noise": noise}
     return replace(config, polarity=polarity, image_shape=sample.shape, **found), scenery  # type: ignore[arg-type]
 
 
@@ -73,7 +79,7 @@ def describe(config: RICHConfig) -> str:
     scenes = "one fixed scene" if config.scenes == 1 else f"{config.scenes} fixed scenes"
     kind = {"brighter": "dark", "darker": "bright"}.get(config.polarity or "", "plain")
     return (
-        f"object size {config.object_size:g} pixels; contrast {config.contrast:g}; "
+        f"object size {config.object_size:g} pixels; contrast {config.contrast:g}; noise {config.noise:g}; "
         f"background {scenes if config.scenes else kind}, under smoothly varying light"
     )
 
@@ -88,6 +94,26 @@ def estimate_polarity(images: list[Tensor]) -> Polarity:
         leanings.append(float((offset * offset.abs()).sum() / (offset.square().sum() + 1e-9)))
     leaning = np.median(leanings)
     return "brighter" if leaning > 0.7 else "darker" if leaning < -0.7 else "either"
+
+
+def estimate_noise(contrasts: list[Tensor]) -> float:
+    """The noise for objects with as much texture as those in these images [3, height, width].
+
+    Nodes cannot draw all of a texture. Where the noise does not cover the rest, further nodes are bought to patch it;
+    where it is more than that, touching objects merge. Texture is what a median filter takes away.
+    """
+    texture = area = 0.0
+    for contrast in contrasts:
+        smooth = torch.from_numpy(ndimage.median_filter(contrast.numpy(), (1, 5, 5)))
+        noise = CorrelatedNormal(smooth, 1.0)
+        texture += 2 * float(noise.log_prob(smooth) - noise.log_prob(contrast))
+        area += float((contrast.norm(dim=0) > 0.3).sum())
+    return round(float(np.clip(np.cbrt(texture / area / _USUAL_TEXTURE), *_NOISE)), 2) if area else 1.0
+
+
+def _middle(x: Tensor, side: int = 512) -> Tensor:
+    top, left = (max(0, length - side) // 2 for length in x.shape[2:])
+    return x[..., top : top + side, left : left + side].clone()
 
 
 def _object_size(sample: Sample, groups: Groups, polarity: Polarity, zoom: float) -> float:
