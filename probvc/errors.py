@@ -1,5 +1,6 @@
 """The one exception that means "the input is wrong", as opposed to "probvc is wrong"."""
 
+import re
 from typing import Any
 
 
@@ -8,6 +9,10 @@ class InputError(ValueError):
 
     The command line prints that message, without a traceback, and exits 2.
     """
+
+    def __init__(self, message: str = "") -> None:
+        # `poutine.trace` raises any ValueError anew, with a table of its sites' shapes.
+        super().__init__(re.sub(r"\n *Trace Shapes:.*", "", str(message), flags=re.DOTALL))
 
 
 def need(thing: object, kind: Any, what: str) -> None:

@@ -36,6 +36,10 @@ class CorrelatedNormal(OverImages):
         waves = self.spectrum * self.loc.new_empty(self._extended_shape(sample_shape)).normal_()
         return self.loc + self.down.T @ waves @ self.across
 
+    def whitened(self, value: Tensor) -> Tensor:
+        """The error at each pixel, on the scale where it would be independent and standard normal."""
+        return self.down.T @ (self.down @ (value - self.loc) @ self.across.T / self.spectrum) @ self.across
+
     def log_prob(self, value: Tensor) -> Tensor:
         waves = self.down @ ((value - self.loc) @ self.across.T)
         normaliser = 3 * (self.spectrum * math.sqrt(2 * math.pi)).log().sum()

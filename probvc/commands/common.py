@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
 import tyro
+from numpy.typing import NDArray
+from PIL.Image import Image
 
 from probvc import data
 from probvc.config import TrainingConfig, model_name
 from probvc.config.base import Reading, flag
 from probvc.data import Source
+from probvc.data.source import Pixels
 from probvc.errors import InputError
 
 if TYPE_CHECKING:
@@ -20,6 +23,9 @@ if TYPE_CHECKING:
 
 Split = Literal["train", "validation", "test"]
 ReadingFlags = Annotated[Reading, tyro.conf.arg(name="")]
+Words = tuple[str, ...]
+Parses = Iterator[tuple[dict[str, Any], Image, Pixels, dict[str, NDArray[Any]]]]
+"""Each image's line of scenes.jsonl, its overlay, its pixels, and the mask of each level."""
 UNAMBIGUOUS = Reading()
 
 
@@ -68,6 +74,8 @@ def held_out(config: TrainingConfig, source: str | None, split: Split | None, re
 
     if split is None and (source is None or data.is_built_in(source)):
         split = "test"
+    if source is None and not data.is_built_in(config.data) and not Path(config.data).expanduser().exists():
+        raise InputError(f"this run's own images, {config.data}, are not on this machine; name some with --data")
     return data.load_for(config, source or config.data, split, reading)
 
 

@@ -1,8 +1,24 @@
 """`probvc evaluate RUN`."""
 
 import json as json_format
+import math
+from pathlib import Path
+from typing import Any
 
-from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, Split, at_least, held_out, open_run, print_table
+from probvc.commands.common import (
+    UNAMBIGUOUS,
+    ReadingFlags,
+    Split,
+    Words,
+    at_least,
+    guide_of,
+    held_out,
+    open_run,
+    print_table,
+)
+from probvc.data import read_labels
+from probvc.data.notes import examples
+from probvc.errors import InputError
 
 
 def evaluate(
@@ -18,6 +34,11 @@ def evaluate(
     device: str = "auto",
     quick: bool = False,
     reading: ReadingFlags = UNAMBIGUOUS,
+    labels: Path | None = None,
+    ignore: Words = (),
+    radius: float | None = None,
+    threshold: float = 0.5,
+    kinds: Words = (),
 ) -> None:
     """Score a run by every metric that the data's labels allow.
 
@@ -32,12 +53,37 @@ def evaluate(
         seed: Seeds the samples.
         device: cpu, cuda, or auto for CUDA where there is one.
         quick: For VCT, estimate DCI with a small random forest and skip swap accuracy, to take seconds, not minutes.
+        labels: Score RICH's objects against these instead: COCO JSON, a CSV of points or boxes, or a folder of Pascal
+            VOC XML, of YOLO text or of label images.
+        ignore: Classes of the labels that need not be found. What is found in their boxes does not count.
+        radius: How near to a label, in pixels, an object must be found; by default 0.707 of the usual object's width.
+        threshold: With --labels, score only objects that are at least this probable.
+        kinds: With --labels, score only objects of these kinds.
     """
     at_least(1, limit=limit, samples=samples)
     at_least(0, likelihood_limit=likelihood_limit)
+    if labels is None and (ignore or kinds or radius is not None or threshold != 0.5):
+        raise InputError("--ignore, --radius, --threshold and --kinds need --labels")
+    if radius is not None and not 0 < radius < math.inf:
+        raise InputError(f"--radius must be a positive number of pixels, not {radius:g}")
+    from probvc.evaluation.rich.labelled import labelled_scores
     from probvc.evaluation.scores import evaluate as score_run
+    from probvc.guides import RICHGuide
+    from probvc.inference.rich.finding import Selection
 
-    loaded = open_run(run, device, seed)
+    wanted, loaded = Selection(threshold, kinds), open_run(run, device, seed)
     source = held_out(loaded.config, data, split, reading)
-    scores = score_run(loaded, source, limit=limit, likelihood_limit=likelihood_limit, samples=samples, quick=quick)
-    print(json_format.dumps(scores)) if json else print_table(scores)
+    scores: dict[str, Any]
+    if labels is None:
+        scores = score_run(loaded, source, limit=limit, likelihood_limit=likelihood_limit, samples=samples, quick=quick)
+    else:
+        guide = guide_of(loaded, RICHGuide, "--labels needs a rich run", run)
+        scores = labelled_scores(guide, source, read_labels(labels, source, ignore=ignore), wanted, radius, limit)
+    if isinstance(loaded.guide, RICHGuide) and (labels is not None or loaded.guide.lesson):
+        scores["used_labels"] = loaded.guide.lesson is not None
+    if json:
+        print(json_format.dumps(scores))
+    else:
+        print_table(
+            {key: examples(each) if isinstance(each, list) else each for key, each in scores.items() if each != []}
+        )

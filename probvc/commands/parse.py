@@ -1,25 +1,28 @@
 """`probvc parse RUN SOURCE --out DIR`."""
 
 import json
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-from PIL import Image
 
 from probvc import outputs
-from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, Split, at_least, having, open_images, open_run
+from probvc.commands.common import (
+    UNAMBIGUOUS,
+    ReadingFlags,
+    Split,
+    Words,
+    at_least,
+    guide_of,
+    having,
+    open_images,
+    open_run,
+)
 from probvc.config.registry import row_of
+from probvc.data import read_labels
 from probvc.data.notes import counted
-from probvc.data.source import unletterbox_labels
+from probvc.errors import InputError
+from probvc.tables.coco import Coco
+from probvc.tables.sheets import Sheets
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-Parses = Iterator[tuple[dict[str, Any], Image.Image, dict[str, "Tensor"]]]
-"""Each image's line of scenes.jsonl, its overlay, and any masks that were asked for, at the model's size."""
-
-SCENES, MASKS = "scenes.jsonl", "masks"
+SCENES, MASKS, COCO, OBJECTS, COUNTS = "scenes.jsonl", "masks", "coco.json", "objects.csv", "counts.csv"
 
 
 def parse(
@@ -34,6 +37,11 @@ def parse(
     reading: ReadingFlags = UNAMBIGUOUS,
     masks: bool = False,
     overwrite: bool = False,
+    csv: bool = False,
+    coco: bool = False,
+    labels: Path | None = None,
+    threshold: float = 0.5,
+    kinds: Words = (),
 ) -> None:
     """Write each image's likeliest tree of objects and parts to scenes.jsonl, and draw it over the image.
 
@@ -47,25 +55,56 @@ def parse(
         device: cpu, cuda, or auto for CUDA where there is one.
         masks: Also write which object and which part shows in each pixel, as PNGs of their numbers.
         overwrite: Replace files that probvc did not write.
+        csv: Also write objects.csv, with a row for each object, and counts.csv, with one for each image.
+        coco: Also write coco.json, with boxes and scores, and with masks if --masks is given.
+        labels: Your own COCO file of these images. coco.json takes its ids, so that it can be scored against it.
+        threshold: Report only objects that are at least this probable.
+        kinds: Report only objects of these kinds.
     """
     at_least(1, limit=limit)
+    from probvc.guides import RICHGuide
+    from probvc.inference.rich.finding import Selection, kinds_of
     from probvc.plots.grids import label_picture
 
-    loaded = open_run(run, device)
+    wanted, loaded = Selection(threshold, kinds), open_run(run, device)
     parser = having(row_of(loaded.config).parse, "parse needs a rich run", run, loaded.config)
+    if csv or coco or wanted != Selection():
+        guide_of(loaded, RICHGuide, "--csv, --coco, --threshold and --kinds need a rich run", run)
     images = open_images(source, split, loaded.config, reading, out)
+    theirs = None if labels is None else read_labels(labels, images)
+    if theirs is not None and not (coco and theirs.format == "COCO"):
+        raise InputError("parse takes --labels only with --coco, and only a COCO file: it lends coco.json its ids")
     names = [images.name(index) for index in range(len(images))[:limit]]
-    pictures, padded = outputs.picture_names(names), loaded.config.model.input_size is not None
+    pictures, taught = outputs.picture_names(names), isinstance(loaded.guide, RICHGuide) and bool(loaded.guide.lesson)
+    sheets, detections, seen = Sheets(taught), Coco(taught, masks, theirs), set[int | str]()
+    files = [SCENES, *[OBJECTS, COUNTS] * csv, *[COCO] * coco]
     with outputs.writing(out, "parse", overwrite) as output, output.path(SCENES).open("w") as file:
-        output.claim([SCENES, *pictures])
-        for index, (scene, picture, labels) in enumerate(parser(loaded.guide, images, len(names), refine, masks)):
-            if not index:  # the model has now said which masks it has
-                output.claim(f"{MASKS}/{level}/{name}" for level in labels for name in pictures)
-            file.write(json.dumps({"image": names[index], **scene}) + "\n")
+        output.claim([*files, *pictures])
+        parses = parser(loaded.guide, images, len(names), wanted, refine)
+        for index, (scene, picture, pixels, levels) in enumerate(parses):
+            if masks and not index:  # the model has now said which masks it has
+                output.claim(f"{MASKS}/{level}/{name}" for level in levels for name in pictures)
+            scene = {"image": names[index], **scene, **({"used_labels": True} if taught else {})}
+            file.write(json.dumps(scene) + "\n")
             output.save(picture, pictures[index])
-            for level in labels:
-                own = labels[level].cpu().numpy()
-                picture = label_picture(unletterbox_labels(own, *images.shape(index)) if padded else own)
-                output.save(picture, f"{MASKS}/{level}/{pictures[index]}")
+            picture.close()  # a large image needs the room
+            for level in levels if masks else ():
+                picture = label_picture(levels[level])
+                output.save(picture, f"{MASKS}/{level}/{pictures[index]}" + ".tif" * (picture.mode == "I"))
+                picture.close()
+            seen.update(each["kind"] for each in scene["objects"] if "kind" in each)
+            if csv:
+                sheets.add(scene, pixels, levels["objects"])
+            if coco:
+                detections.add(index, scene, levels["objects"])
+        if csv:
+            sheets.write_objects(output.path(OBJECTS))
+            sheets.write_counts(output.path(COUNTS), kinds_of(seen))
+        if coco:
+            detections.write(output.path(COCO), kinds_of(seen))
     beside = f"an overlay for each beside it{f', and masks in {out / MASKS}' * masks}"
     print(f"Parsed {counted(len(names), 'image')}: {out / SCENES}, with {beside}.")
+    if files[1:]:
+        print(f"Also: {', '.join(str(out / name) for name in files[1:])}")
+    if taught:
+        print("This run was taught with labels.")

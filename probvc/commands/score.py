@@ -1,16 +1,28 @@
 """`probvc score RUN SOURCE --out DIR`."""
 
 import json
+import math
 import sys
 from pathlib import Path
 from typing import Any
 
 from probvc import outputs
-from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, Split, at_least, guide_of, open_images, open_run
-from probvc.data.notes import counted
+from probvc.commands.common import (
+    UNAMBIGUOUS,
+    ReadingFlags,
+    Split,
+    at_least,
+    guide_of,
+    open_images,
+    open_run,
+    print_table,
+)
+from probvc.data.notes import counted, examples
+from probvc.errors import InputError
 
 SCORES, PICTURE = "scores.jsonl", "most_surprising.png"
 _SHOWN = 16
+_USUAL_ALARMS = 0.05
 
 
 def score(
@@ -23,8 +35,10 @@ def score(
     device: str = "auto",
     reading: ReadingFlags = UNAMBIGUOUS,
     overwrite: bool = False,
+    sound: str | None = None,
+    false_alarms: float = _USUAL_ALARMS,
 ) -> None:
-    """Write how surprising each image is, and the part that is most to blame, to scores.jsonl.
+    """Write how surprising each image is, and what is most to blame, to scores.jsonl.
 
     Args:
         run: A RICH run folder, or shipped weights such as rich-shapes2d.
@@ -34,34 +48,44 @@ def score(
         limit: Score only the first so many images.
         device: cpu, cuda, or auto for CUDA where there is one.
         overwrite: Replace files that probvc did not write.
+        sound: Images that are known to be sound, best ones that the run was not trained on. They set a threshold, and
+            images above it are flagged.
+        false_alarms: The share of sound images that may be flagged.
     """
     at_least(1, limit=limit)
-    import torch
+    if not 0 < false_alarms < 1:
+        raise InputError(f"--false-alarms is a share, so it must lie between 0 and 1, not {false_alarms:g}")
+    if sound is None and false_alarms != _USUAL_ALARMS:
+        raise InputError("--false-alarms needs --sound")
     from PIL import Image
 
     from probvc.guides import RICHGuide
-    from probvc.inference.batching import batches
-    from probvc.inference.rich.matching.diagnosis import crowding_warnings
-    from probvc.inference.rich.matching.surprise import Designs, surprise_of
-    from probvc.inference.rich.matching.trees import Pixels
+    from probvc.inference.rich.matching.surprise import Designs
+    from probvc.inference.rich.scoring import surprises, threshold_from
     from probvc.plots.rich.matching import blame_grid
 
     guide = guide_of(loaded := open_run(run, device), RICHGuide, "score needs a rich run", run)
-    Designs.of(guide.model)  # refuses a model without objects of parts, before any image is read
+    if not guide.model.config.tiled:
+        Designs.of(guide.model)  # refuses a model without objects of parts, before any image is read
     images = open_images(source, split, loaded.config, reading, out)
-    lines: list[dict[str, Any]] = []
-    crowded: list[Any] = []
+    known = None if sound is None else open_images(sound, None, loaded.config, reading, out)
     with outputs.writing(out, "score", overwrite) as output:
         output.claim([SCORES, PICTURE])
-        for batch in batches(len(range(len(images))[:limit]), "scoring"):
-            with torch.no_grad():
-                evidence = guide.read(images.images(batch, loaded.device))
-            scores = surprise_of(guide, evidence, [Pixels(*images.shape(index)) for index in batch])
-            crowded.append(evidence.crowded)
-            lines += [{"image": images.name(index), **each} for index, each in zip(batch, scores, strict=True)]
+        scores = surprises(guide, images, len(range(len(images))[:limit]))
+        lines: list[dict[str, Any]] = [{"image": images.name(index), **each} for index, each in enumerate(scores)]
+        if known is not None:
+            usual = [each["surprise"] for each in surprises(guide, known, len(known))]
+            threshold, chance = threshold_from(usual, false_alarms)
+            lines = [line | {"threshold": threshold, "flagged": line["surprise"] > threshold} for line in lines]
         output.path(SCORES).write_text("".join(json.dumps(line) + "\n" for line in lines))
         worst = sorted(range(len(lines)), key=lambda index: -lines[index]["surprise"])[:_SHOWN]
         output.save(blame_grid((Image.fromarray(images.pixels(index)), lines[index]) for index in worst), PICTURE)
-    for warning in crowding_warnings(guide, torch.cat(crowded)):
-        print(f"probvc: {warning}", file=sys.stderr)
     print(f"Scored {counted(len(lines), 'image')}: {out / SCORES}. The most surprising: {out / PICTURE}")
+    if known is not None:
+        flagged = [line["image"] for line in lines if line["flagged"]]
+        print_table({"threshold": f"{threshold:g} nats, from {counted(len(usual), 'sound image')}"})
+        print_table({"false alarms": f"{chance:.1%} of sound images are expected to pass it"})
+        print_table({"flagged": f"{len(flagged)}: {examples(flagged)}" if flagged else 0})
+        if chance > false_alarms + 1e-9:
+            least = math.ceil(1 / false_alarms) - 1
+            print(f"probvc: for {false_alarms:.1%} of false alarms, --sound needs {least} images", file=sys.stderr)

@@ -6,9 +6,10 @@ import torch
 from PIL import Image
 
 from probvc import memory
+from probvc.commands.common import Parses
 from probvc.commands.edit import Editor
-from probvc.commands.parse import Parses
 from probvc.data import Source
+from probvc.data.source import unletterbox_labels
 from probvc.errors import InputError
 from probvc.guides.vct import ConceptGuide, MaskGuide
 from probvc.inference.batching import batches
@@ -19,14 +20,15 @@ from probvc.plots.vct.concepts import swap_grid
 from probvc.plots.vct.masks import overlay
 
 
-def parse_tokens(guide: MaskGuide, images: Source, count: int, refine: bool, masks: bool) -> Parses:
+def parse_tokens(guide: MaskGuide, images: Source, count: int, wanted: object, refine: bool) -> Parses:
     if refine:
         raise InputError("--refine needs a rich run, but this is a vct-masks run")
     for batch in batches(count, "parsing"):
         x = images.images(batch, next(guide.parameters()).device)
         for index, labels in zip(batch, segment(guide, x).cpu(), strict=True):
             scene = record(labels, guide.model.config.concepts, *images.shape(index))
-            yield scene, overlay(images.pixels(index), labels, scene), {"objects": labels} if masks else {}
+            pixels, own = images.pixels(index), unletterbox_labels(labels.short().numpy(), *images.shape(index))
+            yield scene, overlay(pixels, labels, scene), pixels, {"objects": own}
 
 
 def edit_tokens(guide: MaskGuide, editor: Editor) -> Image.Image:

@@ -21,7 +21,7 @@ from probvc.errors import InputError
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from probvc.commands.parse import Parses
+    from probvc.commands.common import Parses
     from probvc.guides.base import Guide
     from probvc.models.program import Model
     from probvc.training.objective import Objective
@@ -69,7 +69,7 @@ class Row:
     report: Lazy[Callable[..., dict[str, Any]] | None] = Lazy()
     """report(guide, images, count) gives the page's template what it shows besides samples and curves."""
     parse: Lazy[Callable[..., Parses] | None] = Lazy()
-    """parse(guide, images, count, refine, masks)."""
+    """parse(guide, images, count, selection, refine)."""
     edit_object: Lazy[Callable[..., Image] | None] = Lazy()
     """edit_object(guide, editor), and likewise the next."""
     edit_concepts: Lazy[Callable[..., Image] | None] = Lazy()
@@ -103,6 +103,7 @@ def _rich(name: str, config: type[RICHTraining], own: Mapping[str, TrainingConfi
         guide="guides.rich:RICHGuide",
         choose="training.rich.choice:with_guide",
         report="report.rich:tree_sections",
+        parse="commands.rich:parse_objects",
         edit_object="commands.rich:edit_tree",
         presets=own,
         suited={"digits": "deformable", "shapes3d": "solid"},
@@ -115,14 +116,12 @@ def _rich(name: str, config: type[RICHTraining], own: Mapping[str, TrainingConfi
             objective="training.rich.learned.objective:LearnedObjective",
             figures="plots.rich.figures:draw_outlines",
             evaluate="evaluation.rich.learned:tiled_scores",
-            parse="commands.rich:parse_outlines",
             **shared,
         ),
         Row(
             objective="training.rich.matching.objective:MatchingObjective",
             figures="plots.rich.figures:draw_trees",
             evaluate="evaluation.rich.matching:tree_scores",
-            parse="commands.rich:parse_trees",
             **shared,
         ),
     ]

@@ -133,9 +133,9 @@ class Source(ABC):
         return planes.to(device).contiguous().float().div_(255)  # bytes cross to a GPU, at a quarter of the size
 
 
-def progress(label: str, total: int | None, images: Iterable[Any] | None = None) -> Any:
+def progress(label: str, total: int | None, images: Iterable[Any] | None = None, unit: str = "image") -> Any:
     """A progress bar over images that appears only if the work is slow. Iterate over it, or else update it."""
-    return tqdm(images, total=total, desc=label, unit="image", delay=2, leave=False, mininterval=1)
+    return tqdm(images, total=total, desc=label, unit=unit, delay=2, leave=False, mininterval=1)
 
 
 def letterbox(pixels: Pixels, size: int) -> Pixels:

@@ -5,9 +5,9 @@ from probvc.inference.latents import generate, likeliest, reconstruct
 from probvc.inference.likelihood import Importance, importance, nll
 from probvc.inference.rich.editing import Edit
 from probvc.inference.rich.generation import generate_objects
-from probvc.inference.rich.matching.surprise import surprise
 from probvc.inference.rich.parsing import masks, parse
 from probvc.inference.rich.refinement import refine
+from probvc.inference.rich.scoring import surprise
 from probvc.inference.vct.segmentation import segment
 from probvc.inference.vct.swaps import swap
 from probvc.inference.vct.text import draw_text, edit_by_text

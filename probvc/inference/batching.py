@@ -2,9 +2,11 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from probvc.data.source import Source, progress
@@ -44,4 +46,14 @@ def whole_images(source: Source, most: int, module: nn.Module) -> list[Tensor]:
 
 
 def whole_image(source: Source, index: int) -> Tensor:
-    return torch.tensor(source.pixels(index)).permute(2, 0, 1)[None].float().div_(255)
+    return as_tensor(source.pixels(index))
+
+
+def as_tensor(pixels: NDArray[Any], device: torch.device | None = None) -> Tensor:
+    """An image [height, width, 3], in bytes or in [0, 1], as a batch of one."""
+    x = torch.from_numpy(pixels.transpose(2, 0, 1)[None].copy()).to(device)
+    return x.float().div_(255) if pixels.dtype == np.uint8 else x
+
+
+def as_pixels(image: Tensor) -> NDArray[Any]:
+    return image.detach().permute(1, 2, 0).cpu().numpy()

@@ -77,6 +77,8 @@ def labelled_grid(rows: dict[str, Tensor]) -> Image.Image:
 
 def label_picture(labels: NDArray[Any]) -> Image.Image:
     """Each pixel's value is its label. Up to 255 labels, a palette also makes them easy to see."""
+    if labels.max() > 65535:  # which only a TIFF can hold
+        return Image.fromarray(labels.astype(np.int32, copy=False))
     if labels.max() > 255:
         return Image.fromarray(labels.astype(np.uint16))
     picture = Image.fromarray(labels.astype(np.uint8))

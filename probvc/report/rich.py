@@ -1,5 +1,6 @@
-"""What a report shows of RICH: trees that light up their nodes, the templates, and the most surprising images."""
+"""What a report shows of RICH: counts, trees that light up their nodes, templates, and surprising images."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -10,33 +11,46 @@ from torch.nn.functional import interpolate
 
 from probvc.data import Source
 from probvc.guides.rich import RICHGuide
-from probvc.inference.batching import batches
-from probvc.inference.rich.matching.surprise import surprise
+from probvc.inference.batching import as_tensor
 from probvc.inference.rich.parsing import masks, parse
+from probvc.inference.rich.scoring import surprises
+from probvc.nn.rich.tiles import OBJECT_WIDTH
 from probvc.plots.grids import to_picture
 from probvc.plots.rich.figures import template_pictures
 from probvc.plots.rich.learned import outlined
 from probvc.plots.rich.matching import blame_grid
+from probvc.report.counts import count_sections
 
 _SHOWN = 12
 _SIDE = 384
+_MOST_ACROSS = 40  # objects' widths
 
 
 def tree_sections(guide: RICHGuide, images: Source, count: int) -> dict[str, Any]:
-    device = next(guide.parameters()).device
-    shown = (images.images([index], device) for index in range(min(_SHOWN, count)))  # their shapes may differ
-    scenes = (each for x in shown for each in zip(x, parse(guide, x), *masks(guide, x), strict=True))
-    trees = [{"name": images.name(index), **_tree(*each)} for index, each in enumerate(scenes)]
+    device, tiled = next(guide.parameters()).device, guide.model.config.tiled
+    trees = []
+    for index in range(min(_SHOWN, count)):
+        if tiled:  # a corner of a large image shows more than all of it would
+            side = math.ceil(_MOST_ACROSS * (guide.model.config.object_size or OBJECT_WIDTH))
+            x = as_tensor(images.pixels(index)[:side, :side], device)
+        else:
+            x = images.images([index], device)
+        cut = ", the top left corner" * (tiled and x.shape[2:] != images.shape(index))
+        tree = _tree(x[0], parse(guide, x)[0], *(each[0] for each in masks(guide, x)), tiled=tiled)
+        trees.append({"name": images.name(index) + cut, **tree})
     sections: dict[str, Any] = {"scenes": trees, "templates": template_pictures(guide.model)}
-    if len(guide.model.levels) > 1:
-        scores = [each for rows in batches(count, "scoring") for each in surprise(guide, images.images(rows, device))]
+    sections["counts"] = count_sections(guide, images, count)
+    if tiled or len(guide.model.levels) > 1:
+        scores = list(surprises(guide, images, count))
         worst = sorted(range(count), key=lambda index: -scores[index]["surprise"])[:_SHOWN]
-        pictures = {index: blame_grid([(Image.fromarray(images.resized(index)), scores[index])]) for index in worst}
+        pictures = {index: blame_grid([(Image.fromarray(images.pixels(index)), scores[index])]) for index in worst}
         sections |= {"scored": count, "surprises": [(images.name(index), each) for index, each in pictures.items()]}
     return sections
 
 
-def _tree(image: Tensor, scene: dict[str, Any], object_labels: Tensor, part_labels: Tensor) -> dict[str, Any]:
+def _tree(
+    image: Tensor, scene: dict[str, Any], object_labels: Tensor, part_labels: Tensor, *, tiled: bool
+) -> dict[str, Any]:
     """A parse in which each node also has a `cutout`: the image's pixels that it owns, and nothing else."""
     picture = to_picture(image)
     picture.thumbnail((_SIDE, _SIDE))
@@ -47,7 +61,7 @@ def _tree(image: Tensor, scene: dict[str, Any], object_labels: Tensor, part_labe
     def cutout(owned: Tensor) -> Image.Image:
         return Image.fromarray(pixels * owned.cpu().numpy()[..., None])
 
-    if any("box" in item for item in scene["objects"]):  # a tiled model's object is its own single part
+    if tiled:  # a tiled model's object is its own single part
         scene = {"objects": [item | {"parts": []} for item in scene["objects"]]}
         picture = outlined(picture, object_labels)
 

@@ -10,6 +10,7 @@ from PIL import Image
 from playwright.sync_api import sync_playwright
 
 import probvc
+from probvc.inference.rich.finding import find
 
 MARKUP = "<img src=x onerror=document.title=1>\"'&amp;{{7}}.png"
 
@@ -54,11 +55,31 @@ def test_a_tree_lights_up_its_nodes_and_names_stay_text(cli, visit, run, tmp_pat
     scene = page.locator(".scene:visible")
     assert scene.locator("figcaption").inner_text() == MARKUP and page.title() == "rich-shapes2d: probvc report"
 
+    scene.scroll_into_view_if_needed()  # or a screenshot would, and move the tree from under the pointer
     objects, parts = (each[0].numpy() for each in probvc.inference.masks(run.guide, scenes.images([1])))
     for node, owned in (".tree > li > button", objects == 2), (".tree ul button", parts == parts.max()):
         scene.locator(node).last.hover()
         bright = seen(scene.locator(".stage"), 128).max(-1) > 0.6
         assert bright[owned].mean() > 0.9 and bright[objects == 1].mean() < 0.05
+
+
+def test_the_slider_filters_the_table_the_histogram_and_the_examples(cli, visit, tmp_path, monkeypatch):
+    def doubtful(*args):
+        for found in find(*args):
+            for each, chance in zip(found.scene["objects"], (0.6, 0.8, 1.0), strict=True):
+                each |= {"probability": chance, "kind": MARKUP if chance < 1 else 0}
+            yield found
+
+    monkeypatch.setattr("probvc.report.counts.find", doubtful)
+    assert cli("report", "rich-shapes2d", "--data", "shapes2d@3", "--limit", 2, "--out", tmp_path / "page.html")[0] == 0
+    page = visit(tmp_path / "page.html")
+    assert page.locator("#counts thead th").all_inner_texts()[3:] == ["kind 0", MARKUP]
+    for presses, row, faded in (0, ["3", "1 to 3", "1", "2"], 0), (4, ["2", "1 to 2", "1", "1"], 2):
+        for _ in range(presses):
+            page.locator("#threshold").press("ArrowRight")
+        assert page.locator("#counts tbody td").all_inner_texts() == 2 * row and page.locator(".faded").count() == faded
+        bars = page.locator("#sizes div").evaluate_all("bars => bars.map(bar => parseInt(bar.title))")
+        assert sum(bars) == int(page.locator("#total").inner_text()) == 2 * int(row[0])
 
 
 def test_clicking_concepts_shows_their_swap(cli, visit, tmp_path):

@@ -142,13 +142,14 @@ def _other_pages(path: Path, start: bytes, first: int) -> Iterator[Page]:
 
 def _pillow_page(file: Image.Image, path: Path) -> Page:
     limits.check(str(path), file.width * file.height, limits.PIXELS, "pixels")
-    image = ImageOps.exif_transpose(file)
+    turned = file.getexif().get(ExifTags.Base.Orientation, 1) != 1
+    image = ImageOps.exif_transpose(file) if turned else file  # it would copy even an upright one, which may be large
     if image.mode.startswith(("I", "F")):
         return Page(np.asarray(image)[..., None])
     indices = np.asarray(image) if image.mode == "P" else None
     if not image.has_transparency_data:
-        return Page(np.asarray(image.convert("RGB")), None, indices)
-    samples = np.asarray(image.convert("RGBA"))
+        return Page(np.asarray(image if image.mode == "RGB" else image.convert("RGB")), None, indices)
+    samples = np.asarray(image if image.mode == "RGBA" else image.convert("RGBA"))
     return Page(samples[..., :3], samples[..., 3] if samples[..., 3].min() < 255 else None, indices)
 
 

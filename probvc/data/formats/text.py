@@ -23,3 +23,8 @@ def plain(word: str) -> str:
     if not word.isascii():
         word = "".join(each for each in unicodedata.normalize("NFKC", word) if unicodedata.category(each) != "Cf")
     return " ".join(word.replace("\0", "").casefold().split())
+
+
+def as_cell(text: str) -> str:
+    """A spreadsheet would run a cell that begins like a formula."""
+    return f"'{text}" if text.startswith(tuple("=+-@\t\r")) else text

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probvc.data.formats.text import plain, read_text
+from probvc.data.formats.text import as_cell, plain, read_text
 from probvc.data.labels import FACTORS
 from probvc.data.labels.cells import Column, decimal_mark
 from probvc.data.labels.factors import Factors, to_classes, with_gaps
@@ -94,12 +94,9 @@ def read_column(root: Path, names: Sequence[str], others: Sequence[str], called:
 
 
 def write_factors(path: Path, names: Sequence[str], factors: Factors) -> None:
-    def as_text(cell: str) -> str:  # a spreadsheet would run a cell that begins like a formula
-        return f"'{cell}" if cell.startswith(tuple("=+-@\t\r")) else cell
-
     with path.open("w", newline="", encoding="utf-8", errors="replace") as file:
-        rows = ([as_text(name), *row] for name, row in zip(names, factors[0].tolist(), strict=True))
-        csv.writer(file).writerows([["image", *map(as_text, factors[1])], *rows])
+        rows = ([as_cell(name), *row] for name, row in zip(names, factors[0].tolist(), strict=True))
+        csv.writer(file).writerows([["image", *map(as_cell, factors[1])], *rows])
 
 
 def _read(path: Path, images: Names, notes: Notes) -> _Table:

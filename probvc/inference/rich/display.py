@@ -13,8 +13,10 @@ _COLOURS = "white", "gold", "deepskyblue", "hotpink", "springgreen", "orange"
 class Parse(dict[str, Any]):
     """A line of `scenes.jsonl` that remembers its image."""
 
-    def __init__(self, record: dict[str, Any], image: Tensor) -> None:
+    def __init__(self, record: dict[str, Any], image: Tensor, boxed: bool = False) -> None:
+        """A tiled model's objects are too many to number, and so are `boxed`."""
         super().__init__(record)
+        self._boxed = boxed
         self._pixels = image.detach().clamp(0, 1).permute(1, 2, 0).cpu().numpy()
 
     def picture(self) -> Image.Image:
@@ -24,7 +26,8 @@ class Parse(dict[str, Any]):
         pen, zoom = ImageDraw.Draw(picture), picture.width / self["width"]
         for number, item in enumerate(self["objects"]):
             centre, colour = (zoom * item["x"], zoom * item["y"]), _COLOURS[number % len(_COLOURS)]
-            if box := item.get("box"):  # a tiled model's objects are too many to number
+            if self._boxed:
+                box = item["box"]
                 pen.rectangle([zoom * each for each in (*box[:2], box[0] + box[2], box[1] + box[3])], None, colour, 2)
                 continue
             for part in item["parts"]:

@@ -3,15 +3,24 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pyro.poutine.messenger import Messenger
 from pyro.poutine.trace_struct import Trace
 from torch import Tensor
 
+from probvc.data.source import Objects
 from probvc.errors import need
-from probvc.guides.rich import TreeGuide
+from probvc.guides.rich import RICHGuide, TreeGuide
+from probvc.inference.batching import as_pixels, as_tensor
 from probvc.inference.latents import takes_any_shape, trace_likeliest
+from probvc.inference.rich.counts import count
 from probvc.inference.rich.display import Parse, Parses
-from probvc.inference.rich.matching.trees import Pixels, masks_of, records
+from probvc.inference.rich.learned.mosaic import is_large, parse_in_tiles
+from probvc.inference.rich.matching.trees import Pixels, add_boxes, masks_of, records
 from probvc.inference.rich.outlines import Outlines
+from probvc.inference.rich.refinement import refine
 from probvc.inference.rich.traces import presence_of, tree_of
 from probvc.models.images import Images, as_images
 
@@ -26,7 +35,7 @@ class Masks(NamedTuple):
 def parse(guide: Callable[..., Any], x: Images) -> list[dict[str, Any]]:
     """RICH's likeliest parse of each image, as in a line of `scenes.jsonl`, in the pixels of `x`.
 
-    A notebook shows the list, or any one of its parses, as a picture.
+    A notebook shows the list, or any one of its parses, as a picture. The `learned` guide takes a large image in tiles.
 
     Args:
         guide: A RICH guide, or the result of `refine`.
@@ -34,8 +43,8 @@ def parse(guide: Callable[..., Any], x: Images) -> list[dict[str, Any]]:
 
     Returns:
         For each image its `width`, `height`, `objects` and `count`: the `mean` number of objects, and the `low` and
-        `high` ends of a 90% interval. An object has `x`, `y`, `size`, `angle`, `depth`, `probability`, `kind` and
-        `parts`, and a part also its `template` and `color`.
+        `high` ends of a 90% interval. An object has `x`, `y`, `size`, `angle`, `depth`, `probability`, `box`, `kind`
+        and `parts`, and a part also its `template` and `color`.
 
     Example:
         >>> import probvc
@@ -44,10 +53,54 @@ def parse(guide: Callable[..., Any], x: Images) -> list[dict[str, Any]]:
         ['count', 'height', 'objects', 'width']
     """
     x = as_images(x, guide)
+    if _needs_tiles(guide, x):
+        return Parses(Parse(parse_pixels(cast(RICHGuide, guide), as_pixels(each))[0], each, True) for each in x)
     trace = trace_likeliest(guide, x)
     if takes_any_shape(guide):
-        return Parses(map(Parse, outlines_of(cast(TreeGuide, guide), trace, x).records(presence_of(trace), x), x))
-    return Parses(map(Parse, records(trace, [Pixels(*x.shape[-2:])] * len(x)), x))
+        scenes = outlines_of(cast(TreeGuide, guide), trace, x).records(presence_of(trace), x)
+        return Parses(Parse(scene, each, True) for scene, each in zip(scenes, x, strict=True))
+    scenes = records(trace, [Pixels(*x.shape[-2:])] * len(x))
+    if isinstance(guide, TreeGuide):  # a mere function has no model to draw with
+        for scene, labels in zip(scenes, masks_of(guide.model, tree_of(trace))[0].cpu().numpy(), strict=True):
+            add_boxes(scene["objects"], labels)
+    return Parses(map(Parse, scenes, x))
+
+
+def parse_pixels(
+    guide: RICHGuide, pixels: NDArray[Any], threshold: float = 0.5, refined: bool = False
+) -> tuple[dict[str, Any], NDArray[np.int32]]:
+    """A tiled model's parse of one image [height, width, 3] of any size, in bytes or in [0, 1], and its labels."""
+
+    def parse_tile(tile: NDArray[Any]) -> tuple[Objects, NDArray[Any]]:
+        x = as_tensor(tile, next(guide.parameters()).device)
+        fitted = refine(guide.model, guide, x) if refined else guide
+        with _PresentAbove(threshold):
+            outlines = outlines_of(guide, trace := trace_likeliest(fitted, x), x)
+        return outlines.records(presence_of(trace), x)[0]["objects"], outlines.labels()[0].cpu().numpy()
+
+    objects, labels = parse_in_tiles(pixels, guide.model.config, parse_tile)
+    return {
+        "width": pixels.shape[1],
+        "height": len(pixels),
+        "objects": objects,
+        "count": count(objects, guide.lesson),
+    }, labels
+
+
+class _PresentAbove(Messenger):
+    """Take a node to be present if it is more probable than `threshold`. At one half, that is its mode."""
+
+    def __init__(self, threshold: float) -> None:
+        super().__init__()
+        self.threshold = threshold
+
+    def _pyro_sample(self, msg: Any) -> None:
+        if msg["name"] == "part_pres":
+            msg["value"] = (msg["fn"].probs > self.threshold).to(msg["fn"].probs)
+
+
+def _needs_tiles(guide: object, x: Tensor) -> bool:
+    return isinstance(guide, RICHGuide) and is_large(x.shape[2:], guide.model.config)
 
 
 def outlines_of(guide: TreeGuide, trace: Trace, x: Images) -> Outlines:
@@ -67,6 +120,9 @@ def masks(guide: TreeGuide, x: Images) -> Masks:
         them.
     """
     need(guide, TreeGuide, "masks needs the guide of a RICH run")
+    if _needs_tiles(guide, x := as_images(x, guide)):
+        labels = np.stack([parse_pixels(cast(RICHGuide, guide), as_pixels(each))[1] for each in x])
+        return Masks(*[torch.from_numpy(labels).to(x.device, torch.long)] * 2)
     trace = trace_likeliest(guide, x)
     if takes_any_shape(guide):
         return Masks(*[outlines_of(guide, trace, x).labels()] * 2)

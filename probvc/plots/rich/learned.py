@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from matplotlib import colormaps
+from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 from torch import Tensor
 
@@ -18,17 +19,23 @@ from probvc.nn.rich.tiles import resample
 from probvc.plots.grids import LEAST_SHARE, image_grid, to_picture
 
 _SIDE = 320
+_ROWS_AT_ONCE = 512
 
 
-def outlined(picture: Image.Image, labels: Tensor) -> Image.Image:
-    """`picture`, with a line of its own colour just inside each region of `labels` [height, width]."""
-    own, pixels = labels.cpu().numpy(), np.array(picture)
-    reach = max(1, round(max(own.shape) / 400))
-    padded, (height, width) = np.pad(own, reach), own.shape
-    corners = (0, reach), (2 * reach, reach), (reach, 0), (reach, 2 * reach)
-    edge = (own > 0) & np.any([padded[top : top + height, left : left + width] != own for top, left in corners], 0)
-    pixels[edge] = 60 + 195 * colormaps["hsv"](own[edge] * 0.381966 % 1)[:, :3]  # the golden angle parts neighbours
-    return Image.fromarray(pixels)
+def outlined(picture: Image.Image, labels: Tensor | NDArray[Any], width: int = 1) -> Image.Image:
+    """Draw on `picture` a line of its own colour just inside each region of `labels` [height, width]."""
+    regions = labels.cpu().numpy() if isinstance(labels, Tensor) else labels
+    for top in range(0, len(regions), _ROWS_AT_ONCE):
+        above = min(top, width)
+        own = regions[top - above : top + _ROWS_AT_ONCE + width]
+        padded, (rows, columns) = np.pad(own, width), own.shape
+        corners = (0, width), (2 * width, width), (width, 0), (width, 2 * width)
+        edge = (own > 0) & np.any([padded[y : y + rows, x : x + columns] != own for y, x in corners], 0)
+        lines = np.zeros((rows, columns, 4), np.uint8)
+        lines[edge] = 60 + 195 * colormaps["hsv"](own[edge] * 0.381966 % 1)  # the golden angle parts neighbours
+        layer = Image.fromarray(lines[above : above + _ROWS_AT_ONCE])
+        picture.paste(layer, (0, top), layer)
+    return picture
 
 
 @torch.no_grad()

@@ -15,16 +15,28 @@ from probvc.data import Source
 from probvc.errors import InputError
 from probvc.nn.rich.contrast import usual_difference
 from probvc.nn.rich.lighting import fit_light, light
+from probvc.runs.folder import RunFolder
 from probvc.training.rich.learned.components import components
 from probvc.training.rich.learned.statistics import Sample, estimate_polarity
 
 
 def with_guide(config: RICHTraining, images: Source) -> RICHTraining:
     """`config`, with its guide settled."""
+    if config.init is not None and config.model.guide:
+        _check_start(config.init, config.model.guide)
     guide = _asked_for(config)
     if guide is None:
         guide = "matching" if data.is_built_in(config.data) or looks_like_sprites(images) else "learned"
     return replace(config, model=replace(config.model, guide=guide))
+
+
+def _check_start(init: str, guide: GuideName) -> None:
+    start = RunFolder.find(init).read_config()
+    if isinstance(start, RICHTraining) and start.model.tiled != (guide == "learned"):
+        raise InputError(
+            f"--init {init} has the {start.model.guide} guide, so it cannot start a run with --guide {guide}; "
+            "leave out one of the two"
+        )
 
 
 def _asked_for(config: RICHTraining) -> GuideName | None:

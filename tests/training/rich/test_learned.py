@@ -1,6 +1,7 @@
 """The learned guide from a folder to its results, and what it estimates on the way."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +16,9 @@ import probvc
 from probvc.config import RICHConfig, RICHTraining
 from probvc.guides import RICHGuide
 from probvc.inference import Edit, parse, to_arviz
+from probvc.inference.batching import as_tensor
+from probvc.inference.rich.finding import Selection, find
+from probvc.inference.rich.learned.mosaic import tiles_of
 from probvc.metrics import Detection, match_centres, miou
 from probvc.models import RICHModel
 from probvc.training import loop, train
@@ -104,9 +108,53 @@ def test_every_verb_takes_the_run(trained, strip, cli, tmp_path):
     assert cli("sample", trained, "--count", 2, "--objects", "--out", out / "o.png")[0] == 0
     assert cli("report", trained, "--data", folder, "--out", out / "r.html")[0] == 0
     assert (out / "r.html").read_text().count("<button>object") == scores["objects_per_image"]
-    status, _, message = cli("score", trained, folder, "--out", out / "scored")
-    assert status == 2 and "--guide matching" in message
+    assert cli("score", trained, folder, "--out", out / "scored")[0] == 0
     assert {path.stem for path in (trained / "figures").iterdir()} == {"curves", "parses", "samples", "templates"}
+
+
+def test_a_large_image_is_parsed_in_tiles_by_the_command_and_in_python(trained, cli, tmp_path):
+    pixels, centres, _ = tray(np.random.default_rng(1), (70, 800), 24, tries=60)
+    assert (
+        cli("parse", trained, saved(tmp_path / "wide", [pixels]), "--masks", "--out", out := tmp_path / "out")[0] == 0
+    )
+    guide, objects = probvc.load(trained).guide, json.loads((out / "scenes.jsonl").read_text())["objects"]
+    found, labels = [(each["x"], each["y"]) for each in objects], np.asarray(Image.open(out / "masks/objects/00.png"))
+    assert len(tiles_of(pixels, guide.model.config)) > 3
+    assert Detection.of(found, centres, match_centres(found, centres, 4)).f1 > 0.95
+    assert [labels[int(y), int(x)] for x, y in found] == list(range(1, len(found) + 1))
+    assert len(parse(guide, as_tensor(pixels))[0]["objects"]) == len(objects)
+
+
+def test_a_lower_threshold_only_adds_objects(trained, tmp_path):
+    rng, guide = np.random.default_rng(0), probvc.load(trained).guide
+    fading = np.hstack([tray(rng, (80, 60), 24, color=[shade] * 3)[0] for shade in (0.3, 0.55, 0.62, 0.68, 0.74)])
+    images = probvc.data.load(saved(tmp_path / "fading", [fading]))
+    low, usual, high = (next(find(guide, images, [0], Selection(each))) for each in (0, 0.5, 0.95))
+    for found, least in (usual, 0.5), (high, 0.95):
+        kept = [(each["x"], each["y"]) for each in low.scene["objects"] if each["probability"] >= least]
+        assert np.allclose([(each["x"], each["y"]) for each in found.scene["objects"]], kept, atol=0.02)
+        assert found.masks["objects"].max() == len(kept) < len(low.scene["objects"])
+
+
+def test_a_scratch_is_surprising_and_blamed(trained):
+    x = as_tensor(tray(np.random.default_rng(2), (64, 96), 24, tries=6)[0]).repeat(2, 1, 1, 1)
+    x[1, :, 20:44, 70:72] = torch.tensor([0.1, 0.9, 0.1])[:, None, None]
+    sound, scratched = probvc.inference.surprise(probvc.load(trained).guide, x)
+    assert scratched["surprise"] > 2 * sound["surprise"]
+    assert abs(scratched["blame"]["x"] - 71) < 4 and 20 < scratched["blame"]["y"] < 44
+
+
+def test_mistakes_with_the_run_name_their_cause(trained, strip, cli, tmp_path):
+    message = cli("train", "rich", "--init", trained, "--guide", "matching", "--out", tmp_path / "new")[2]
+    assert "--init" in message and "--guide matching" in message and "--object-size" not in message
+    moved = shutil.copytree(trained, tmp_path / "moved")
+    stored = json.loads((moved / "config.json").read_text())
+    stored["config"]["data"] = str(tmp_path / "gone")
+    (moved / "config.json").write_text(json.dumps(stored))
+    assert "--data" in cli("evaluate", moved)[2] and "--data" in cli("report", moved, "--out", tmp_path / "r.html")[2]
+    with pytest.raises(probvc.InputError, match="pixel_mask") as raised:
+        pyro.poutine.trace(probvc.load(trained).guide)(torch.rand(1, 3, 32, 32), pixel_mask=torch.ones(32, 32) > 0)
+    assert "\n" not in str(raised.value)
 
 
 def test_a_resumed_run_ends_where_an_unbroken_one_does_and_a_new_one_measures_its_own_images(

@@ -3,13 +3,13 @@
 import os
 import unicodedata
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from probvc.data.formats.pictures import SUFFIXES, list_folder
 from probvc.data.formats.text import plain
 from probvc.data.labels.annotations import json_files, label_images, table, voc, yolo
-from probvc.data.labels.annotations.index import ImageIndex
+from probvc.data.labels.annotations.index import CocoIds, ImageIndex
 from probvc.data.notes import counted, examples
 from probvc.data.source import Objects, Source
 from probvc.errors import InputError
@@ -40,12 +40,14 @@ class Labels:
         format: `COCO`, `Pascal VOC`, `YOLO`, `CSV`, `scenes.jsonl` or `label images`.
         unmatched: The names in the labels that fit no image, or several.
         notes: What was assumed or left out, in sentences for the user.
+        ids: The ids of a COCO file's images and categories.
     """
 
     objects: dict[int, Objects]
     format: str
     unmatched: list[str]
     notes: list[str]
+    ids: CocoIds = field(default_factory=CocoIds)
 
     @property
     def kinds(self) -> list[str]:
@@ -123,4 +125,4 @@ def _finished(index: ImageIndex, format: str, ignore: Collection[str]) -> Labels
     if index.elsewhere:
         index.notes.append(f"it also labels {counted(len(index.elsewhere), 'image')} of other splits")
     by_index = {at: index.objects[name] for name, at in index.numbers.items() if name in index.objects}
-    return Labels(by_index, format, index.unmatched, index.notes)
+    return Labels(by_index, format, index.unmatched, index.notes, index.ids)

@@ -89,6 +89,12 @@ def from_label_image(labels: NDArray[Any]) -> dict[int, Object]:
     }
 
 
+def masks_in(labels: NDArray[Any], count: int) -> list[dict[str, Any]]:
+    """The masks of the objects 1 to `count` in a label image. That of one which does not show is empty."""
+    shown, hidden = from_label_image(labels), from_runs([labels.size], labels.shape)
+    return [shown.get(number, hidden)["mask"] for number in range(1, count + 1)]
+
+
 def _as_text(mask: Any) -> dict[str, Any]:
     """So that JSON can hold it."""
     return {"size": list(mask["size"]), "counts": mask["counts"].decode()}

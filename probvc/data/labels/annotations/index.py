@@ -5,7 +5,9 @@ import logging
 import os
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from probvc.data.labels.annotations.geometry import Shape
 from probvc.data.labels.names import Names
@@ -22,6 +24,18 @@ _FOLDERS_ABOVE = 2
 log = logging.getLogger(__name__)
 
 
+@dataclass
+class CocoIds:
+    """The ids in COCO files, which a file of results must share."""
+
+    images: dict[int, Any] = field(default_factory=dict)
+    """By each image's index in the source."""
+    taken: list[Any] = field(default_factory=list)
+    """Those of all of the files' images."""
+    categories: dict[Any, str] = field(default_factory=dict)
+    """Each name by its id."""
+
+
 class ImageIndex:
     """Finds the images that the labels at `place` name, and collects their objects.
 
@@ -35,6 +49,7 @@ class ImageIndex:
         named = (lambda name: file_and_page(name)[0]) if by_file else str
         self.numbers = {named(source.name(at)): at for at in range(len(source))}
         self.objects: dict[str, Objects] = {}
+        self.ids = CocoIds()
         self.notes: list[str] = []
         self.unmatched: list[str] = []
         self.elsewhere: list[str] = []
@@ -143,7 +158,8 @@ def _context(file: Path) -> list[str]:
 
 
 def _path(above: list[str], written: str) -> str:
-    *folders, name = written.replace("\\", "/").split("/")
+    """A table puts an apostrophe before a name that begins like a formula."""
+    *folders, name = re.sub(r"^'(?=[=+@-])", "", written).replace("\\", "/").split("/")
     return "/".join([*filter(None, map(_folder, above + folders)), name])
 
 

@@ -62,12 +62,14 @@ def _read_coco(coco: dict[str, Any], file: Path, index: ImageIndex) -> None:
         annotations[_id(each["image_id"])].append((count, each))
     names = index.match((str(each["file_name"]) for each in images.values()), file)
     index.unmatched += [f"image_id {each}" for each in annotations if each not in images]
+    index.ids.taken += [each["id"] for each in coco["images"]]
+    index.ids.categories |= {each["id"]: kinds[_id(each["id"])] for each in coco.get("categories") or []}
     blank = 0
     for key, image in images.items():
         if (name := names.get(str(image["file_name"]))) is None:
             continue
         index.check_size(name, [number(image.get(side) or 0) for side in ("height", "width")], file)
-        objects = []
+        index.ids.images[index.numbers[name]], objects = image["id"], []
         for count, each in annotations.get(key, []):
             with parsing(f"{file}, annotation {count}"):
                 category = _id(each.get("category_id", ""))

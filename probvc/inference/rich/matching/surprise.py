@@ -16,14 +16,13 @@ from pyro import poutine
 from torch import Tensor
 from torch.nn.functional import logsigmoid, one_hot
 
-from probvc.errors import InputError, need
+from probvc.errors import InputError
 from probvc.guides.rich import TreeGuide
 from probvc.guides.rich.evidence import Evidence
 from probvc.inference.latents import exact_samples
 from probvc.inference.rich.matching.trees import Pixels
 from probvc.inference.rich.traces import trace_evidence, tree_of
 from probvc.machine import seeded
-from probvc.models.images import Images, as_images
 from probvc.models.rich import Primitive, RICHModel
 from probvc.models.rich.scene import objects_and_parts
 from probvc.nn.rich.frames import wrap
@@ -49,8 +48,6 @@ class Designs(NamedTuple):
     @classmethod
     @torch.no_grad()
     def of(cls, model: RICHModel) -> "Designs":
-        if model.config.tiled:
-            raise InputError("surprise comes from how parts are assembled, which needs a run with --guide matching")
         if len(model.levels) < 2:
             raise InputError("surprise comes from how objects are assembled, and this model has parts but no objects")
         level, count = model.levels[-1], math.ceil(_DESIGNS / math.prod(len(each.cells) for each in model.levels[:-1]))
@@ -81,31 +78,8 @@ class _Verdict(NamedTuple):
     position: Tensor
 
 
-@torch.no_grad()
-def surprise(guide: TreeGuide, x: Images, sources: Sequence[Pixels] | None = None) -> list[dict[str, Any]]:
-    """For each image, its `surprise` in nats and the `blame`, as in a line of `scores.jsonl`.
-
-    An image is as surprising as its worst object, less an allowance for their number: among more objects, one
-    is bound to be a little odd.
-
-    Args:
-        guide: The `matching` guide of a model with objects and parts.
-        x: Images [n, 3, H, W] in [0, 1].
-        sources: The shapes of the images before they were padded and resized, to report places in their pixels.
-
-    Returns:
-        For each image a dictionary. `blame` has the `object`, `part`, `fault`, `x` and `y`, or is None without
-        objects.
-    """
-    need(guide, TreeGuide, "surprise needs the guide of a RICH run")
-    x = as_images(x, guide)
-    if sources and len(sources) != len(x):
-        raise InputError(f"there are {len(x)} images but {len(sources)} sources")
-    return surprise_of(guide, guide.read(x), sources or [Pixels(*x.shape[-2:])] * len(x))
-
-
 def surprise_of(guide: TreeGuide, evidence: Evidence, sources: Sequence[Pixels]) -> list[dict[str, Any]]:
-    """`surprise`, for images that `guide.read` has already read."""
+    """Each image's `surprise` and `blame`, for images that `guide.read` has already read."""
     designs, tree = Designs.of(guide.model), tree_of(trace_evidence(guide, evidence))
     results: list[dict[str, Any]] = []
     (objects, parts), seen = objects_and_parts(tree), evidence.levels[-1]

@@ -7,7 +7,9 @@ from operator import itemgetter
 from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from pyro.poutine.trace_struct import Trace
+from scipy import ndimage
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -74,6 +76,15 @@ def records(trace: Trace, sources: Sequence[Pixels]) -> list[dict[str, Any]]:
             each["kind"] = max(each["parts"], key=itemgetter("size"), default={"template": 0})["template"]
         scene["count"] = count(scene["objects"])
     return scenes
+
+
+def add_boxes(objects: list[dict[str, Any]], labels: NDArray[Any]) -> None:
+    """Give each of an image's objects the `box` of as much of it as shows in `labels` [height, width]."""
+    for each, span in zip(objects, ndimage.find_objects(labels, len(objects)), strict=True):
+        if span is None:
+            each["box"] = [each["x"], each["y"], 0, 0]
+        else:
+            each["box"] = [span[1].start, span[0].start, span[1].stop - span[1].start, span[0].stop - span[0].start]
 
 
 def _describe(nodes: Nodes, probability: Tensor, alive: Tensor, sources: list[Pixels]) -> Iterator[dict[str, Any]]:

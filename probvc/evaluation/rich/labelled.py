@@ -1,0 +1,69 @@
+"""Score RICH's objects against labels from another tool, in the source's pixels."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from probvc.data import Labels, Source
+from probvc.data.labels.annotations.geometry import masks_in
+from probvc.guides.rich import RICHGuide
+from probvc.inference.rich.finding import Selection, find
+from probvc.metrics import Detection, average_precision, score_centres
+
+_DISC_DIAGONAL = math.sqrt(0.5)  # half the diagonal of a box, over its side
+
+
+def labelled_scores(
+    guide: RICHGuide, images: Source, labels: Labels, wanted: Selection, radius: float | None, limit: int | None
+) -> dict[str, Any]:
+    """What `evaluate --labels` prints, for the first `limit` of the labelled images."""
+    indices = list(labels.objects)[:limit]
+    true = [labels.objects[index] for index in indices]
+    scored = [each for scene in true for each in scene if not each["crowd"]]
+    shapes = [key for key in ("box", "mask") if scored and all(key in each for each in scored)]
+    found, counts = [], []
+    for scene, _, masks, _ in find(guide, images, indices, wanted):
+        found.append(objects := scene["objects"])
+        counts.append(scene["count"])
+        if "mask" in shapes:
+            found[-1] = [
+                a | {"mask": b} for a, b in zip(objects, masks_in(masks["objects"], len(objects)), strict=True)
+            ]
+
+    radius, rule = (radius, "as --radius says") if radius else _usual_radius(guide, found)
+    tally = score_centres(found, true, radius)
+    scores: dict[str, Any] = {"images": len(indices), "true_objects": tally.true, "found_objects": tally.found}
+    scores |= {"rule": f"centres within {radius:.1f} pixels, {rule}", "radius": radius}
+    scores |= _detection("", tally) | {"count_error": tally.count_error}
+    if not any(each["crowd"] for scene in true for each in scene):  # a count includes what lies in crowds
+        held = [each["low"] <= len(scene) <= each["high"] for each, scene in zip(counts, true, strict=True)]
+        width = float(np.mean([each["high"] - each["low"] for each in counts]))
+        scores |= {"interval_coverage": float(np.mean(held)), "interval_width": width}
+    if "box" in shapes:
+        scores |= {"box_rule": "centres within half the diagonal of the true box"}
+        scores |= _detection("box_rule_", score_centres(found, true))
+    for key in shapes:
+        marked = [[each for each in scene if key in each] for scene in true]
+        precisions = average_precision(found, marked, "box" if key == "box" else "mask")
+        scores |= dict(zip((f"{key}_ap", f"{key}_ap50", f"{key}_ap75"), precisions, strict=True))
+    if guide.lesson is not None:  # a run does better on the images that it was taught with
+        scores["taught_images"] = sum(images.name(index) in guide.lesson.images for index in indices)
+    unlabelled = len(images) - len(labels.objects)
+    return scores | {
+        "unlabelled_images": unlabelled,
+        "unmatched_labels": len(labels.unmatched),
+        "unmatched": labels.unmatched,
+    }
+
+
+def _usual_radius(guide: RICHGuide, found: list[list[dict[str, Any]]]) -> tuple[float, str]:
+    """Half the diagonal of the usual object's box. It owes nothing to the labels, which may be bare points."""
+    if size := guide.model.config.object_size:
+        return _DISC_DIAGONAL * size, "0.707 of the run's object size"
+    sides = [max(each["box"][2:]) for scene in found for each in scene]
+    return _DISC_DIAGONAL * max(1.0, float(np.median(sides or [0]))), "0.707 of the median found object's size"
+
+
+def _detection(prefix: str, tally: Detection) -> dict[str, float]:
+    return {f"{prefix}{name}": getattr(tally, name) for name in ("precision", "recall", "f1")}

@@ -1,0 +1,136 @@
+"""The objects that a user asks for in a source's images, with either guide, in each image's own pixels."""
+
+import logging
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from probvc.data.formats.text import plain
+from probvc.data.source import Pixels, Source, unletterbox_labels
+from probvc.errors import InputError
+from probvc.guides.rich import RICHGuide
+from probvc.inference.batching import batches
+from probvc.inference.rich import refinement
+from probvc.inference.rich.counts import count
+from probvc.inference.rich.matching import trees
+from probvc.inference.rich.matching.diagnosis import crowding_warnings
+from probvc.inference.rich.parsing import parse_pixels
+from probvc.inference.rich.traces import trace_evidence, tree_of
+from probvc.models.rich.scene import walk
+from probvc.nn.rich.nodes import Nodes
+
+LEAST_PROBABILITY = 0.1  # below this, cells that point at one object are not merged, so it would be listed many times
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which objects are reported: those at least this probable, and of these kinds if any are named."""
+
+    threshold: float = 0.5
+    kinds: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.threshold <= 1:
+            raise InputError(f"--threshold is a probability, so it must be between 0 and 1, not {self.threshold:g}")
+
+    def keeps(self, item: Mapping[str, Any]) -> bool:
+        wanted = not self.kinds or plain(str(item["kind"])) in map(plain, self.kinds)
+        return wanted and item["probability"] >= self.threshold
+
+
+class Found(NamedTuple):
+    """One image's parse."""
+
+    scene: dict[str, Any]
+    """As in a line of `scenes.jsonl`."""
+    pixels: Pixels
+    masks: dict[str, NDArray[Any]]
+    """The labels [height, width] of `objects` and of `parts`."""
+    tree: tuple[dict[str, Nodes], int] | None = None
+    """The `matching` guide's nodes, and this image's row among them."""
+
+
+def find(
+    guide: RICHGuide, images: Source, indices: Sequence[int], wanted: Selection, refine: bool = False
+) -> Iterator[Found]:
+    """Parse the images at `indices`, behind a progress bar, and warn if the run or the selection does not suit them."""
+    seen: set[str] = set()
+
+    def keeps(item: dict[str, Any]) -> bool:
+        seen.add(str(item["kind"]))
+        return wanted.keeps(item)
+
+    if guide.model.config.tiled:
+        yield from _outlines(guide, images, indices, keeps, max(wanted.threshold, LEAST_PROBABILITY), refine)
+        if not seen and wanted.threshold <= 0.5:
+            log.warning(
+                "found nothing; this run looks for objects about %g pixels wide", guide.model.config.object_size
+            )
+    else:
+        yield from _trees(guide, images, indices, keeps, refine)
+    if absent := [kind for kind in wanted.kinds if plain(kind) not in map(plain, seen)]:
+        log.warning(
+            "no object is of the kind %s; those found are %s", " or ".join(absent), ", ".join(sorted(seen)) or "none"
+        )
+
+
+def kinds_of(seen: Iterable[int | str]) -> list[int | str]:
+    """Numbers in order, then names."""
+    return sorted(set(seen), key=lambda kind: (isinstance(kind, str), kind))
+
+
+Keeps = Callable[[dict[str, Any]], bool]
+
+
+def _outlines(
+    guide: RICHGuide, images: Source, indices: Sequence[int], keeps: Keeps, threshold: float, refine: bool
+) -> Iterator[Found]:
+    """With the `learned` guide: an image at a time, since each keeps its own shape."""
+    for (at,) in batches(len(indices), "parsing", size=1):
+        pixels = images.pixels(indices[at])
+        scene, labels = parse_pixels(guide, pixels, min(threshold, 0.5), refine)
+        kept = np.array([False, *map(keeps, scene["objects"])])
+        objects = [each for each, stays in zip(scene["objects"], kept[1:], strict=True) if stays]
+        numbers = (kept.cumsum() * kept).astype(labels.dtype)
+        for row in labels:  # in place, since an image may be very large
+            row[:] = numbers[row]
+        scene |= {"objects": objects, "count": count(objects, guide.lesson)}
+        yield Found(scene, pixels, {"objects": labels, "parts": labels})
+
+
+def _trees(guide: RICHGuide, images: Source, indices: Sequence[int], keeps: Keeps, refine: bool) -> Iterator[Found]:
+    """With the `matching` guide, which sees each image as a square of its own size."""
+    crowded = []
+    for batch in batches(len(indices), "parsing"):
+        own = indices[batch.start : batch.stop]
+        x, sources = (
+            images.images(own, next(guide.parameters()).device),
+            [trees.Pixels(*images.shape(at)) for at in own],
+        )
+        fitted = refinement.refine(guide.model, guide, x) if refine else guide
+        with torch.no_grad():
+            tree = tree_of(trace := trace_evidence(fitted, evidence := fitted.read(x)))
+            crowded.append(evidence.crowded)
+            scenes = trees.records(trace, sources)
+            tree = _pruned(tree, [keeps(each) for scene in scenes for each in scene["objects"]])
+            squares = trees.masks_of(guide.model, tree)
+        for row, (index, scene) in enumerate(zip(own, scenes, strict=True)):
+            objects = list(filter(keeps, scene["objects"]))
+            masks = [unletterbox_labels(each[row].short().cpu().numpy(), *images.shape(index)) for each in squares]
+            trees.add_boxes(objects, masks[0])
+            scene |= {"objects": objects, "count": count(objects, guide.lesson)}
+            yield Found(scene, images.pixels(index), {"objects": masks[0], "parts": masks[1]}, (tree, row))
+    for warning in crowding_warnings(guide, torch.cat(crowded)):  # type: ignore[arg-type]
+        log.warning("%s", warning)
+
+
+def _pruned(tree: dict[str, Nodes], kept: list[bool]) -> dict[str, Nodes]:
+    """The tree with only some of its objects, which `kept` counts through all of the images."""
+    name, nodes, alive = next(each for each in walk(tree) if each[0] != "group")
+    return tree | {name: replace(nodes, pres=nodes.pres.masked_scatter(alive > 0, nodes.pres.new_tensor(kept)))}

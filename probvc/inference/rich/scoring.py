@@ -1,0 +1,87 @@
+"""How surprising images are, with either guide, and where a threshold for that should lie."""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+
+from probvc.data.source import Source
+from probvc.errors import InputError, need
+from probvc.guides.rich import RICHGuide, TreeGuide
+from probvc.inference.batching import as_pixels, batches
+from probvc.inference.rich.learned.surprise import worst_place
+from probvc.inference.rich.matching.diagnosis import crowding_warnings
+from probvc.inference.rich.matching.surprise import surprise_of
+from probvc.inference.rich.matching.trees import Pixels
+from probvc.inference.rich.parsing import parse_pixels
+from probvc.models.images import Images, as_images
+
+log = logging.getLogger(__name__)
+
+
+@torch.no_grad()
+def surprise(guide: TreeGuide, x: Images, sources: Sequence[Pixels] | None = None) -> list[dict[str, Any]]:
+    """For each image, its `surprise` in nats and the `blame`, as in a line of `scores.jsonl`.
+
+    With the `matching` guide an image is as surprising as its worst object, less an allowance for their number: among
+    more objects, one is bound to be a little odd. With the `learned` guide it is as surprising as its worst place.
+
+    Args:
+        guide: The `learned` guide, or the `matching` guide of a model with objects and parts.
+        x: Images [n, 3, H, W] in [0, 1].
+        sources: For the `matching` guide, the shapes of the images before they were padded and resized, to report
+            places in their pixels.
+
+    Returns:
+        For each image a dictionary. `blame` has the `object`, `part`, `fault`, `x` and `y`. With the `matching` guide
+        it is None if there is no object.
+    """
+    need(guide, TreeGuide, "surprise needs the guide of a RICH run")
+    x = as_images(x, guide)
+    if sources and len(sources) != len(x):
+        raise InputError(f"there are {len(x)} images but {len(sources)} sources")
+    if guide.model.config.tiled:
+        need(guide, RICHGuide, "surprise needs the learned guide itself")
+        return [_of_pixels(guide, as_pixels(image)) for image in x]  # type: ignore[arg-type]
+    return surprise_of(guide, guide.read(x), sources or [Pixels(*x.shape[-2:])] * len(x))
+
+
+def surprises(guide: RICHGuide, images: Source, count: int) -> Iterator[dict[str, Any]]:
+    """`surprise`, for the first `count` of a source's images and in their own pixels."""
+    if guide.model.config.tiled:
+        yield from (_of_pixels(guide, images.pixels(index)) for (index,) in batches(count, "scoring", size=1))
+        return
+    crowded: list[Any] = []
+    for batch in batches(count, "scoring"):
+        with torch.no_grad():
+            crowded.append((evidence := guide.read(images.images(batch, next(guide.parameters()).device))).crowded)
+            scores = surprise_of(guide, evidence, [Pixels(*images.shape(index)) for index in batch])
+        yield from scores
+    for warning in crowding_warnings(guide, torch.cat(crowded)):
+        log.warning("%s", warning)
+
+
+def threshold_from(sound: Sequence[float], false_alarms: float) -> tuple[float, float]:
+    """A threshold, and the chance that a further image like these `sound` ones passes it.
+
+    Such an image is as likely to take any of the n + 1 ranks, so it passes the k-th highest with a chance of
+    k / (n + 1). That is at most `false_alarms`, unless there are too few images for any k.
+
+    >>> threshold_from(range(39), 0.05)
+    (37, 0.05)
+    """
+    rank = max(1, math.floor(false_alarms * (len(sound) + 1) + 1e-9))
+    return sorted(sound)[-rank], rank / (len(sound) + 1)
+
+
+def _of_pixels(guide: RICHGuide, pixels: NDArray[Any]) -> dict[str, Any]:
+    nats, x, y = worst_place(guide, pixels)
+    number = int(parse_pixels(guide, pixels)[1][int(y), int(x)])
+    blame = {"object": number - 1, "part": 0, "fault": "wrong"} if number else _UNEXPLAINED
+    return {"surprise": round(nats, 3), "blame": blame | {"x": round(x, 2), "y": round(y, 2)}}
+
+
+_UNEXPLAINED: dict[str, Any] = {"object": None, "part": None, "fault": "unexplained"}

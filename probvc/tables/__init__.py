@@ -1,0 +1,1 @@
+"""Parses in the forms that other tools open: CSV tables, and COCO's JSON."""
