@@ -46,4 +46,6 @@ class VAEGuide(Guide):
         loc, log_precision = (0.2 * self.head(self.encoder(x).flatten(1))).chunk(2, -1)
         with self.model.images_plate(len(x)):
             estimate = Estimate(loc, (log_precision + 2).clamp(max=12))
-            return pyro.sample("scene_what", ladder(self.model.scene_prior(), estimate))
+            what = pyro.sample("scene_what", ladder(self.model.scene_prior(), estimate))
+            self.sample_own(self.model.image_latents(), x)
+        return what

@@ -7,14 +7,17 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import pyro
+import pyro.distributions as dist
 import torch
 from pyro.nn import PyroModule
 from torch import Tensor
 
 from probvc.config import TrainingConfig
 from probvc.config.base import ImageConfig
+from probvc.distributions import ImageNormal
 from probvc.errors import InputError
 from probvc.models.images import Images, as_images, visible_pixels
+from probvc.models.noise import noise, noiseless, only_visible, over_images
 
 _instances = itertools.count()
 
@@ -55,7 +58,7 @@ class Program(PyroModule):
                 with torch.no_grad():
                     weight.copy_(stored)
                 replaced[name] = stored
-        _remove(replaced)  # the next call enters the weights themselves
+        forget(replaced)  # the next call enters the weights themselves
 
     def tracking(self, value: Tensor, update: Callable[[], None]) -> Tensor:
         """`value`, such that a training step's backward pass through it calls `update`.
@@ -72,8 +75,18 @@ class Program(PyroModule):
 
     def _fresh_name(self) -> str:
         name = f"{type(self).__name__}{next(_instances)}"
-        weakref.finalize(self, lambda: _remove(_entries(name))).atexit = False
+        weakref.finalize(self, lambda: forget(_entries(name))).atexit = False
         return name
+
+
+def overridden(program: object, *methods: str) -> list[str]:
+    """Those of these methods that a class from outside probvc defines, each as `Class.method`."""
+    own = itertools.takewhile(lambda kind: not is_ours(kind), type(program).__mro__)
+    return [f"{kind.__name__}.{name}" for kind in own for name in methods if name in vars(kind)]
+
+
+def is_ours(kind: Any) -> bool:
+    return str(kind.__module__).startswith("probvc.")
 
 
 def _entries(program: str) -> dict[str, Tensor]:
@@ -81,8 +94,8 @@ def _entries(program: str) -> dict[str, Tensor]:
     return {name: weight for name, weight in stored if name.startswith(f"{program}.")}
 
 
-def _remove(entries: dict[str, Tensor]) -> None:
-    """The store knows each tensor by one name, and deletes by that, while a shared weight has several."""
+def forget(entries: dict[str, Tensor]) -> None:
+    """Take these out of the store. It knows each tensor by one name, while a shared weight has several."""
     store = pyro.get_param_store()
     for name, weight in entries.items():
         store.set_state({"params": {name: weight}, "constraints": {}})
@@ -95,6 +108,37 @@ class Model(Program):
     """p(x, z). Called with images `x` it scores them, and with a `batch_size` alone it generates so many."""
 
     config: ImageConfig
+    trained_by: TrainingConfig | None = None
+    """The settings of the run that its weights come from, if they are not fresh."""
+
+    def likelihood(self, image: Tensor) -> dist.TorchDistribution:
+        """p(x | z): the pixel noise that `config.likelihood` names, unless a subclass has its own.
+
+        Args:
+            image: The rendering, [..., 3, H, W] after the plates' dimensions. Each of `image_latents` follows it,
+                by name.
+
+        Returns:
+            A distribution with event shape [3, H, W]. Pictures show its mean.
+        """
+        if self.config.likelihood == "gaussian":
+            return ImageNormal(image, self.config.sigma)
+        return noise(self.config.likelihood, image, self.config.sigma).to_event(3)
+
+    def image_latents(self) -> dict[str, dist.TorchDistribution]:
+        """The priors of a subclass's own latents for each image, by the names of their sites."""
+        return {}
+
+    def sample_likelihood(self, image: Tensor) -> dist.TorchDistribution:
+        """Draw any `image_latents`, and give the likelihood that follows. Call it inside `images_plate`."""
+        own = {name: pyro.sample(name, prior) for name, prior in self.image_latents().items()}
+        return over_images(self.likelihood(image, **own), image)
+
+    def sample_image(self, image: Tensor, x: Tensor | None, visible: Tensor | None = None) -> Tensor:
+        """The site `image`, for a rendering in plate shape. Returns the image without its noise."""
+        likelihood = self.sample_likelihood(image)
+        pyro.sample("image", only_visible(likelihood, visible), obs=x)
+        return noiseless(likelihood, image)
 
     def images_plate(self, count: int) -> pyro.plate:
         """The outermost plate, which the guide enters too."""
@@ -110,6 +154,10 @@ class Model(Program):
 
     def configure(self, training: TrainingConfig) -> None:
         """Take on those settings of a run that are not the model's own."""
+
+    def settle(self, config: Any) -> None:
+        """Take on `config`, which is this model's own with what that left open filled in. Weights are kept."""
+        self.config = config
 
     def scored_images(
         self, x: Images | None, batch_size: int | None, pixel_mask: Tensor | None = None

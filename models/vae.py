@@ -6,7 +6,6 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from probvc.config import VAEConfig
-from probvc.distributions import ImageNormal
 from probvc.models.images import Images
 from probvc.models.program import Model
 
@@ -15,7 +14,7 @@ class VAEModel(Model):
     """p(x, z) = p(z) p(x | z), with a plate over images (dim -1):
 
         scene_what ~ N(0, I)
-        image      ~ N(decoder(scene_what), σ² I)
+        image      ~ likelihood(decoder(scene_what)),  by default N(·, σ² I)
 
     Args:
         config: The images' side, σ, and the length of scene_what.
@@ -57,8 +56,7 @@ class VAEModel(Model):
             if image.shape[-1] != size:
                 image = interpolate(image, size, mode="bilinear", antialias=True)
             image = image.contiguous().unflatten(0, what.shape[:-1])
-            pyro.sample("image", ImageNormal(image, self.config.sigma, visible), obs=x)
-        return image
+            return self.sample_image(image, x, visible)
 
     def scene_prior(self) -> dist.Independent:
         return dist.Normal(next(self.parameters()).new_zeros(self.config.latent_dim), 1.0).to_event(1)

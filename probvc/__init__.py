@@ -11,6 +11,8 @@ __all__ = [
     "config",
     "data",
     "distributions",
+    "evaluate",
+    "fit",
     "generators",
     "guides",
     "inference",
@@ -28,9 +30,17 @@ if not (_here / "models").is_dir():  # a checkout without symlinks
 if TYPE_CHECKING:
     from probvc import config, data, distributions, generators, guides, inference, metrics, models, plots, training
     from probvc.errors import InputError
+    from probvc.evaluation.run import evaluate
     from probvc.runs.run import Run, load
+    from probvc.training.fitting import fit
 
-_HOMES = {"InputError": "probvc.errors", "Run": "probvc.runs.run", "load": "probvc.runs.run"}
+_HOMES = {
+    "InputError": "probvc.errors",
+    "Run": "probvc.runs.run",
+    "load": "probvc.runs.run",
+    "evaluate": "probvc.evaluation.run",
+    "fit": "probvc.training.fitting",
+}
 
 
 def __getattr__(name: str) -> Any:

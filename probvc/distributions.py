@@ -28,7 +28,7 @@ class _Relaxed(torch.distributions.Distribution):
     has_enumerate_support = False
 
     def __init__(self, logits: Tensor, temperature: float = 1.0, hard: bool = False) -> None:
-        self.temperature, self.hard = temperature, hard
+        self.temperature, self.hard, self.given_logits = temperature, hard, logits
         super().__init__(logits=logits)  # type: ignore[call-arg]
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
@@ -260,6 +260,11 @@ class weight(Messenger):  # lower case, like Pyro's own handlers
 
     def _pyro_sample(self, msg: Any) -> None:
         msg["scale"] = self.factor * msg["scale"]
+
+
+def logits_of(discrete: Any) -> Tensor:
+    """Of any Bernoulli or categorical. Ours keep theirs unnormalised, so that none is rounded twice."""
+    return discrete.given_logits if isinstance(discrete, _Relaxed) else discrete.logits
 
 
 def _uniform(shape: torch.Size, like: Tensor) -> Tensor:

@@ -18,12 +18,15 @@ PINNED = Path(__file__).with_suffix(".txt")
 METHODS = {
     "data.Source": "images objects name",
     "inference.Edit": "of move delete recolor transplant image",
-    "models.RICHModel": "forward using",
-    "models.VAEModel": "forward",
-    "models.VCTModel": "forward decode of_tokens",
-    "models.MaskModel": "forward decode layers of_pixels",
-    "guides.RICHGuide": "forward read sample_tree",
-    "guides.VAEGuide": "forward",
+    "models.RICHModel": "forward using likelihood image_latents node_latents vary scene_prior background_prior "
+    "pres_prior pose_prior addr_prior what_prior ratio_prior",
+    "models.VAEModel": "forward likelihood image_latents scene_prior",
+    "models.VCTModel": "forward decode of_tokens likelihood concept_prior",
+    "models.MaskModel": "forward decode layers of_pixels likelihood concept_prior",
+    "guides.RICHGuide": "forward read sample_tree posterior",
+    "guides.Encoder": "__call__ locate glimpse",
+    "guides.TiledEncoder": "detect",
+    "guides.VAEGuide": "forward posterior",
     "guides.VCTGuide": "forward encode groups",
     "guides.MaskGuide": "forward encode groups",
 }

@@ -51,9 +51,12 @@ def test_the_commands_run(page, cli, monkeypatch, request, few_images):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.stem)
-def test_the_snippets_run(page, monkeypatch):
+def test_the_snippets_run(page, monkeypatch, few_images):
     train = probvc.training.train
     monkeypatch.setattr(probvc.training, "train", lambda config, out: train(replace(config, steps=2), out))
+    fit = probvc.fit
+    monkeypatch.setattr(probvc, "fit", lambda *args, **options: fit(*args, **options | {"steps": 2}), raising=False)
+    monkeypatch.setattr("probvc.training.loop._draw", lambda *_: None)
     for code in blocks(page, "python"):
         exec(code, scope := {})
         assert scope["run"].guide(scope["x"][:2]) is not None

@@ -14,9 +14,10 @@ Nested = TypeVar("Nested")
 
 
 class NodeEvidence(NamedTuple):
-    """What the image says about the nodes of one level."""
+    """What the image says about the nodes of one level, in its plate shape. The guide weighs it against the priors."""
 
     pres_logit: Tensor
+    """Added to the prior's log odds, as `addr_logits` are to a leaf's."""
     placement: Estimate
     """The node's frame in the image's coordinates, then its depth; or, for a cell of tiles, its pose."""
     what: Estimate | None = None
@@ -49,6 +50,8 @@ class Evidence(NamedTuple):
     contrast: Tensor | None = None
     """[images, 3, H, W]: what a tiled model's nodes must explain, and glimpses are cut from."""
     background: BackgroundEvidence | None = None
+    pixels: Tensor | None = None
+    """[images, 3, H, W]: what `RICHGuide.posterior` is shown. The guide fills it in."""
 
     @property
     def shape(self) -> Shape | None:
@@ -67,13 +70,6 @@ class Encoder(Protocol):
 
     def glimpse(self, model: RICHModel, evidence: Evidence, seen: NodeEvidence, placed: Nodes) -> NodeEvidence:
         """`seen`, with the evidence for the appearance of nodes that have now been `placed`."""
-
-
-class TiledEncoder(Encoder, Protocol):
-    """An encoder for a tiled model, which trains on crops whose backgrounds are already taken away."""
-
-    def detect(self, contrast: Tensor, model: RICHModel) -> Evidence:
-        """Read the contrast [n, 3, H, W] of images with their backgrounds."""
 
 
 def map_nested(function: Callable[[Any], Any], nested: Nested, kind: type = Tensor) -> Nested:

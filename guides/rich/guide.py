@@ -7,16 +7,17 @@ from typing import Any, cast
 import pyro
 import torch
 from pyro.distributions import Normal, TorchDistribution
-from torch import Tensor
+from torch import Tensor, nn
 
 from probvc import memory
-from probvc.distributions import Either, Estimate, ladder
-from probvc.errors import InputError
+from probvc.distributions import Either, Estimate, ladder, logits_of
+from probvc.errors import InputError, need
 from probvc.guides.base import Guide
-from probvc.guides.rich.evidence import BackgroundEvidence, Encoder, Evidence, TiledEncoder, map_nested
+from probvc.guides.rich.evidence import BackgroundEvidence, Encoder, Evidence, map_nested
 from probvc.guides.rich.learned import LearnedEncoder
 from probvc.guides.rich.lesson import Lesson
 from probvc.guides.rich.matching.encoder import MatchingEncoder
+from probvc.guides.rich.tiled import TiledEncoder
 from probvc.models.images import Images, visible_pixels
 from probvc.models.rich import Composite, RICHModel
 from probvc.models.rich.model import UNTRACEABLE
@@ -44,6 +45,7 @@ class RICHGuide(Renamed, Guide):
 
     Args:
         model: Its priors are the guide's too, and its weights are part of the guide's `state_dict`.
+        encoder: Your own in place of those two: a module that is an `Encoder`, or for a tiled model a `TiledEncoder`.
 
     Attributes:
         encoder: The module that makes that pass. `reader` is its old name.
@@ -55,9 +57,25 @@ class RICHGuide(Renamed, Guide):
     lesson: Lesson | None = None
     """What `teach` learned from labels; None if the run has seen none."""
 
-    def __init__(self, model: RICHModel) -> None:
+    def __init__(self, model: RICHModel, encoder: Encoder | None = None) -> None:
         super().__init__(model)
-        self.encoder = LearnedEncoder(model.config) if model.config.tiled else MatchingEncoder(model.config)
+        if encoder is None:
+            encoder = LearnedEncoder(model.config) if model.config.tiled else MatchingEncoder(model.config)
+        elif isinstance(encoder, TiledEncoder) != model.config.tiled:
+            raise InputError("a TiledEncoder goes with a tiled model, which RICHConfig(guide='learned') makes")
+        need(encoder, nn.Module, "an encoder must be a torch module")
+        self.encoder = encoder
+
+    def settle(self) -> None:
+        """The matching encoder is made for the windows' sizes. It keeps the weights whose shapes those leave alone."""
+        if type(old := self.encoder) is MatchingEncoder and old.config != self.model.config:
+            new = MatchingEncoder(self.model.config).to(next(old.parameters())).train(old.training)
+            fresh = new.state_dict()
+            kept = {name: each for name, each in old.named_parameters() if each.shape == fresh[name].shape}
+            new.load_state_dict(kept, strict=False)
+            for name, each in old.named_parameters():
+                new.get_parameter(name).requires_grad_(each.requires_grad)
+            self.encoder = new
 
     def forward(
         self,
@@ -83,7 +101,7 @@ class RICHGuide(Renamed, Guide):
             return self.sample_tree(self.read(x, batch_size=batch_size, pixel_mask=pixel_mask))
         images = observations["image"]  # these may differ between particles, unlike real images
         plates = images.shape[: -3 - len(self.model.config.levels)]
-        evidence = self.encoder(images.flatten(0, -4), None, self.model)
+        evidence = self._encode(images.flatten(0, -4), None)
         return self.sample_tree(map_nested(lambda each: each.unflatten(0, plates), evidence))
 
     def read(self, x: Images | None, *, batch_size: int | None = None, pixel_mask: Tensor | None = None) -> Evidence:
@@ -104,11 +122,16 @@ class RICHGuide(Renamed, Guide):
             height, width = self.model.seen_as((x.shape[2], x.shape[3]))
             memory.require(_BYTES * len(x) * height * width, f"images of {list(x.shape)}", x.device)
             x = resample(x, (height, width))
-        return self.encoder(x, visible_pixels(pixel_mask, x), self.model)
+        return self._encode(x, visible_pixels(pixel_mask, x))
+
+    def _encode(self, x: Tensor, visible: Tensor | None) -> Evidence:
+        evidence = self.encoder(x, visible, self.model)
+        return evidence._replace(pixels=x if evidence.contrast is None else evidence.contrast)
 
     def given_background(self, contrast: Tensor) -> dict[str, Nodes]:
         """The guide of `RICHModel.given_background`."""
-        return self.sample_tree(cast(TiledEncoder, self.encoder).detect(contrast, self.model))
+        evidence = cast(TiledEncoder, self.encoder).detect(contrast, self.model)
+        return self.sample_tree(evidence._replace(contrast=contrast, pixels=contrast))
 
     def sample_tree(self, evidence: Evidence) -> dict[str, Nodes]:
         """The random half, site for site as in `RICHModel.sample_tree`.
@@ -119,12 +142,16 @@ class RICHGuide(Renamed, Guide):
         Returns:
             The nodes of each level, by its name.
         """
+        x = None if evidence.pixels is None else evidence.pixels.unflatten(-4, (-1, *[1] * len(evidence.levels)))
         with self.model.images_plate(evidence.scene_what.loc.shape[-2 - len(evidence.levels)]):
-            tree = self._sample_nodes(evidence)
+            tree = self._sample_nodes(evidence, x)
             if evidence.background_what is not None:
                 pyro.sample("background_what", ladder(self.model.background_prior(), evidence.background_what))
             if evidence.background is not None:
                 self._sample_background(evidence.background)
+            elif evidence.background_what is None and self.model.background is not None:
+                raise InputError("this model has a background, so its encoder must give background_what")
+            self.sample_own(self.model.image_latents(), x)
         return tree
 
     def _sample_background(self, seen: BackgroundEvidence) -> None:
@@ -134,33 +161,37 @@ class RICHGuide(Renamed, Guide):
         pyro.sample("background_what", Normal(seen.what, seen.what_scale).to_event(1))
         pyro.sample("background_contrast", Normal(seen.contrast, _CONTRAST_SCALE).to_event(1))
 
-    def _sample_nodes(self, evidence: Evidence) -> dict[str, Nodes]:
+    def _sample_nodes(self, evidence: Evidence, x: Tensor | None) -> dict[str, Nodes]:
         model, tree = self.model, {}
         with ExitStack() as subtree:
             what = pyro.sample("scene_what", ladder(model.scene_prior(), evidence.scene_what))
             frame, posterior = what.new_zeros(4), _Posteriors(model)
             for level, seen in zip(model.levels, evidence.levels, strict=True):
-                name, prior, appearance = level.name, level.prior(what), level.appearance
+                name, child, appearance = level.name, level.prior(what), level.appearance
                 cells = level.cells_over(evidence.shape)
                 subtree.enter_context(level.plate(evidence.shape))
-                pres = pyro.sample(f"{name}_pres", model.presence(posterior.logits(prior.pres_logit, seen.pres_logit)))
+                pres_logit = posterior.logits(model.pres_prior(level, child), seen.pres_logit)
+                pres = pyro.sample(f"{name}_pres", model.presence(pres_logit))
                 subtree.enter_context(model.only_if(pres))
                 posterior = posterior.below(pres)
-                located = self.encoder.locate(level, prior, seen, frame)
-                pose = pyro.sample(f"{name}_pose", posterior(prior.pose, located))
+                prior = model.pose_prior(level, child)
+                located = self.encoder.locate(level, child._replace(pose=prior), seen, frame)
+                pose = pyro.sample(f"{name}_pose", posterior(prior, located))
                 frame = compose(frame, cells.frame(pose))
                 addr, box = None, cells.box(pose) if isinstance(cells, Tiles) else None
                 seen = self.encoder.glimpse(model, evidence, seen, Nodes(pres, frame, pose[..., 4], pose[..., :0], box))
                 if not isinstance(appearance, Composite):
-                    addr_logits = posterior.logits(appearance.addr_logits(prior), seen.addr_logits, event_dims=1)
+                    addr_logits = posterior.logits(model.addr_prior(level, child), seen.addr_logits, event_dims=1)
                     addr = pyro.sample(f"{name}_addr", model.address(addr_logits))
-                    what = pyro.sample(f"{name}_what", posterior(appearance.what_prior(addr), seen.what))
-                else:
-                    what = pyro.sample(f"{name}_what", posterior(appearance.what_prior(prior.kind_logits), seen.what))
+                what = pyro.sample(f"{name}_what", posterior(model.what_prior(level, child, addr), seen.what))
+                if isinstance(appearance, Composite):
                     extent, log_precision = cast(Estimate, seen.log_extent)
-                    ratio = posterior(appearance.ratio_prior(what), Estimate(extent - frame[..., 2:3], log_precision))
+                    ratio = posterior(model.ratio_prior(level, what), Estimate(extent - frame[..., 2:3], log_precision))
                     box = appearance.box(pyro.sample(f"{name}_ratio", ratio))
-                tree[name] = Nodes(pres, frame, pose[..., 4], what, box, addr)
+                nodes = Nodes(pres, frame, pose[..., 4], what, box, addr)
+                own = self.sample_own(model.node_latents(level, nodes), x, nodes)
+                tree[name] = nodes = model.vary(level, nodes, **own) if own else nodes
+                frame, what = nodes.frame, nodes.what
         return tree
 
 
@@ -180,9 +211,9 @@ class _Posteriors:
         posterior = ladder(prior, estimate)
         return posterior if self.present is None else Either(self.present, posterior, prior)
 
-    def logits(self, prior: Tensor, seen: Tensor | None, event_dims: int = 0) -> Tensor:
+    def logits(self, prior: TorchDistribution, seen: Tensor | None, event_dims: int = 0) -> Tensor:
         assert seen is not None
-        return prior + (seen if self.present is None else seen * self.present[(..., *[None] * event_dims)])
+        return logits_of(prior) + (seen if self.present is None else seen * self.present[(..., *[None] * event_dims)])
 
     def below(self, pres: Tensor) -> "_Posteriors":
         if self.model.mode != "discrete":

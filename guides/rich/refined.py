@@ -9,7 +9,7 @@ from probvc.guides.rich.evidence import Evidence, NodeEvidence, map_nested
 from probvc.guides.rich.guide import RICHGuide
 from probvc.guides.rich.lesson import Lesson
 from probvc.models.images import Images, as_images
-from probvc.models.program import Program
+from probvc.models.program import Program, overridden
 from probvc.models.rich import RICHModel
 from probvc.nn.rich.nodes import Nodes
 
@@ -19,6 +19,8 @@ class RefinedGuide(Program):
 
     def __init__(self, guide: "RICHGuide | RefinedGuide", x: Images, pixel_mask: Tensor | None = None) -> None:
         super().__init__()
+        if names := overridden(guide, "forward"):
+            raise InputError(f"a refined guide would never call {names[0]}; override read, sample_tree or posterior")
         self.x, self.pixel_mask = as_images(x, guide, pixel_mask).nan_to_num(), pixel_mask
         # In a tuple, so that the guide's weights are not counted as ours.
         self._amortised: tuple[RICHGuide] = guide._amortised if isinstance(guide, RefinedGuide) else (guide,)

@@ -51,7 +51,7 @@ class MaskGuide(ConceptGuide):
         found = torch.stack([self.start(x, tokens, seed_noise) for seed_noise in self.seed_noise])
         with torch.no_grad():
             pixels = x.flatten(2).mT[:, judged]
-            fits = torch.stack([self.model.likelihood(each, judged, config.sigma).log_prob(pixels) for each in found])
+            fits = torch.stack([self.model.mixture(each, judged, config.sigma).log_prob(pixels) for each in found])
         best = found[fits.sum(-1).argmax(0), torch.arange(len(x))]
         return best.take_along_dim(best[..., :1].argsort(1), 1)
 

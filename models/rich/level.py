@@ -21,9 +21,10 @@ class ChildPrior(NamedTuple):
     """What a parent's appearance says about the child in each of its cells."""
 
     pres_logit: Tensor
-    pose: dist.Independent
+    pose: dist.TorchDistribution
     kind_logits: Tensor
     """Over the templates for a part, and over the mixture's components for an object."""
+    parent_what: Tensor
 
 
 class Level(nn.Module):
@@ -64,7 +65,8 @@ class Level(nn.Module):
         pres, pose, kinds = out.split(self.sizes, -1)
         # Presence starts sparse, and is never so sure that the image could not overrule it.
         pres_logit = 10 * torch.tanh((3 * pres[..., 0] - 2) / 10)
-        return ChildPrior(pres_logit, _gaussian(pad(pose, (0, 2 * 5 - pose.shape[-1])), self.pose_spread), 3 * kinds)
+        pose_prior = _gaussian(pad(pose, (0, 2 * 5 - pose.shape[-1])), self.pose_spread)
+        return ChildPrior(pres_logit, pose_prior, 3 * kinds, parent_what)
 
 
 class Composite(nn.Module):

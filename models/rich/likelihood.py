@@ -5,9 +5,13 @@ from functools import lru_cache
 from typing import Any
 
 import torch
+from pyro.distributions import Independent, TorchDistribution
 from torch import Tensor
 
+from probvc.config.base import Family
 from probvc.distributions import OverImages
+from probvc.errors import InputError
+from probvc.models.noise import noise
 from probvc.nn.rich.contrast import from_contrast, log_jacobian, to_contrast
 
 _FINE, _BROAD = 0.4, 3.0  # the noise's deviation in the finest and the broadest waves, as multiples of sigma
@@ -32,6 +36,10 @@ class CorrelatedNormal(OverImages):
     def expand(self, batch_shape: Any, _instance: Any = None) -> "CorrelatedNormal":
         return CorrelatedNormal(self.loc.expand(*batch_shape, -1, -1, -1), self.sigma)
 
+    @property
+    def mean(self) -> Tensor:
+        return self.loc
+
     def rsample(self, sample_shape: Any = ()) -> Tensor:
         waves = self.spectrum * self.loc.new_empty(self._extended_shape(sample_shape)).normal_()
         return self.loc + self.down.T @ waves @ self.across
@@ -46,23 +54,56 @@ class CorrelatedNormal(OverImages):
         return -0.5 * (waves / self.spectrum).square().sum((-3, -2, -1)) - normaliser
 
 
+class CorrelatedHeavyTails(CorrelatedNormal):
+    """The same filter over white noise of another family, so that a few pixels may be far off."""
+
+    def __init__(self, loc: Tensor, sigma: float, family: Family) -> None:
+        super().__init__(loc, sigma)
+        self.family, self.white = family, noise(family, loc.new_zeros(()), 1.0)
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "CorrelatedHeavyTails":
+        return CorrelatedHeavyTails(self.loc.expand(*batch_shape, -1, -1, -1), self.sigma, self.family)
+
+    def rsample(self, sample_shape: Any = ()) -> Tensor:
+        waves = self.down @ self.white.rsample(self._extended_shape(sample_shape)) @ self.across.T
+        return self.loc + self.down.T @ (self.spectrum * waves) @ self.across
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self.white.log_prob(self.whitened(value)).sum((-3, -2, -1)) - 3 * self.spectrum.log().sum()
+
+
+def pixel_costs(likelihood: Any, value: Tensor) -> Tensor:
+    """How many nats less likely each number of `value` is than no error at all."""
+    if isinstance(likelihood, CorrelatedHeavyTails):
+        white = likelihood.whitened(value)
+        return likelihood.white.log_prob(torch.zeros_like(white)) - likelihood.white.log_prob(white)
+    if isinstance(likelihood, CorrelatedNormal):
+        return 0.5 * likelihood.whitened(value).square()
+    if not isinstance(likelihood, Independent) or (pixels := likelihood.base_dist).event_shape:
+        raise InputError(f"a {type(likelihood).__name__} does not say which pixels are unlikely")
+    return pixels.log_prob(pixels.mode) - pixels.log_prob(value)
+
+
 class OnBackground(OverImages):
     """The image whose contrast with `background`, in units of `unit`, is drawn from `contrast`."""
 
-    def __init__(self, contrast: CorrelatedNormal, background: Tensor, unit: Tensor) -> None:
+    def __init__(self, contrast: TorchDistribution, background: Tensor, unit: Tensor) -> None:
         self.contrast, self.background, self.unit = contrast, background, unit
+        self.has_rsample = contrast.has_rsample
         batch_shape = torch.broadcast_shapes(contrast.batch_shape, background.shape[:-3], unit.shape[:-3])
         super().__init__(batch_shape + contrast.event_shape)
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> "OnBackground":
         return OnBackground(self.contrast.expand(batch_shape), self.background, self.unit)
 
-    @property
-    def noiseless(self) -> Tensor:
-        return self.background + self.unit * from_contrast(self.contrast.loc)
+    def image(self, contrast: Tensor) -> Tensor:
+        return self.background + self.unit * from_contrast(contrast)
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        return self.image(self.contrast.expand(self.batch_shape).sample(sample_shape)).detach()
 
     def rsample(self, sample_shape: Any = ()) -> Tensor:
-        return self.background + self.unit * from_contrast(self.contrast.expand(self.batch_shape).rsample(sample_shape))
+        return self.image(self.contrast.expand(self.batch_shape).rsample(sample_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
         difference = (value - self.background) / self.unit

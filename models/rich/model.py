@@ -10,12 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from probvc.config import RICHConfig, RICHTraining, TrainingConfig
-from probvc.distributions import Address, ImageNormal, Presence, weight
+from probvc.distributions import Address, Presence, logits_of, weight
 from probvc.errors import InputError
 from probvc.models.images import Images
+from probvc.models.noise import noiseless
 from probvc.models.program import Model
-from probvc.models.rich.level import Composite, Level, Patch, Primitive
-from probvc.models.rich.likelihood import CorrelatedNormal, OnBackground
+from probvc.models.rich.level import ChildPrior, Composite, Level, Patch, Primitive
+from probvc.models.rich.likelihood import CorrelatedHeavyTails, CorrelatedNormal, OnBackground
 from probvc.models.rich.scene import Scene, walk
 from probvc.nn.rich.frames import compose
 from probvc.nn.rich.matching.background import Background
@@ -44,6 +45,9 @@ class RICHModel(Model):
         addr_v     ~ p(addr | what_u)          or a part (Eq. 6): its template ...
         what_v     ~ p(what | M[addr_v])       ... and its colour and shape
         image      ~ N(render(tree), σ² I)
+
+    Each line is a method that a subclass may override: `scene_prior`, `pres_prior`, `pose_prior`, `what_prior`,
+    `ratio_prior`, `addr_prior` and `likelihood`. `image_latents` and `node_latents` add lines.
 
     With `config.background` the tree is drawn on a smooth field, made from background_what ~ N(0, I).
 
@@ -81,20 +85,17 @@ class RICHModel(Model):
         self.temperature = 0.5
         self.ratio_noise = 0.0
         self.background: Background | None = None
-        levels, parent_size = [], 1.0
+        levels = []
         if config.tiled:
             self.patches = PatchMemory(config.templates, config.what_dim)
-            kept = memory_shape(config.usual_shape, self.seen_as(config.usual_shape))
-            self.scenery = Scenery(config.scenes or 0, kept, config.polarity or "either", config.contrast or 0.5)
+            self.scenery = self._blank_scenery()
             levels.append(Level("part", -1, Tiles(), config.what_dim, Patch(config.templates, config.what_dim)))
         else:
             self.memory = TemplateMemory(config.templates, config.shape_dim, bool(config.textured))
             self.background = Background(_BACKGROUND_DIM) if config.background else None
-            for dim, (name, level) in enumerate(config.levels.items(), start=-len(config.levels)):
+            for name, dim, cells in _cells(config):
                 appearance = Primitive(self.memory) if dim == -1 else Composite(config)
-                cells = Cells(level.grid, level.overlap, level.size / parent_size, dim, level.slots)
                 levels.append(Level(name, dim, cells, config.what_dim, appearance))
-                parent_size = level.size
         self.levels = cast(Sequence[Level], nn.ModuleList(levels))
 
     def forward(
@@ -136,7 +137,7 @@ class RICHModel(Model):
             image = render(list(nodes.values()), self.memory, size, behind)
             if x is not None:
                 image = self.tracking(image, lambda: self._count_usage(nodes))
-            pyro.sample("image", ImageNormal(plated(image), self.config.sigma, plated(visible)), obs=plated(x))
+            image = self.sample_image(plated(image), plated(x), plated(visible)).flatten(-4 - depth, -4)
             if self.ratio_noise and depth > 1:
                 pyro.factor("box_noise", -self._box_noise_cost(nodes))
         return Scene(nodes, image, behind)
@@ -147,19 +148,22 @@ class RICHModel(Model):
         with self.images_plate(count):
             nodes = self.sample_tree(shape)
             background, unit = self._sample_background(shape)
-            image = OnBackground(self._contrast(nodes, shape), background, unit)
-            pyro.sample("image", image, obs=None if x is None else resample(x, shape)[:, None])
-        return Scene(nodes, *(resample(each.squeeze(-4), own_shape) for each in (image.noiseless, background)))
+            drawn = self._contrast(nodes, shape)
+            likelihood = OnBackground(self.sample_likelihood(drawn), background, unit)
+            pyro.sample("image", likelihood, obs=None if x is None else resample(x, shape)[:, None])
+        image = likelihood.image(noiseless(likelihood.contrast, drawn))
+        return Scene(nodes, *(resample(each.squeeze(-4), own_shape) for each in (image, background)))
 
     def given_background(self, contrast: Tensor) -> dict[str, Nodes]:
         """The tiled model of images' contrast [n, 3, H, W] with known backgrounds. Any crop is such an image too."""
         with self.images_plate(len(contrast)):
             nodes = self.sample_tree(_shape(contrast))
-            pyro.sample("contrast", self._contrast(nodes, _shape(contrast)), obs=contrast[:, None])
+            likelihood = self.sample_likelihood(self._contrast(nodes, _shape(contrast)))
+            pyro.sample("contrast", likelihood, obs=contrast[:, None])
         return nodes
 
-    def _contrast(self, tree: dict[str, Nodes], shape: Shape) -> CorrelatedNormal:
-        return CorrelatedNormal(self.patches.render(tree["part"], shape).unsqueeze(-4), self.config.contrast_sigma)
+    def _contrast(self, tree: dict[str, Nodes], shape: Shape) -> Tensor:
+        return self.patches.render(tree["part"], shape).unsqueeze(-4)
 
     def _sample_background(self, shape: Shape) -> tuple[Tensor, Tensor]:
         """A tiled model's background, and the unit in which contrast with it is measured."""
@@ -179,21 +183,61 @@ class RICHModel(Model):
         tree = {}
         with ExitStack() as subtree:  # each level's plate and presence stay open for the levels below it
             for level in self.levels:
-                prior, cells = level.prior(what), level.cells_over(shape)
+                child, cells = level.prior(what), level.cells_over(shape)
                 subtree.enter_context(level.plate(shape))
-                pres = pyro.sample(f"{level.name}_pres", self.presence(prior.pres_logit))
+                pres = pyro.sample(f"{level.name}_pres", self.presence(logits_of(self.pres_prior(level, child))))
                 subtree.enter_context(self.only_if(pres))
-                pose = pyro.sample(f"{level.name}_pose", prior.pose)
+                pose = pyro.sample(f"{level.name}_pose", self.pose_prior(level, child))
                 frame = compose(frame, cells.frame(pose))
                 addr, box = None, cells.box(pose) if isinstance(cells, Tiles) else None
                 if not isinstance(level.appearance, Composite):
-                    addr = pyro.sample(f"{level.name}_addr", self.address(level.appearance.addr_logits(prior)))
-                    what = pyro.sample(f"{level.name}_what", level.appearance.what_prior(addr))
-                else:
-                    what = pyro.sample(f"{level.name}_what", level.appearance.what_prior(prior.kind_logits))
-                    box = level.appearance.box(pyro.sample(f"{level.name}_ratio", level.appearance.ratio_prior(what)))
-                tree[level.name] = Nodes(pres, frame, pose[..., 4], what, box, addr)
+                    addr = pyro.sample(f"{level.name}_addr", self.address(logits_of(self.addr_prior(level, child))))
+                what = pyro.sample(f"{level.name}_what", self.what_prior(level, child, addr))
+                if isinstance(level.appearance, Composite):
+                    box = level.appearance.box(pyro.sample(f"{level.name}_ratio", self.ratio_prior(level, what)))
+                nodes = Nodes(pres, frame, pose[..., 4], what, box, addr)
+                own = {name: pyro.sample(name, prior) for name, prior in self.node_latents(level, nodes).items()}
+                tree[level.name] = nodes = self.vary(level, nodes, **own) if own else nodes
+                frame, what = nodes.frame, nodes.what
         return tree
+
+    def pres_prior(self, level: Level, child: ChildPrior) -> dist.Bernoulli:
+        """p(pres | what_u). `child` is what the level's network makes of `child.parent_what`."""
+        return self.presence(child.pres_logit)
+
+    def pose_prior(self, level: Level, child: ChildPrior) -> dist.TorchDistribution:
+        """p(pose | what_u), over five unconstrained numbers."""
+        return child.pose
+
+    def addr_prior(self, level: Level, child: ChildPrior) -> dist.OneHotCategorical:
+        """p(addr | what_u), over a leaf's templates."""
+        assert not isinstance(level.appearance, Composite)
+        return self.address(level.appearance.addr_logits(child))
+
+    def what_prior(self, level: Level, child: ChildPrior, addr: Tensor | None) -> dist.TorchDistribution:
+        """p(what | M[addr]) for a leaf, and p(what | what_u) for an inner node, whose `addr` is None."""
+        return level.appearance.what_prior(child.kind_logits if addr is None else addr)
+
+    def ratio_prior(self, level: Level, what: Tensor) -> dist.TorchDistribution:
+        """p(ratio | what), over the log sides of an inner node's box."""
+        return cast(Composite, level.appearance).ratio_prior(what)
+
+    def likelihood(self, image: Tensor) -> dist.TorchDistribution:
+        """As `Model.likelihood`. A tiled model renders and scores contrast, and by default its noise is correlated."""
+        config = self.config
+        if not config.tiled:
+            return super().likelihood(image)
+        if config.likelihood == "gaussian":
+            return CorrelatedNormal(image, config.contrast_sigma)
+        return CorrelatedHeavyTails(image, config.contrast_sigma, config.likelihood)
+
+    def node_latents(self, level: Level, nodes: Nodes) -> dict[str, dist.TorchDistribution]:
+        """The priors of a subclass's own latents for each of a level's `nodes`, by the names of their sites."""
+        return {}
+
+    def vary(self, level: Level, nodes: Nodes, **latents: Tensor) -> Nodes:
+        """The `nodes`, as their `node_latents` change them. The result is what is rendered and parsed."""
+        raise InputError(f"{type(self).__name__} adds {', '.join(latents)} to its nodes, so it must define vary")
 
     def images_plate(self, count: int) -> pyro.plate:
         return pyro.plate("images", count, dim=-1 - len(self.config.levels))
@@ -237,6 +281,25 @@ class RICHModel(Model):
     def configure(self, training: TrainingConfig) -> None:
         self.temperature = cast(RICHTraining, training).temperature
 
+    def settle(self, config: RICHConfig) -> None:
+        before, self.config, like = self.config, config, next(self.parameters())
+        if config == before:
+            return
+        if config.tiled:
+            self.scenery = self._blank_scenery().to(like)
+            return
+        if config.textured and self.memory.textures is None:
+            self.memory.add_textures()
+        if config.background and self.background is None:
+            self.background = Background(_BACKGROUND_DIM).to(like)
+        for level, (_, _, cells) in zip(self.levels, _cells(config), strict=True):
+            level.cells = cells.to(like)
+
+    def _blank_scenery(self) -> Scenery:
+        config = self.config
+        kept = memory_shape(config.usual_shape, self.seen_as(config.usual_shape))
+        return Scenery(config.scenes or 0, kept, config.polarity or "either", config.contrast or 0.5)
+
     @contextmanager
     def using(self, mode: Mode, ratio_noise: float = 0.0) -> Iterator[None]:
         """Switch the model and its guide to `mode` for the length of a `with` block.
@@ -270,6 +333,14 @@ class RICHModel(Model):
             boxes = box_masks(nodes, _COVER_SIDE) * alive.detach()[..., None, None]
             cover = cover + boxes.sum(tuple(range(-2 - len(tree), -2)), keepdim=True).square().mean((-1, -2))
         return 0.5 * (self.ratio_noise / self.config.sigma) ** 2 * 3 * size**2 * cover
+
+
+def _cells(config: RICHConfig) -> Iterator[tuple[str, int, Cells]]:
+    """Each level's name, plate dimension and cells, from the top."""
+    parent_size = 1.0
+    for dim, (name, level) in enumerate(config.levels.items(), start=-len(config.levels)):
+        yield name, dim, Cells(level.grid, level.overlap, level.size / parent_size, dim, level.slots)
+        parent_size = level.size
 
 
 def _shape(images: Tensor) -> Shape:

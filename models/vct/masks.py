@@ -11,6 +11,8 @@ from torch.nn.functional import pad
 
 from probvc.config import MaskConfig
 from probvc.models.images import Images
+from probvc.models.noise import OnePixel, noise, over_images
+from probvc.models.program import overridden
 from probvc.models.vct.model import ConceptModel
 from probvc.nn.vct.masks import MaskDecoder, pixel_places
 
@@ -76,20 +78,28 @@ class MaskModel(ConceptModel):
         x, count, _ = self.scored_images(x, batch_size)
         with self.images_plate(count):
             with self.concepts_plate():
-                prior = dist.Normal(self.backdrop.new_zeros(self.config.token_width), 1.0)
-                concepts = pyro.sample("concepts", prior.to_event(1))
+                concepts = pyro.sample("concepts", self.concept_prior())
             with pyro.plate("pixels", len(self.places), subsample_size, dim=-1) as at:
                 assert at is not None
-                pixels = self.likelihood(concepts, at, sigma)
+                pixels = self.mixture(concepts, at, sigma)
                 pyro.sample("image", pixels, obs=None if x is None else x.flatten(2).mT[:, at])
         return pixels
 
-    def likelihood(self, concepts: Tensor, at: Tensor | slice, sigma: float) -> dist.MixtureSameFamily:
-        """p(x | C) for the pixels `at`, which are counted in reading order."""
+    def concept_prior(self) -> dist.Independent:
+        return dist.Normal(self.backdrop.new_zeros(self.config.token_width), 1.0).to_event(1)
+
+    def mixture(self, concepts: Tensor, at: Tensor | slice, sigma: float) -> dist.MixtureSameFamily:
+        """p(x | C) for the pixels `at`, which are counted in reading order.
+
+        A subclass's `likelihood` is given each layer's colour as an image of one pixel, and sets its own scale.
+        """
         colours, logits = self.detokenizer(concepts, self.places[at])
         colours = torch.cat([self.backdrop.expand(*colours.shape[:-2], 1, 3), colours], -2)
         owner = dist.Categorical(logits=pad(logits, (1, 0)))
-        return dist.MixtureSameFamily(owner, dist.Normal(colours, sigma).to_event(1))
+        if overridden(self, "likelihood"):
+            images = colours[..., None, None]
+            return dist.MixtureSameFamily(owner, OnePixel(over_images(self.likelihood(images), images)))
+        return dist.MixtureSameFamily(owner, noise(self.config.likelihood, colours, sigma).to_event(1))
 
     def decode(self, concepts: Float[Tensor, "*n concepts width"]) -> Float[Tensor, "*n 3 side side"]:
         """The images of any number of tokens, from whatever scenes, in any order.
@@ -100,7 +110,7 @@ class MaskModel(ConceptModel):
         Returns:
             Images in [0, 1].
         """
-        return self._square(self.likelihood(concepts, slice(None), self.config.sigma).mean.mT).clamp(0, 1)
+        return self._square(self.mixture(concepts, slice(None), self.config.sigma).mean.mT).clamp(0, 1)
 
     def layers(self, concepts: Float[Tensor, "*n concepts width"]) -> Layers:
         """What `decode` blends.
@@ -111,7 +121,7 @@ class MaskModel(ConceptModel):
         Returns:
             The colours and the alpha of the backdrop, and of each token.
         """
-        pixels = self.likelihood(concepts, slice(None), self.config.sigma)
+        pixels = self.mixture(concepts, slice(None), self.config.sigma)
         colours, alphas = pixels.component_distribution.mean.movedim(-3, -1), pixels.mixture_distribution.probs.mT
         return Layers(self._square(colours).clamp(0, 1), self._square(alphas))
 

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from probvc import generators
 from probvc.config import MaskConfig, VCTConfig
-from probvc.distributions import ImageNormal
 from probvc.models.images import Images
+from probvc.models.noise import noiseless
 from probvc.models.program import Model
 from probvc.nn.vct.concepts import ConceptDetokenizer
 from probvc.nn.vct.image_tokenizers import Autoencoder, Frozen, ImageTokenizer, Patches, VQAutoencoder
@@ -69,8 +69,7 @@ class VCTModel(ConceptModel):
             if isinstance(self.image_tokenizer, VQAutoencoder):
                 self._observe(prediction, None if x is None else self.image_tokenizer.encode(x))
             else:
-                likelihood = ImageNormal(image.unsqueeze(-4), self.config.sigma)
-                pyro.sample("image", likelihood, obs=None if x is None else x[:, None])
+                image = self.sample_image(image.unsqueeze(-4), None if x is None else x[:, None]).squeeze(-4)
         return image
 
     def of_tokens(self, tokens: Float[Tensor, "n tokens features"]) -> Float[Tensor, "n tokens outputs"]:
@@ -96,7 +95,8 @@ class VCTModel(ConceptModel):
         Returns:
             Images in [0, 1].
         """
-        return self._paint(self._detokenize(concepts)).clamp(0, 1)
+        image = self._paint(self._detokenize(concepts))
+        return noiseless(self.likelihood(image), image).clamp(0, 1)
 
     def concept_prior(self) -> dist.Independent:
         return dist.Normal(0.0, (self.power + self.config.noise**2 + 1e-12).sqrt()).to_event(1)

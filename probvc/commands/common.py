@@ -69,16 +69,6 @@ def open_images(source: str, split: Split | None, config: TrainingConfig, readin
     return images
 
 
-def held_out(config: TrainingConfig, source: str | None, split: Split | None, reading: Reading) -> Source:
-    """By default the test split of the run's own data or of a built-in set, or all of any other source."""
-
-    if split is None and (source is None or data.is_built_in(source)):
-        split = "test"
-    if source is None and not data.is_built_in(config.data) and not Path(config.data).expanduser().exists():
-        raise InputError(f"this run's own images, {config.data}, are not on this machine; name some with --data")
-    return data.load_for(config, source or config.data, split, reading)
-
-
 def at_least(minimum: int, **flags: int | None) -> None:
     for name, value in flags.items():
         if value is not None and value < minimum:

@@ -1,9 +1,7 @@
 """`probvc evaluate RUN`."""
 
 import json as json_format
-import math
 from pathlib import Path
-from typing import Any
 
 from probvc.commands.common import (
     UNAMBIGUOUS,
@@ -11,14 +9,10 @@ from probvc.commands.common import (
     Split,
     Words,
     at_least,
-    guide_of,
-    held_out,
     open_run,
     print_table,
 )
-from probvc.data import read_labels
 from probvc.data.notes import examples
-from probvc.errors import InputError
 
 
 def evaluate(
@@ -62,25 +56,24 @@ def evaluate(
     """
     at_least(1, limit=limit, samples=samples)
     at_least(0, likelihood_limit=likelihood_limit)
-    if labels is None and (ignore or kinds or radius is not None or threshold != 0.5):
-        raise InputError("--ignore, --radius, --threshold and --kinds need --labels")
-    if radius is not None and not 0 < radius < math.inf:
-        raise InputError(f"--radius must be a positive number of pixels, not {radius:g}")
-    from probvc.evaluation.rich.labelled import labelled_scores
-    from probvc.evaluation.scores import evaluate as score_run
-    from probvc.guides import RICHGuide
-    from probvc.inference.rich.finding import Selection
+    from probvc.evaluation.run import evaluate as score_run
 
-    wanted, loaded = Selection(threshold, kinds), open_run(run, device, seed)
-    source = held_out(loaded.config, data, split, reading)
-    scores: dict[str, Any]
-    if labels is None:
-        scores = score_run(loaded, source, limit=limit, likelihood_limit=likelihood_limit, samples=samples, quick=quick)
-    else:
-        guide = guide_of(loaded, RICHGuide, "--labels needs a rich run", run)
-        scores = labelled_scores(guide, source, read_labels(labels, source, ignore=ignore), wanted, radius, limit)
-    if isinstance(loaded.guide, RICHGuide) and (labels is not None or loaded.guide.lesson):
-        scores["used_labels"] = loaded.guide.lesson is not None
+    scores = score_run(
+        open_run(run, device, seed),
+        data,
+        split=split,
+        limit=limit,
+        likelihood_limit=likelihood_limit,
+        samples=samples,
+        seed=seed,
+        quick=quick,
+        labels=labels,
+        ignore=ignore,
+        radius=radius,
+        threshold=threshold,
+        kinds=kinds,
+        **reading.reading(),
+    )
     if json:
         print(json_format.dumps(scores))
     else:

@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from probvc import outputs
-from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, Split, at_least, held_out, open_run
+from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, Split, at_least, open_run
 from probvc.config.registry import row_of
+from probvc.data import held_out
 
 
 def report(

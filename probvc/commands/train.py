@@ -14,12 +14,11 @@ import tyro
 from probvc import data
 from probvc.commands.common import print_table
 from probvc.config import default_config
-from probvc.config.base import CONVENTIONS, Reading, TrainingConfig
+from probvc.config.base import CONVENTIONS, FINE_TUNING_LR, Reading, TrainingConfig
 from probvc.config.registry import families, model_name, row_of, suited_preset
 from probvc.errors import InputError
 
 _QUICK_LIKELIHOODS = 64
-_FINE_TUNING_LR = 7e-4
 
 
 def main(args: list[str]) -> None:
@@ -37,6 +36,7 @@ def main(args: list[str]) -> None:
         resume: tyro.conf.FlagCreatePairsOff[bool] = False,
         device: str = "auto",
         overwrite: tyro.conf.FlagCreatePairsOff[bool] = False,
+        tensorboard: tyro.conf.FlagCreatePairsOff[bool] = False,
     ) -> None:
         """Train a model on unlabelled images.
 
@@ -50,8 +50,9 @@ def main(args: list[str]) -> None:
             resume: Continue the run in --out from its last checkpoint, with its own settings.
             device: cpu, cuda, or auto for CUDA where there is one.
             overwrite: Replace a run in --out, or files there that probvc did not write.
+            tensorboard: Also log the curves and the figures for TensorBoard, in the run folder.
         """
-        _train(config, out, resume, device, overwrite)
+        _train(config, out, resume, device, overwrite, tensorboard)
 
     command.__annotations__["config"] = Annotated[type(defaults), tyro.conf.arg(name="")]
     tyro.cli(command, args=flags, prog=f"probvc train {name}")
@@ -74,13 +75,13 @@ def _defaults(name: str, flags: list[str]) -> TrainingConfig:
         stored = RunFolder.find(given.out if given.resume else given.init).read_config()
         if row_of(stored).family != name:
             raise InputError(f"{given.out if given.resume else given.init} is a {model_name(stored)} run, not {name}")
-        return stored if given.resume else dataclasses.replace(stored, lr=_FINE_TUNING_LR, conventions=CONVENTIONS)
+        return stored if given.resume else dataclasses.replace(stored, lr=FINE_TUNING_LR, conventions=CONVENTIONS)
     named = {flag.partition("=")[0] for flag in rest if flag.startswith("--")}
     config = default_config(name, given.data or "", given.preset or suited_preset(name, named))
     return config.implied_by({flag[2:].replace("-", "_") for flag in named} | ({"preset"} if given.preset else set()))
 
 
-def _train(config: TrainingConfig, out: Path, resume: bool, device: str, overwrite: bool) -> None:
+def _train(config: TrainingConfig, out: Path, resume: bool, device: str, overwrite: bool, tensorboard: bool) -> None:
     import torch
 
     from probvc.evaluation.scores import evaluate
@@ -92,7 +93,9 @@ def _train(config: TrainingConfig, out: Path, resume: bool, device: str, overwri
     config = dataclasses.replace(config, data=data.absolute(config.data))
     first = os.environ.get("RANK", "0") == "0"  # under torchrun, one process speaks for all
     try:
-        run = train(config, out, resume=resume, device=choose_device(device), overwrite=overwrite)
+        run = train(
+            config, out, resume=resume, device=choose_device(device), overwrite=overwrite, tensorboard=tensorboard
+        )
     except ranks.EchoedError:
         return
     except (KeyboardInterrupt, OSError) as error:

@@ -3,12 +3,18 @@
 import dataclasses
 import math
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Literal, Self, get_args
 
 from probvc.errors import InputError
 
 CONVENTIONS = 2
 """The newest rules for reading files. A change to the images, pixels or splits that a source gives needs a new one."""
+
+IN_MEMORY = "(weights in memory)"
+"""The `init` of a run whose model was trained before it was handed to `fit`."""
+FINE_TUNING_LR = 7e-4
+
+Family = Literal["gaussian", "laplace", "student"]
 
 
 def flag(name: str, prefix: str = "--") -> str:
@@ -50,6 +56,17 @@ class ImageConfig(Checked):
     """The standard deviation of the Gaussian likelihood."""
     width: int = bounded(48, 4)
     """Channels in the convolutional encoders."""
+    likelihood: Family = field(default="gaussian", kw_only=True)
+    """The pixel noise, whose scale is sigma. Student's t has four degrees of freedom."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.likelihood not in get_args(Family):
+            raise InputError(f"likelihood must be one of {', '.join(get_args(Family))}, not {self.likelihood!r}")
+
+    def absolute(self) -> Self:
+        """These settings, with any path named so that it can be found from any working directory."""
+        return self
 
     @property
     def input_size(self) -> int | None:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from probvc.config import presets
 from probvc.config.base import TrainingConfig
+from probvc.config.custom import CustomTraining
 from probvc.config.rich import RICHTraining, SPAIRTraining, VAETraining
 from probvc.config.vct import HubTraining, MaskTraining, TextTraining, VCTTraining
 from probvc.errors import InputError
@@ -185,11 +186,20 @@ ROWS = [
     Row(name="vae", config=VAETraining, model="models.vae:VAEModel", guide="guides.vae:VAEGuide"),
     *_rich("spair", SPAIRTraining, presets.SPAIR),
 ]
+CUSTOM = Row(
+    name="custom",
+    config=CustomTraining,
+    objective="training.custom:CustomObjective",
+    figures="plots.figures:draw_observed",
+    evaluate="evaluation.custom:custom_scores",
+)
+"""Whatever else `fit` is given. It builds nothing, so the command line does not offer it."""
 
 
 def row_of(config: TrainingConfig) -> Row:
     """The first row that takes these settings, for the nearest of their classes."""
-    return next(row for kind in type(config).__mro__ for row in ROWS if row.config is kind and row.when(config))
+    rows = *ROWS, CUSTOM
+    return next(row for kind in type(config).__mro__ for row in rows if row.config is kind and row.when(config))
 
 
 def model_name(config: TrainingConfig) -> str:

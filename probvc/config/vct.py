@@ -1,7 +1,8 @@
 """The settings of VCT, with pixels, a hub encoder or text as its input, and of its mask model."""
 
-from dataclasses import dataclass
-from typing import Literal
+import os
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 from probvc.config.base import ImageConfig, TrainingConfig, bounded
 from probvc.errors import InputError
@@ -55,6 +56,10 @@ class VCTConfig(ImageConfig):
         strides = {"ae": 8, "joint": 8, "vq": 4, "patch": 1}
         if self.tokenizer not in strides or self.detokenizer not in ("concept", "transformer", "cnn"):
             raise InputError(f"the tokenizer {self.tokenizer!r} or the detokenizer {self.detokenizer!r} is unknown")
+        if self.likelihood != "gaussian" and not self.trains_on_pixels:
+            raise InputError(
+                f"a {self.likelihood} likelihood needs --model.tokenizer joint; the others train on tokens"
+            )
         if self.generator is not None:
             return
         if self.image_size % (unit := strides[self.tokenizer] * self.grid):
@@ -63,6 +68,10 @@ class VCTConfig(ImageConfig):
             )
         if self.tokenizer in ("ae", "joint") and self.concepts % 2:
             raise InputError(f"concepts must be even, to be shared between colours and outlines, not {self.concepts}")
+
+    @property
+    def trains_on_pixels(self) -> bool:
+        return self.generator is None and self.tokenizer == "joint"
 
 
 @dataclass(frozen=True)
@@ -125,6 +134,10 @@ class HubConfig(VCTConfig):
     """A hub id or a local folder: CLIP or SigLIP to follow text, or any vision encoder."""
     components: int = bounded(384, 1)
     """The principal components of its features that are kept."""
+
+    def absolute(self) -> Self:
+        local = os.path.isdir(folder := os.path.expanduser(self.encoder))
+        return replace(self, encoder=os.path.abspath(folder)) if local else self
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,12 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from probvc.config.base import CONVENTIONS, Reading, TrainingConfig
+from probvc.config.custom import CustomConfig
 from probvc.data.labels.annotations import Labels, read_labels
+from probvc.data.readers.held import Held, Resized
 from probvc.data.readers.options import Options
 from probvc.data.readers.paths import open_path
 from probvc.data.source import Source
@@ -38,6 +40,7 @@ BUILT_IN: dict[str, Callable[..., Source]] = {
     "tetris": Tetris,
     "objects-room": ObjectsRoom,
 }
+_HELD = " in memory"
 _WITH_OPTIONS = re.compile(r"(?:shapes2d|shapes3d)@[\d,]*|digits(?:@[\d,]*)?(?::.*)?", re.DOTALL)
 
 
@@ -83,15 +86,62 @@ def load_for(
     return _open(source, split, config.model.input_size, Options(**settings | given))
 
 
+def held_out(config: TrainingConfig, data: Any, split: str | None, reading: Reading) -> Source:
+    """By default the test split of the run's own data or of a built-in set, or all of any other data."""
+    if data is None or isinstance(data, str | os.PathLike):
+        if split is None and (data is None or is_built_in(os.fspath(data))):
+            split = "test"
+        own = config.data
+        if data is None and not (is_built_in(own) or is_held(own) or Path(own).expanduser().exists()):
+            raise InputError(f"this run's own images, {own}, are not on this machine; name some with --data")
+        return load_for(config, data or config.data, split, reading)
+    if split is not None:
+        raise InputError("split chooses among the images of a path or a name; pass only those to be scored")
+    size = config.model.input_size or (
+        data.size if isinstance(data, Source) and isinstance(config.model, CustomConfig) else None
+    )
+    return held(data, size, reading, config.range if is_held(config.data) else None)
+
+
 def load_to_train(config: Config, start: TrainingConfig | None) -> tuple[Config, Source]:
     """A run's training images, and its settings with their range. `start` is the run whose weights it begins with."""
     run_range, moved = None, start and absolute(config.data) != absolute(start.data)
     if start and moved and start.conventions > 1 and config.range == start.range:
         config, run_range = dataclasses.replace(config, range=None), start.range  # it may not suit these images
-    images = _open(config.data, "train", config.model.image_size, Options(**config.reading(), run_range=run_range))
+    size = _training_size(config)
+    images = _open(config.data, "train", size, Options(**config.reading(), run_range=run_range))
     if config.conventions > 1 and config.range is None and (span := images.value_range):
         config = dataclasses.replace(config, range=(float(span[0]), float(span[1])))
     return config, images
+
+
+def take_to_train(config: Config, data: Any, start: TrainingConfig | None) -> tuple[Config, Source]:
+    """`load_to_train` for whatever `fit` takes. Images that have no path are named by their count and checksum."""
+    if isinstance(data, str | os.PathLike):
+        return load_to_train(dataclasses.replace(config, data=absolute(os.fspath(data))), start)
+    if start and not is_held(start.data):  # how some files were read says nothing of these images
+        span = None if config.range == start.range else config.range
+        config = dataclasses.replace(config, key=None, layout=None, range=span)
+    images = held(data, _training_size(config), config)
+    return dataclasses.replace(config, data=f"{len(images)} images ({images.checksum():08x}){_HELD}"), images
+
+
+def held(data: Any, size: int | None, reading: Reading, run_range: tuple[float, float] | None = None) -> Source:
+    """All of a source, a tensor, an array or a `Dataset`, at `size`."""
+    if reading.key or reading.layout or (reading.range and isinstance(data, Source)):
+        raise InputError("key and layout are for reading files, and a Source has its range from probvc.data.load")
+    if not isinstance(data, Source):
+        return Held(data, size, reading.range or run_range)
+    return data if data.size == size else Resized(data, size)
+
+
+def is_held(source: str) -> bool:
+    """Whether a run's `data` names images that were passed in Python."""
+    return re.fullmatch(rf"\d+ images \(\w+\){_HELD}", source) is not None
+
+
+def _training_size(config: TrainingConfig) -> int | None:
+    return config.model.size if isinstance(config.model, CustomConfig) else config.model.image_size
 
 
 def _open(source: str | os.PathLike[str], split: str | None, size: int | None, options: Options) -> Source:
@@ -102,6 +152,8 @@ def _open(source: str | os.PathLike[str], split: str | None, size: int | None, o
         raise InputError(f"size must be at least 1, not {size}")
     if isinstance(source, str) and is_built_in(source):
         return _built_in(source, split, size)
+    if is_held(os.fspath(source)):
+        raise InputError(f"this run was trained on {source}, which it does not store; name the data to use")
     path = Path(source).expanduser()
     if not os.fspath(source) or not path.exists():
         listed = ", ".join(BUILT_IN)
@@ -115,6 +167,8 @@ def is_built_in(source: str) -> bool:
 
 def absolute(source: str) -> str:
     """The same source, named so that it can be found from any working directory."""
+    if is_held(source):
+        return source
     name, colon, path = source.partition(":") if is_built_in(source) else ("", "", source)
     return name + colon + (path and os.path.abspath(os.path.expanduser(path)))
 

@@ -69,6 +69,10 @@ class Source(ABC):
     @abstractmethod
     def __len__(self) -> int: ...
 
+    def __getitem__(self, index: int) -> torch.Tensor:
+        """One of `images`, as [3, height, width]. This makes a source a map-style dataset for a `DataLoader`."""
+        return self.images([index])[0]
+
     @abstractmethod
     def name(self, index: int) -> str:
         """The file name of the image at `index`, relative to its source. Rows of an array get names like files'."""

@@ -13,6 +13,7 @@ from probvc.guides.base import Guide
 from probvc.inference.batching import batches
 from probvc.inference.likelihood import Importance, check_samples, importance, nll_floor
 from probvc.metrics import Detection, fg_ari, miou, msc
+from probvc.models.program import overridden
 from probvc.runs.run import AnyRun
 
 _DETECTION = "precision", "recall", "count_error"
@@ -42,9 +43,9 @@ def evaluate(
     """The scores that `probvc evaluate` prints, whose flags these arguments are."""
     count = len(source) if limit is None else min(limit, len(source))
     budget = Budget(count, min(count, likelihood_limit), samples, quick)
-    if not run.guide.point_mass:
+    if not run.module.point_mass:
         check_samples(samples, budget.weighed)
-    return row_of(run.config).evaluate(run.guide, source, budget)
+    return row_of(run.config).evaluate(run.module, source, budget)
 
 
 def likelihood_scores(guide: Guide, source: Source, budget: Budget) -> dict[str, float]:
@@ -55,7 +56,8 @@ def likelihood_scores(guide: Guide, source: Source, budget: Budget) -> dict[str,
     chunks = (source.images(batch, device) for batch in batches(budget.weighed, "likelihood"))
     weights = Importance(torch.cat([importance(model, guide, x, budget.samples).log_weights for x in chunks], 1))
     bounds = {"elbo": weights.elbo.mean().item(), "nll": weights.nll.mean().item()}
-    bounds["nll_excess"] = bounds["nll"] - nll_floor(model.config.sigma, model.config.image_size)
+    if model.config.likelihood == "gaussian" and not overridden(model, "likelihood"):  # the floor is that Gaussian's
+        bounds["nll_excess"] = bounds["nll"] - nll_floor(model.config.sigma, model.config.image_size)
     return {"images": budget.images, "likelihood_images": budget.weighed, **bounds}
 
 

@@ -2,7 +2,7 @@
 
 from probvc.inference.draws import to_arviz
 from probvc.inference.latents import generate, likeliest, reconstruct
-from probvc.inference.likelihood import Importance, importance, nll
+from probvc.inference.likelihood import Comparison, Importance, compare, importance, nll
 from probvc.inference.rich.editing import Edit
 from probvc.inference.rich.generation import generate_objects
 from probvc.inference.rich.parsing import masks, parse
@@ -13,8 +13,10 @@ from probvc.inference.vct.swaps import swap
 from probvc.inference.vct.text import draw_text, edit_by_text
 
 __all__ = [
+    "Comparison",
     "Edit",
     "Importance",
+    "compare",
     "draw_text",
     "edit_by_text",
     "generate",

@@ -1,73 +1,148 @@
-"""Posterior draws for ArviZ, through both its 0.x and its 1.x interface."""
+"""Draws for ArviZ, through both its 0.x and its 1.x interface."""
 
+import re
 import warnings
+from collections import defaultdict
 from typing import Any
 
 import torch
+from pyro import poutine
 from pyro.poutine.trace_struct import Trace
 from torch import Tensor
 
 from probvc import memory
-from probvc.inference.latents import exact_samples, latents
-from probvc.inference.likelihood import Callee, check_samples, particle_dim, weighed_draws
+from probvc.errors import InputError
+from probvc.inference.latents import exact_samples, latents, observed, takes_any_shape
+from probvc.inference.likelihood import Callee, check_samples, draws_at_once, particle_dim, particles, weighed_draws
 from probvc.models.images import Images, as_images
 
-_PLATES = {"images": "scene", "groups": "group", "objects": "object", "parts": "part"}
-_EVENTS = {"pose": "pose", "addr": "template", "ratio": "side"}
-_LABELS = {"pose": ["x", "y", "log_scale", "angle", "depth"], "side": ["width", "height"]}
+_PLATES = {"groups": "group", "objects": "object", "parts": "part"}
+_EVENTS = {
+    "node_pose": ["pose"],
+    "node_addr": ["template"],
+    "node_ratio": ["side"],
+    "background_switch": ["row", "column"],
+    "image": ["channel", "row", "column"],
+}
+_LABELS = {
+    "pose": ["x", "y", "log_scale", "angle", "depth"],
+    "side": ["width", "height"],
+    "channel": ["red", "green", "blue"],
+}
 
 
 @torch.no_grad()
-def to_arviz(model: Callee, guide: Callee, x: Images, samples: int = 100) -> Any:
-    """Draws from the guide, as an `InferenceData` (ArviZ 0.x) or a `DataTree` (1.x).
+def to_arviz(model: Callee, guide: Callee, x: Images, samples: int = 100, *, predictions: int = 20) -> Any:
+    """Draws from the guide and from the model, as an `InferenceData` (ArviZ 0.x) or a `DataTree` (1.x).
 
-    `posterior` has each latent site over the dimensions `scene`, `object` and `part`; `sample_stats` has each
-    draw's `log_weight`. The draws are independent, so R-hat and MCMC's ESS look perfect for any guide: judge it
-    by `importance(...).pareto_k` instead.
+    `posterior` and `prior` have each latent site over the dimensions `scene`, `object` and `part`, with NaN in a draw
+    whose node is absent. `log_likelihood` has log p(x | z) for each scene, and `sample_stats` each draw's
+    `log_weight`. The draws are independent, so R-hat and MCMC's ESS look perfect for any guide: judge it by
+    `importance(...).pareto_k` instead.
 
     Args:
         model: A model, or any Pyro program with its arguments.
         guide: Its guide.
-        x: Images [n, 3, H, W] in [0, 1].
-        samples: Draws from the guide for each image.
+        x: Images [n, 3, H, W] in [0, 1], which become `observed_data`.
+        samples: Draws from the guide, and from the prior, for each image.
+        predictions: So many of the draws get an image in `posterior_predictive`, since images are large.
 
     Returns:
         One chain of `samples` draws.
     """
     x = as_images(x, model)
     check_samples(samples, len(x))
+    if predictions < 0:
+        raise InputError(f"predictions must be at least 0, not {predictions}")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # 0.23 announces 1.0 on import
         import arviz
 
-    draws: dict[str, list[Tensor]] = {}
-    dims: dict[str, list[str]] = {"log_weight": ["scene"]}
-    log_weights = []
     with exact_samples(model):
-        for trace, weights in weighed_draws(model, guide, x, {}, samples, particle_dim(model, x)):
-            log_weights.append(weights)
-            for name in latents(trace):
-                value, dims[name] = _named(trace, name)
-                draws.setdefault(name, []).append(value)
-            memory.require(2 * samples * sum(chunks[0][0].nbytes for chunks in draws.values()), f"{samples} samples")
+        draws = _Draws(len(x), samples, dim := particle_dim(model, x))
+        for p, q, log_weights in weighed_draws(model, guide, x, {}, samples, dim):
+            draws.add_latents("posterior", q)
+            draws.add_images(p, min(predictions, samples))
+            draws.groups["sample_stats"]["log_weight"].append(log_weights)
+        for done in range(0, samples, chunk := draws_at_once(model, x, dim)):
+            with particles(min(chunk, samples - done), dim):
+                prior = poutine.trace(model).get_trace(x)
+            draws.add_latents("prior", prior)
 
-    def one_chain(chunks: list[Tensor]) -> Any:
-        return torch.cat(chunks)[None].cpu().numpy()
-
-    posterior = {name: one_chain(chunks) for name, chunks in draws.items()}
-    groups: dict[str, Any] = {"posterior": posterior, "sample_stats": {"log_weight": one_chain(log_weights)}}
-    coords = {name: labels for name, labels in _LABELS.items() if any(name in each for each in dims.values())}
+    groups: dict[str, Any] = {
+        group: {name: _one_chain(each) for name, each in sites.items()} for group, sites in draws.groups.items()
+    }
+    labels = _LABELS | ({"pose": ["x", "y", "log_scale", "log_aspect", "depth"]} if takes_any_shape(model) else {})
+    coords = {name: each for name, each in labels.items() if any(name in dims for dims in draws.dims.values())}
+    groups["observed_data"] = {name: value.cpu().numpy() for name, value in draws.data.items()}
+    # One `dims` serves every group, but a site's log-likelihood has fewer dimensions than its values.
+    per_scene: dict[str, Any] = {
+        group: groups.pop(group) for group in ("log_likelihood", "sample_stats") if group in groups
+    }
+    scene = {name: ["scene"] for sites in per_scene.values() for name in sites}
     # Given the other version's arguments, 0.x silently makes one variable named "posterior".
     if arviz.__version__.startswith("0."):
-        return arviz.from_dict(**groups, coords=coords, dims=dims)
-    return arviz.from_dict(groups, coords=coords, dims=dims)
+        result = arviz.from_dict(**groups, coords=coords, dims=draws.dims)
+        result.extend(arviz.from_dict(**per_scene, dims=scene))
+    else:
+        result = arviz.from_dict(groups, coords=coords, dims=draws.dims)
+        result.update(arviz.from_dict(per_scene, dims=scene).children)
+    return result
 
 
-def _named(trace: Trace, name: str) -> tuple[Tensor, list[str]]:
-    """A site's value without the dimensions of plates that it is not in, and the names of those that remain."""
-    site: Any = trace.nodes[name]
-    value, event_shape = site["value"], site["fn"].event_shape
-    plates = sorted(site["cond_indep_stack"], key=lambda plate: plate.dim)  # the particles come first
-    value = value.reshape(*(plate.size for plate in plates), *event_shape)
-    event = [_EVENTS.get(name.rpartition("_")[2], f"{name}_dim")] if event_shape else []
-    return value, [_PLATES.get(plate.name, plate.name) for plate in plates[1:]] + event
+class _Draws:
+    """Chunks of draws [draws, scenes, ...], by group and site, and the names of each site's dimensions."""
+
+    def __init__(self, scenes: int, samples: int, particle_dim: int | None) -> None:
+        self.scenes, self.samples, self.plated = scenes, samples, particle_dim is not None
+        self.groups: dict[str, dict[str, list[Tensor]]] = defaultdict(lambda: defaultdict(list))
+        self.dims: dict[str, list[str]] = {}
+        self.data: dict[str, Tensor] = {}
+
+    def add_latents(self, group: str, trace: Trace) -> None:
+        sites: Any = trace.nodes
+        for name, value in latents(trace).items():
+            # A presence is absent only with its parent. Its own zeros are what its mean needs.
+            for pres in (f"{_PLATES.get(plate.name)}_pres" for plate in sites[name]["cond_indep_stack"]):
+                if pres != name and pres in sites:
+                    present = sites[pres]["value"][(..., *[None] * sites[name]["fn"].event_dim)] > 0
+                    value = value.where(present, torch.nan)
+            self.groups[group][name].append(self._named(sites[name], value))
+        size = sum(chunks[0][0].nbytes for chunks in self.groups[group].values())
+        memory.require(4 * self.samples * size, f"{self.samples} samples")
+
+    def add_images(self, trace: Trace, predictions: int) -> None:
+        """From a trace of the model, given draws from the guide."""
+        for name, site in observed(trace).items():
+            data = self._named(site, site["value"])
+            self.data[name] = data[0]
+            log_prob = site["fn"].log_prob(site["value"])
+            self.groups["log_likelihood"][name].append(log_prob.reshape(len(data), self.scenes, -1).double().sum(-1))
+            if predictions and (missing := predictions - sum(map(len, self.groups["posterior_predictive"][name]))):
+                memory.require(2 * predictions * data[0].nbytes, f"{predictions} predictions")
+                self.groups["posterior_predictive"][name].append(self._named(site, site["fn"].sample())[:missing])
+
+    def _named(self, site: Any, value: Tensor) -> Tensor:
+        """`value` without the dimensions of plates that its site is not in. Notes the names of those that remain."""
+        name, event_shape = site["name"], site["fn"].event_shape
+        plates = sorted(site["cond_indep_stack"], key=lambda plate: plate.dim)  # the particles come first
+        value = value.expand(torch.broadcast_shapes(value.shape, site["fn"].shape()))
+        value = value.reshape(*[1] * (not self.plated), *(plate.size for plate in plates), *event_shape)
+        dims = [_PLATES.get(plate.name, plate.name) for plate in plates[self.plated :]]
+        if dims and (dims[0] == "images" or not self.plated):
+            dims[0] = "scene"
+        self.dims[name] = dims + _event_dims(name, event_shape)
+        return value
+
+
+def _event_dims(name: str, shape: torch.Size) -> list[str]:
+    known = _EVENTS.get(name) or _EVENTS.get(re.sub("^(group|object|part)_", "node_", name), [])
+    if len(known) == len(shape) and all(
+        len(_LABELS.get(dim, range(n))) == n for dim, n in zip(known, shape, strict=True)
+    ):
+        return known
+    return [f"{name}_dim_{axis}" if axis else f"{name}_dim" for axis in range(len(shape))]
+
+
+def _one_chain(chunks: list[Tensor]) -> Any:
+    return torch.cat(chunks)[None].cpu().numpy()

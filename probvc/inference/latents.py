@@ -53,6 +53,12 @@ def latents(trace: Trace) -> dict[str, Any]:
     return {name: site["value"] for name, site in sites if name != "image" and not site_is_subsample(site)}
 
 
+def observed(trace: Trace) -> dict[str, Any]:
+    """The sites that hold data. Pyro counts factors and deterministic sites as observed too."""
+    sites: dict[str, Any] = {name: trace.nodes[name] for name in trace.observation_nodes}
+    return {name: site for name, site in sites.items() if not site["infer"].keys() & {"is_auxiliary", "_deterministic"}}
+
+
 @torch.no_grad()
 def reconstruct(
     model: Callable[..., Any], guide: Callable[..., Any], x: Images, *, pixel_mask: Tensor | None = None
@@ -80,6 +86,8 @@ def rendering(model: Callable[..., Any], count: int, **options: Any) -> Tensor:
     if hasattr(returned, "image"):
         return returned.image.flatten(0, -4).clamp(0, 1)
     mean: Tensor = returned if "concepts" in sites else sites["image"]["fn"].mean
+    if isinstance(returned, Tensor) and returned.shape == mean.shape:  # a likelihood such as Cauchy's has no mean
+        mean = mean.where(mean.isfinite(), returned)
     return mean.flatten(0, -4).clamp(0, 1)
 
 

@@ -5,8 +5,9 @@ Pyro's own helpers weigh a whole batch at once, which is a far looser bound than
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyro
 import pyro.distributions as dist
@@ -129,10 +130,45 @@ def importance(
             images = x[start : start + step]
             options = {} if pixel_mask is None else {"pixel_mask": pixel_mask[start : start + step]}
             done = 0
-            for _, each in weighed_draws(model, guide, images, options, samples, dim, as_bound=True):
+            for _, _, each in weighed_draws(model, guide, images, options, samples, dim, as_bound=True):
                 log_weights[done : done + len(each), start : start + step] = each
                 done += len(each)
     return Importance(log_weights)
+
+
+class Comparison(NamedTuple):
+    """How two models differ on the same images, in nats an image.
+
+    Attributes:
+        difference: The mean of the first's NLL less the second's. It is positive if the second is the better.
+        standard_error: Of that mean, over the images.
+    """
+
+    difference: float
+    standard_error: float
+
+
+def compare(first: Float[Tensor, " images"], second: Float[Tensor, " images"]) -> Comparison:
+    """Compare two models image by image, which cancels how hard each image is for both.
+
+    Args:
+        first: One model's `nll` of some held-out images.
+        second: Another's, of the same images in the same order.
+
+    Returns:
+        The mean difference, and its standard error.
+
+    Example:
+        >>> compare(torch.tensor([11.0, 53.0]), torch.tensor([10.0, 50.0]))
+        Comparison(difference=2.0, standard_error=1.0)
+    """
+    first, second = (torch.as_tensor(each, dtype=torch.float64).cpu() for each in (first, second))
+    if first.shape != second.shape or first.dim() != 1 or len(first) < 2:
+        raise InputError(
+            f"compare needs two NLLs for each of at least two images, not {list(first.shape)} and {list(second.shape)}"
+        )
+    differences = first - second
+    return Comparison(float(differences.mean()), math.sqrt(differences.var() / len(differences)))
 
 
 def nll_floor(sigma: float, size: int) -> float:
@@ -140,12 +176,12 @@ def nll_floor(sigma: float, size: int) -> float:
     return 3 * size**2 * math.log(sigma * math.sqrt(2 * math.pi))
 
 
-def particle_dim(model: Callee, x: Tensor) -> int:
-    """The first plate dimension that the model leaves free."""
+def particle_dim(model: Callee, x: Tensor) -> int | None:
+    """The first plate dimension that the model leaves free. Without a plate named "images" it gets no particles."""
     with torch.random.fork_rng(devices=[]):
         sites = poutine.trace(model).get_trace(x).nodes
-    site = sites["image"] if "image" in sites else sites["codes"]
-    return min(plate.dim or 0 for plate in site["cond_indep_stack"]) - 1
+    plates = [plate for site in sites.values() for plate in site.get("cond_indep_stack", ())]
+    return min(plate.dim or 0 for plate in plates) - 1 if any(plate.name == "images" for plate in plates) else None
 
 
 def check_samples(samples: int, images: int) -> None:
@@ -155,18 +191,44 @@ def check_samples(samples: int, images: int) -> None:
 
 
 def weighed_draws(
-    model: Callee, guide: Callee, x: Tensor, options: dict[str, Tensor], samples: int, dim: int, as_bound: bool = False
-) -> Iterator[tuple[Trace, Tensor]]:
-    """A few of the draws at a time, plated along `dim`: the guide's trace, and its log weights [draws, images]."""
-    chunk = max(1, _renders(model, x) // len(x))
+    model: Callee,
+    guide: Callee,
+    x: Tensor,
+    options: dict[str, Tensor],
+    samples: int,
+    dim: int | None,
+    as_bound: bool = False,
+) -> Iterator[tuple[Trace, Trace, Tensor]]:
+    """A few of the draws at a time, plated along `dim`: both traces, and the log weights [draws, images]."""
+    chunk = draws_at_once(model, x, dim)
     for done in range(0, samples, chunk):
         count = min(chunk, samples - done)
-        with pyro.plate("particles", count, dim=dim):
+        with particles(count, dim):
             q = poutine.trace(guide).get_trace(x, **options)
             p = poutine.trace(poutine.replay(model, q)).get_trace(x, **options)
         if as_bound:
             _refuse_point_masses(p, q)
-        yield q, _log_weights(p, q, x.new_zeros(count, len(x), dtype=torch.float64))
+        if dim is None and len(x) > 1:
+            _refuse_shared_sites(p, len(x))
+        yield p, q, _log_weights(p, q, x.new_zeros(count, len(x), dtype=torch.float64))
+
+
+def draws_at_once(model: Callee, x: Tensor, dim: int | None) -> int:
+    return 1 if dim is None else max(1, _renders(model, x) // len(x))
+
+
+def particles(count: int, dim: int | None) -> AbstractContextManager[Any]:
+    return nullcontext() if dim is None else pyro.plate("particles", count, dim=dim)
+
+
+def _refuse_shared_sites(p: Trace, images: int) -> None:
+    """Each image has a weight of its own only if every site's outermost dimension is a plate over the images."""
+    sites: dict[str, Any] = dict(prune_subsample_sites(p).nodes)
+    for name, site in sites.items():
+        if site["type"] == "sample" and not site["infer"].get("_deterministic"):
+            outermost = min(site["cond_indep_stack"], key=lambda plate: plate.dim, default=None)
+            if outermost is None or outermost.size != images or len(site["fn"].batch_shape) > -outermost.dim:
+                raise InputError(f"{name} is not in a plate over the images, so they have no likelihoods of their own")
 
 
 def _renders(model: Callee, x: Tensor) -> int:
@@ -193,8 +255,12 @@ def _base(distribution: Any) -> Any:
 def _log_weights(p: Trace, q: Trace, total: Tensor) -> Tensor:
     for trace, sign in ((prune_subsample_sites(p), 1), (prune_subsample_sites(q), -1)):
         trace.compute_log_prob()
-        for site in trace.nodes.values():
-            if site["type"] == "sample":
+        sites: dict[str, Any] = trace.nodes
+        for name, site in sites.items():
+            # A latent that the guide leaves out is drawn from its prior, which then cancels.
+            if site["type"] == "sample" and (site["is_observed"] or name in q):
+                if site["infer"].get("_deterministic"):
+                    continue
                 if not getattr(site["fn"], "hard", True):
                     raise InputError(
                         f"{site['name']} is a relaxed sample, which gives no bound; set model.mode = 'hard'"

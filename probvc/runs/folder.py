@@ -5,6 +5,7 @@ weights.pt      the model's and guide's weights
 state.pt        all that resuming needs, weights included, so that one atomic write is a whole checkpoint
 metrics.jsonl   a line per logged step
 figures/
+tensorboard/    event files, if they were asked for
 .probvc-*       the trainer's lock, and the records of what it wrote
 """
 
@@ -80,14 +81,16 @@ class RunFolder:
             for figure in sorted(folder.iterdir()):
                 output.path(f"{folder.name}/{figure.name}")
 
-    def write_config(self, config: TrainingConfig, images: dict[str, int] | None = None) -> None:
+    def write_config(
+        self, config: TrainingConfig, images: dict[str, int] | None = None, own: dict[str, str] | None = None
+    ) -> None:
         content = {
             "format_version": FORMAT_VERSION,
             "model": model_name(config),
             "config": dataclasses.asdict(config),
             "images": images,
             "versions": {"probvc": __version__, "torch": str(torch.__version__), "pyro": pyro.__version__},
-        }
+        } | ({"own": own} if own else {})
         replace_file(self._config, lambda file: file.write(json.dumps(content, indent=2).encode() + b"\n"))
 
     def read_config(self) -> TrainingConfig:
@@ -99,6 +102,10 @@ class RunFolder:
     def read_images(self) -> Any:
         """The count and checksum of the training images, if the run recorded them."""
         return json.loads(self._config.read_bytes()).get("images")
+
+    def read_own(self) -> dict[str, str]:
+        """The names of the model, guide and encoder that trained the run, where they were not probvc's."""
+        return json.loads(self._config.read_bytes()).get("own", {})
 
     def write_checkpoint(
         self, objective: torch.nn.Module, optimizer: torch.optim.Optimizer, counts: dict[str, int]

@@ -1,20 +1,23 @@
 """A trained model and guide, and `load`, which reads them from a run folder."""
 
 import os
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar, cast
 
 import torch
 
 from probvc import memory
 from probvc.config.base import TrainingConfig
 from probvc.config.registry import model_name, row_of
+from probvc.errors import InputError, need
 from probvc.guides.base import Guide
+from probvc.guides.pair import Pair
 from probvc.inference.latents import generate
 from probvc.machine import seeded, usable_device
 from probvc.models.program import Model
 from probvc.plots.grids import image_grid
 from probvc.runs.folder import RunFolder
+from probvc.runs.own import adopted, in_words
 
 M = TypeVar("M", bound=Model, covariant=True)
 G = TypeVar("G", bound=Guide, covariant=True)
@@ -26,24 +29,40 @@ class Run(Generic[M, G]):
 
     Attributes:
         model: p(x, z).
-        guide: q(z
-        x), whose `model` is that same object.
+        guide: q(z | x), whose `model` is that same object.
         config: Such as a `RICHTraining`, with all that training estimated filled in.
     """
 
     model: M
     guide: G
     config: TrainingConfig
+    _pair: Pair | None = field(default=None, init=False, compare=False)
+
+    @classmethod
+    def of(cls, module: Any, config: TrainingConfig) -> "Run[Any, Any]":
+        """The run whose weights `module` holds: a `Guide`, or a `Pair`."""
+        if not isinstance(module, Pair):
+            return cls(module.model, module, config)
+        run: Run[Any, Any] = Run(cast(Model, module.model), cast(Guide, module.guide), config)
+        object.__setattr__(run, "_pair", module)
+        return run
+
+    @property
+    def module(self) -> Any:
+        """What holds all of the weights, and is called as the guide is."""
+        return self._pair or self.guide
 
     @property
     def device(self) -> torch.device:
-        return next(self.model.parameters()).device
+        return next(self.module.parameters()).device
 
     def __repr__(self) -> str:
         return f"<probvc run: {model_name(self.config)}, {self.config.steps} steps on {self.config.data}>"
 
     def _repr_png_(self) -> bytes | None:
         """A notebook shows a run by samples from its prior."""
+        if self._pair is not None:  # nothing says that such a model can run without images
+            return None
         with seeded(self.device):
             return image_grid([generate(self.model, 8)], 96)._repr_png_()
 
@@ -51,12 +70,16 @@ class Run(Generic[M, G]):
 AnyRun = Run[Model, Guide]
 
 
-def load(run: str | os.PathLike[str], device: str | torch.device = "cpu") -> AnyRun:
-    """Open a trained run. Its samples are hard, with no training noise. Nothing is unpickled.
+def load(
+    run: str | os.PathLike[str], device: str | torch.device = "cpu", *, model: Any = None, guide: Any = None
+) -> AnyRun:
+    """Open a trained run. Its samples are hard, with no training noise. Nothing is unpickled or imported.
 
     Args:
         run: A run folder of any release, or the name of shipped weights.
         device: Where to put the model and guide.
+        model: Takes the run's weights, and what training estimated. A run of your own classes needs them again.
+        guide: Likewise. By default, probvc's own for `model`.
 
     Returns:
         The run, in `eval` mode.
@@ -66,9 +89,26 @@ def load(run: str | os.PathLike[str], device: str | torch.device = "cpu") -> Any
         128
     """
     folder, device = RunFolder.find(run), usable_device(device)
-    config = folder.read_config()
+    config, own = folder.read_config(), folder.read_own()
+    row, model = row_of(config), getattr(guide, "model", None) if model is None else model
+    if model is None and (own or guide is not None) or guide is None and own.keys() - {"model"}:
+        raise InputError(
+            f"{folder.path} was trained with {in_words(own)}, and a run stores no code; "
+            "open it in Python with probvc.load(path, model=..., guide=...)"
+        )
     # Building a network draws random numbers; the caller's stay as they were.
     with torch.random.fork_rng(devices=[]), memory.counting_weights(f"the model in {folder.path / 'config.json'}"):
-        guide = row_of(config).build(config)
-    folder.read_weights(guide)
-    return Run(guide.model, guide.to(device).eval(), config)
+        if model is not None and row.model is not None:
+            need(model, row.model, f"{folder.path} needs a {row.model.__name__}")
+        module = row.build(config) if model is None else adopted(model, guide or row.guide(model), config)
+    folder.read_weights(module)
+    return trained(module.to(device), config)
+
+
+def trained(module: Any, config: TrainingConfig) -> AnyRun:
+    """The run of a module whose weights are now those of a run of these settings."""
+    if isinstance(module, Pair):
+        module.leave_store()
+    else:
+        module.model.trained_by = config
+    return Run.of(module.eval(), config)

@@ -6,7 +6,7 @@ from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from probvc.config.base import TrainingConfig
-from probvc.config.registry import configs
+from probvc.config.registry import CUSTOM, configs
 from probvc.runs.migrations import FORMAT_VERSION, migrate
 
 _WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text", NoneType: "null"}
@@ -19,12 +19,14 @@ def stored_config(content: Any) -> TrainingConfig:
         raise ValueError(f"its format {version} is newer than this probvc's; upgrade probvc")
     if version < 1:
         raise ValueError(f"format_version must be at least 1, not {version}")
-    if (name := _entry(content, "model", str)) not in (kinds := configs()):
+    if (name := _entry(content, "model", str)) not in (kinds := configs() | {CUSTOM.name: CUSTOM.config}):
         raise ValueError(f"model must be one of {', '.join(kinds)}, not {name!r}")
     if (images := _entry(content, "images", dict | None)) is not None:
         for key in "count", "checksum":
             _entry(images, key, int, "images.")
     _entry(content, "versions", dict)
+    if "own" in content:
+        _entry(content, "own", dict)
     settings = _entry(content, "config", dict)
     _entry(settings, "model", dict, "config.")
     return _built(kinds[name], migrate(settings, version, kinds[name]()), "config.")

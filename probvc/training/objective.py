@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from probvc.config import TrainingConfig
 from probvc.config.registry import row_of
 from probvc.data import Source
+from probvc.guides.base import Guide
 from probvc.nn.optimizer import split_for_muon
 
 _WARM_UP_STEPS = 50
@@ -29,10 +30,16 @@ class Group(NamedTuple):
 class Objective(nn.Module):
     """A model, its guide, and the loss that trains them both: the ELBO, unless a subclass says otherwise."""
 
-    def __init__(self, config: TrainingConfig) -> None:
+    def __init__(self, config: TrainingConfig, guide: Any = None) -> None:
+        """`guide` is a caller's, with its model, which take on `config`. Without one, `config` builds them."""
         super().__init__()
-        guide = row_of(config).build(config)
-        self.config, self.model, self.guide = config, guide.model, guide
+        if guide is None:
+            guide = row_of(config).build(config)
+        elif isinstance(guide, Guide):
+            guide.model.configure(config)
+            guide.model.settle(config.model)
+            guide.settle()
+        self.config, self.model, self.guide = config, guide.model, guide.train()
 
     @classmethod
     def inherit(cls, config: Any) -> Any:
@@ -45,9 +52,19 @@ class Objective(nn.Module):
         return config
 
     @classmethod
-    def for_images(cls, config: Any, images: Source) -> Self:
+    def for_guide(cls, config: Any, guide: Any, images: Source) -> Any:
+        """`config`, as it must be for a guide that a caller has already made."""
+        return config
+
+    @classmethod
+    def bypassed(cls, config: Any) -> tuple[tuple[str, ...], tuple[str, ...], str]:
+        """The methods of the model and of the guide that this loss never calls, and advice for who overrides one."""
+        return (), (), ""
+
+    @classmethod
+    def for_images(cls, config: Any, images: Source, guide: Any = None) -> Self:
         """An objective that is ready to train on `images`. Its `config` has nothing left open."""
-        return cls(config)
+        return cls(config, guide)
 
     def describe(self) -> str:
         """What `for_images` estimated, if a user should know it."""
@@ -102,11 +119,12 @@ def trapezoid(step: int, steps: int) -> float:
 @contextmanager
 def frozen(module: nn.Module) -> Iterator[None]:
     """What is computed inside a `with` block sends no gradient to `module`'s weights."""
-    module.requires_grad_(False)
+    free = nn.ParameterList(weight for weight in module.parameters() if weight.requires_grad)
+    free.requires_grad_(False)
     try:
         yield
     finally:
-        module.requires_grad_(True)
+        free.requires_grad_(True)
 
 
 def negative_elbo(model: Callable[..., Any], guide: Callable[..., Any], x: Tensor) -> Tensor:

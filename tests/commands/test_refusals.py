@@ -20,7 +20,7 @@ from probvc.training.stepper import Stepper
     ("old", "new", "cause"),
     [
         ('"max_angle": 180.0,', "", "config.model.max_angle is missing"),
-        ('"format_version": 1', '"format_version": 2', "config.model.guide is missing"),
+        ('"format_version": 1', '"format_version": 2', "config.model.likelihood is missing"),
         ('"width": 4', '"width": 4.0', "config.model.width must be a whole number, not 4.0"),
         ('"grid": 2', '"grid": true', "config.model.objects.grid must be a whole number"),
         ('"textured": true', '"textured": "no"', "textured must be true or false or null"),

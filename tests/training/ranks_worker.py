@@ -8,8 +8,11 @@ from pathlib import Path
 
 import torch
 
-from probvc import InputError
-from probvc.config import RICHConfig, RICHTraining, VCTConfig, VCTTraining
+from probvc import InputError, fit
+from probvc.config import RICHConfig, RICHTraining, VAEConfig, VAETraining, VCTConfig, VCTTraining
+from probvc.data import load
+from probvc.guides import VAEGuide
+from probvc.models import VAEModel
 from probvc.training import ranks, train
 from probvc.training.rich.learned.crops import Crops
 from probvc.training.stepper import Stepper
@@ -22,6 +25,7 @@ VCT = VCTTraining(
     pretraining_batch_size=3,
     log_every=1,
 )
+OWN = VAETraining(VAEConfig(16, width=4, latent_dim=2), steps=2)
 CONFIGS = {
     "rich": RICHTraining(init="rich-shapes2d", steps=4, batch_size=2, dreams=2, log_every=1),
     "scratch": RICHTraining(steps=14, batch_size=1, dreams=2, log_every=1),
@@ -56,6 +60,12 @@ def main(folder):
         seen.clear()
         train(config, folder / name)
         torch.save(seen, folder / f"{name}-{ranks.index()}.pt")
+
+    seen.clear()
+    torch.manual_seed(ranks.index())  # each rank makes other weights
+    model, data = VAEModel(OWN.model), load("tetris", "validation")
+    fit(model, VAEGuide(model), data, steps=OWN.steps, batch_size=2, log_every=1, out=folder / "fit")
+    torch.save(seen, folder / f"fit-{ranks.index()}.pt")
 
     seen["interrupt_at"] = 1
     try:

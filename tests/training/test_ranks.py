@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from ranks_worker import CONFIGS
+from ranks_worker import CONFIGS, OWN
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 
@@ -27,7 +27,7 @@ def folder(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("name", CONFIGS)
+@pytest.mark.parametrize("name", [*CONFIGS, "fit"])
 def test_ranks_see_other_images_and_noise_but_keep_one_state(folder, name):
     first, second = (torch.load(folder / f"{name}-{rank}.pt") for rank in (0, 1))
     torch.testing.assert_close(first["state"], second["state"], atol=0, rtol=0)
@@ -37,7 +37,7 @@ def test_ranks_see_other_images_and_noise_but_keep_one_state(folder, name):
     )
     assert ours and not ours & theirs
     lines = (folder / name / "metrics.jsonl").read_text().splitlines()
-    assert [json.loads(line)["step"] for line in lines] == list(range(1, CONFIGS[name].steps + 1))
+    assert [json.loads(line)["step"] for line in lines] == list(range(1, CONFIGS.get(name, OWN).steps + 1))
 
 
 def test_the_replay_holds_the_objects_of_both_ranks(folder):

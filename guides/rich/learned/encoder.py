@@ -2,12 +2,13 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import one_hot, pad
+from torch.nn.functional import pad
 
 from probvc.config import RICHConfig
 from probvc.distributions import Estimate
-from probvc.guides.rich.evidence import BackgroundEvidence, Evidence, NodeEvidence
-from probvc.models.rich import ChildPrior, Level, RICHModel
+from probvc.guides.rich.evidence import Evidence, NodeEvidence
+from probvc.guides.rich.tiled import TiledEncoder
+from probvc.models.rich import RICHModel
 from probvc.nn.networks import mlp
 from probvc.nn.rich.detector import detector
 from probvc.nn.rich.merging import merge
@@ -15,13 +16,13 @@ from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.patches import SIDE
 from probvc.nn.rich.windows import Present, glimpses
 
-_SURE = 30.0  # the log odds of the scene that was fitted
+_SURE = 30.0  # an absent node's evidence has minus this log precision
 _Dims = tuple[int, ...]
 _UPRIGHT: tuple[_Dims, ...] = (), (-1,)
 _ANY_WAY_UP = (*_UPRIGHT, (-2,), (-2, -1))
 
 
-class LearnedEncoder(nn.Module):
+class LearnedEncoder(TiledEncoder):
     """Maps images of any shape, at the model's scale, to `Evidence`. The ELBO trains all of its weights."""
 
     def __init__(self, config: RICHConfig) -> None:
@@ -33,23 +34,6 @@ class LearnedEncoder(nn.Module):
         self.scene = mlp(2 * config.width, 32, 2 * config.what_dim)
         self.sizes = [config.templates, 3 + config.what_dim, 3 + config.what_dim]
         self.appearance = nn.Sequential(nn.Linear(3 * SIDE**2, 192), nn.SiLU(), nn.Linear(192, sum(self.sizes)))
-
-    def forward(self, x: Tensor, visible: Tensor | None, model: RICHModel) -> Evidence:
-        scenery = model.scenery
-        found = scenery.separate(x)
-        z_contrast, contrast = scenery.standardise(found.difference)
-        # Each of the light's components is seen in every pixel, against noise of about sigma in the contrast.
-        noise = model.config.contrast_sigma * scenery.unit(z_contrast)[..., 0, 0]
-        signal = scenery.components.flatten(1).norm(dim=1) / noise
-        background = BackgroundEvidence(
-            addr_logits=_SURE * one_hot(found.scene, len(scenery.scenes)).to(x),
-            switch_logits=found.switch_logits,
-            what=scenery.z_light(found),
-            what_scale=(1 + 0.25 * x[0, 0].numel() * signal**2).rsqrt(),
-            contrast=z_contrast,
-        )
-        plated = BackgroundEvidence(*(field[:, None] for field in background))
-        return self.detect(contrast, model)._replace(background=plated)
 
     def detect(self, contrast: Tensor, model: RICHModel) -> Evidence:
         """What each cell says about its node's presence and pose, and all of them about the scene."""
@@ -79,9 +63,6 @@ class LearnedEncoder(nn.Module):
         summary, logit, pose, sharpness = map(torch.stack, zip(*looks, strict=True))
         share = logit.sigmoid() / logit.sigmoid().sum(0)
         return summary.mean(0), logit.sigmoid().mean(0).logit(), (share * pose).sum(0), (share * sharpness).sum(0)
-
-    def locate(self, level: Level, prior: ChildPrior, seen: NodeEvidence, parent: Tensor) -> Estimate:
-        return seen.placement
 
     def glimpse(self, model: RICHModel, evidence: Evidence, seen: NodeEvidence, placed: Nodes) -> NodeEvidence:
         """Add what the box of each present node says about its appearance. Of the others, nothing is seen."""

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 from torch import Tensor
 
+from probvc.distributions import logits_of
 from probvc.inference.latents import reconstruct, trace_likeliest
 from probvc.inference.rich.outlines import Outlines
 from probvc.inference.rich.traces import tree_of
@@ -56,10 +57,12 @@ def parse_sheet(model: RICHModel, guide: Callable[..., Any], batches: Iterable[T
 def patch_pictures(model: RICHModel) -> list[Image.Image]:
     """Each active template, with its mean appearance, on the usual background's mean colour."""
     level, scenery = model.levels[0], model.scenery
-    shares = level.prior(model.scene_prior().mean[None, None]).kind_logits.flatten().softmax(0)
+    child = level.prior(model.scene_prior().mean[None, None])
+    shares = logits_of(model.addr_prior(level, child)).flatten().softmax(0)
     addr, usual = torch.eye(len(shares)).to(shares), scenery.scene_logits.argmax()
     behind = scenery.mean[usual, :, 0] + scenery.scenes[usual, 0].flatten(1).median(1).values
-    contrast = resample(model.patches(addr, level.appearance.what_prior(addr).mean)[:, :3], (96, 96))
+    what = model.what_prior(level, child, addr).mean.reshape(-1, model.patches.what_dim).expand(len(addr), -1)
+    contrast = resample(model.patches(addr, what)[:, :3], (96, 96))
     pictures = []
     for template in (shares >= min(LEAST_SHARE, float(shares.max()))).nonzero()[:, 0].tolist():
         pictures.append(to_picture(behind[:, None, None] + scenery.usual_unit * from_contrast(contrast[template])))

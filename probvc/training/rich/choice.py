@@ -9,7 +9,7 @@ from torch.nn.functional import max_pool2d
 
 from probvc import data
 from probvc.config import RICHTraining
-from probvc.config.base import flag
+from probvc.config.base import IN_MEMORY, flag
 from probvc.config.rich import ONLY_FOR, GuideName
 from probvc.data import Source
 from probvc.errors import InputError
@@ -22,7 +22,7 @@ from probvc.training.rich.learned.statistics import Sample, estimate_polarity
 
 def with_guide(config: RICHTraining, images: Source) -> RICHTraining:
     """`config`, with its guide settled."""
-    if config.init is not None and config.model.guide:
+    if config.init is not None and config.init != IN_MEMORY and config.model.guide:
         _check_start(config.init, config.model.guide)
     guide = _asked_for(config)
     if guide is None:

@@ -1,7 +1,6 @@
 """VCT's objective where a pretrained encoder is the image tokenizer."""
 
 import dataclasses
-import os
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Self
@@ -25,8 +24,8 @@ class HubObjective(VCTObjective):
     images: Source
 
     @classmethod
-    def for_images(cls, config: Any, images: Source) -> Self:
-        objective = super().for_images(with_absolute_encoder(config), images)
+    def for_images(cls, config: Any, images: Source, guide: Any = None) -> Self:
+        objective = super().for_images(with_absolute_encoder(config), images, guide)
         objective.images = images
         return objective
 
@@ -61,6 +60,4 @@ def embed(guide: HubGuide, images: Source, count: int) -> Float[Tensor, "n given
 
 def with_absolute_encoder(config: Any) -> Any:
     """A run whose encoder is a local folder should open from any working directory."""
-    if not os.path.isdir(folder := os.path.expanduser(config.model.encoder)):
-        return config
-    return dataclasses.replace(config, model=dataclasses.replace(config.model, encoder=os.path.abspath(folder)))
+    return dataclasses.replace(config, model=config.model.absolute())

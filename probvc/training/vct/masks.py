@@ -27,9 +27,14 @@ class MaskObjective(Objective):
     guide: MaskGuide
 
     @classmethod
-    def for_images(cls, config: MaskTraining, images: Source) -> Self:
+    def bypassed(cls, config: MaskTraining) -> tuple[tuple[str, ...], tuple[str, ...], str]:
+        advice = "the mask model trains by of_pixels, from the guide's start, and has no latent but its concepts"
+        return ("forward", "image_latents"), ("forward", "encode"), advice
+
+    @classmethod
+    def for_images(cls, config: MaskTraining, images: Source, guide: MaskGuide | None = None) -> Self:
         """The backdrop starts as the commonest colour."""
-        objective = cls(config)
+        objective = cls(config, guide)
         pixels = images.images(range(min(_MEASURED, len(images)))).permute(0, 2, 3, 1).flatten(0, 2)
         bins = (pixels * (_LEVELS - 1)).round() @ _LEVELS ** torch.arange(3.0)
         objective.model.backdrop.data.copy_(pixels[bins == bins.long().bincount().argmax()].mean(0))

@@ -37,10 +37,10 @@ class VCTObjective(Objective):
     guide: VCTGuide
     recent: Tensor
 
-    def __init__(self, config: VCTTraining) -> None:
-        super().__init__(config)
+    def __init__(self, config: VCTTraining, guide: VCTGuide | None = None) -> None:
+        super().__init__(config, guide)
         own = config.model.generator is None
-        self.joint = own and config.model.tokenizer == "joint"
+        self.joint = config.model.trains_on_pixels
         pretrained = own and config.model.tokenizer in ("ae", "vq")
         self.pretraining_steps = round(config.pretraining * config.steps) if pretrained else 0
         self.register_buffer("recent", torch.zeros(_REMEMBERED, *self.model.power.shape))
@@ -48,8 +48,14 @@ class VCTObjective(Objective):
         self._pending: tuple[Tensor, Tensor | None] | None = None
 
     @classmethod
-    def for_images(cls, config: VCTTraining, images: Source) -> Self:
-        objective = cls(config)
+    def bypassed(cls, config: VCTTraining) -> tuple[tuple[str, ...], tuple[str, ...], str]:
+        of_pixels = () if config.model.trains_on_pixels else ("forward", "likelihood")
+        advice = "VCT trains its tokenizers directly, has no latent but its concepts, and scores pixels only with "
+        return ("image_latents", *of_pixels), ("forward", "encode"), advice + "VCTConfig(tokenizer='joint')"
+
+    @classmethod
+    def for_images(cls, config: VCTTraining, images: Source, guide: VCTGuide | None = None) -> Self:
+        objective = cls(config, guide)
         objective.model.image_tokenizer.calibrate(images.images(range(min(_CALIBRATING, len(images)))))
         return objective
 

@@ -48,8 +48,13 @@ class TextObjective(Objective):
         return dataclasses.replace(config, model=model)
 
     @classmethod
-    def for_images(cls, config: TextTraining, images: Source) -> Self:
-        objective, teacher = cls(with_absolute_encoder(config)), _teacher(config)
+    def bypassed(cls, config: TextTraining) -> tuple[tuple[str, ...], tuple[str, ...], str]:
+        of_model = "forward", "likelihood", "concept_prior", "image_latents"
+        return of_model, ("forward", "encode"), "only the encoder is taught, and the model stays its teacher's"
+
+    @classmethod
+    def for_images(cls, config: TextTraining, images: Source, guide: TextGuide | None = None) -> Self:
+        objective, teacher = cls(with_absolute_encoder(config), guide), _teacher(config)
         objective.model.load_state_dict(teacher.model.state_dict())
         objective.guide.teacher.load_state_dict(teacher.guide.tokenizer.state_dict())
         objective.guide.group_of.copy_(teacher.guide.group_of)

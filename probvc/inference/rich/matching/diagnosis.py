@@ -1,7 +1,5 @@
 """Tell, without labels, when RICH's settings do not suit the images, and which flag to change."""
 
-from typing import cast
-
 import torch
 from torch import Tensor
 
@@ -25,7 +23,8 @@ def crowding_warnings(guide: RICHGuide, crowded: Tensor, tolerance: float = 0.0)
 @torch.no_grad()
 def diagnose(guide: RICHGuide, x: Tensor) -> list[str]:
     """Warnings about a trained run, from its parses of the images `x`."""
-    warnings = crowding_warnings(guide, cast(Tensor, guide.read(x).crowded), tolerance=0.05)
+    crowded = guide.read(x).crowded
+    warnings = [] if crowded is None else crowding_warnings(guide, crowded, tolerance=0.05)
     foreground = float(against_background(x, None, guide.model)[0].square().sum())
     unexplained = float((x - reconstruct(guide.model, guide, x)).square().sum()) / (foreground + 1e-6)
     if not warnings and (unexplained > 0.5 or foreground < 1e-4 * x.numel()):

@@ -16,6 +16,7 @@ from pyro import poutine
 from torch import Tensor
 from torch.nn.functional import logsigmoid, one_hot
 
+from probvc.distributions import logits_of
 from probvc.errors import InputError
 from probvc.guides.rich import TreeGuide
 from probvc.guides.rich.evidence import Evidence
@@ -56,16 +57,18 @@ class Designs(NamedTuple):
         with seeded(device), exact_samples(model), poutine.block(), model.images_plate(count):
             objects = model.sample_tree()["object"]
         prior, size = level.prior(objects.what), math.exp(objects.frame[..., 2].median())
-        frame, deviation = level.fixed_cells.frame(prior.pose.mean), prior.pose.stddev
+        pose, logits = model.pose_prior(level, prior), logits_of(model.pres_prior(level, prior))
+        full = prior.pres_logit.shape  # a subclass's priors need not depend on the parent
+        frame, deviation = level.fixed_cells.frame(pose.mean.expand(*full, 5)), pose.stddev.expand(*full, 5)
         slope = level.fixed_cells.unconstrain(frame)[1].exp()
         spread = (size * slope * deviation[..., :4])[..., :2].square().mean(-1)
         least = (model.config.levels["part"].size / 20) ** 2  # a parse is no more exact than this
         variance = torch.stack([spread + least, deviation[..., 2] ** 2 + 0.05**2, deviation[..., 3] ** 2], -1)
         position = size * torch.complex(frame[..., 0], frame[..., 1])
-        addr_probs = level.appearance.addr_logits(prior).softmax(-1)
-        fields = (prior.pres_logit, position, frame[..., 2] + math.log(size), frame[..., 3], variance, addr_probs)
+        addr_probs = logits_of(model.addr_prior(level, prior)).softmax(-1).expand(*full, -1)
+        fields = (logits.expand(full), position, frame[..., 2] + math.log(size), frame[..., 3], variance, addr_probs)
         # Slots that no design uses need not be tried.
-        logits = prior.pres_logit.flatten(0, -2)
+        logits = fields[0].flatten(0, -2)
         slots = logits.topk(min(logits.shape[1], max(2, int((logits > -3).sum(1).max())))).indices
         rows = torch.arange(len(slots), device=slots.device)[:, None]
         return cls(*(field.flatten(0, len(model.levels) - 1)[rows, slots] for field in fields))

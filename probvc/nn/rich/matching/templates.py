@@ -63,11 +63,17 @@ class TemplateMemory(Renamed, Codebook):
         self.embeddings = nn.Parameter(0.06 * torch.randn(count, self.waves.shape[1]))
         self.mask_decoder = BroadcastDecoder(self.waves.shape[1], 32, 1 + shape_dim, SIDE, frequencies=3)
         self.color_decoder = BroadcastDecoder(3, 16, 3, side=4)
-        self.textures = nn.Parameter(torch.zeros(count, 3, SIDE // 2, SIDE // 2)) if textured else None
-        self.register_buffer("color_variance", torch.tensor(0.0) if textured else None)
+        self.textures: nn.Parameter | None = None
+        self.register_buffer("color_variance", None)
+        if textured:
+            self.add_textures()
         self.register_buffer("usage_bias", torch.tensor(0.0))
         self.register_buffer("deformation_weight", torch.tensor(1.0))
         self.register_buffer("points", lattice(SIDE, torch.empty(0)), persistent=False)
+
+    def add_textures(self) -> None:
+        self.textures = nn.Parameter(self.embeddings.new_zeros(len(self.embeddings), 3, SIDE // 2, SIDE // 2))
+        self.color_variance = self.embeddings.new_zeros(())
 
     @contextmanager
     def decoded_once(self) -> Iterator[None]:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Self, cast
+from typing import Self
 
 from torch import Tensor
 
@@ -51,9 +51,14 @@ class LearnedObjective(Objective):
         return replace(config, model=replace(config.model, **reopened))
 
     @classmethod
-    def for_images(cls, config: RICHTraining, images: Source) -> Self:
+    def bypassed(cls, config: RICHTraining) -> tuple[tuple[str, ...], tuple[str, ...], str]:
+        advice = "a tiled model trains on crops, by given_background. Override likelihood, a prior or the encoder"
+        return ("forward", "sample_image"), ("forward", "read"), advice
+
+    @classmethod
+    def for_images(cls, config: RICHTraining, images: Source, guide: RICHGuide | None = None) -> Self:
         settled, scenery = statistics.settle(images, config.model)
-        objective = cls(replace(config, model=settled))
+        objective = cls(replace(config, model=settled), guide)
         objective.model.scenery = scenery
         objective.crops = Crops(images, objective.model)
         return objective
@@ -82,7 +87,8 @@ class LearnedObjective(Objective):
         return {"loss": loss, "surrogate": surrogate, "duplicates": duplicates, "objects": objects}
 
     def parameter_groups(self) -> list[Group]:
-        matrices, _ = split_for_muon(cast(LearnedEncoder, self.guide.encoder).features)
+        encoder = self.guide.encoder
+        matrices = split_for_muon(encoder.features)[0] if isinstance(encoder, LearnedEncoder) else []
         taken = set(matrices)
         groups = Group(matrices, 2.0, muon=True), Group([each for each in self.parameters() if each not in taken], 1.5)
         return [group for group in groups if group.params]

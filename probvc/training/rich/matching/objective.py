@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Self, cast
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from probvc.config import RICHTraining
@@ -46,22 +46,33 @@ class MatchingObjective(Objective):
     library: PartLibrary
     """Only `for_images` gives it one; without it an objective can hold weights, but not simulate."""
 
-    def __init__(self, config: RICHTraining) -> None:
-        super().__init__(config)
+    def __init__(self, config: RICHTraining, guide: RICHGuide | None = None) -> None:
+        super().__init__(config, guide)
         self.model.memory.deformation_weight.zero_()  # the templates form first
         self.replay = Replay(config.model, wary=config.occlusion > 0)
         self._parsed: tuple[Tensor, Scene] | None = None
 
     @classmethod
-    def for_images(cls, config: RICHTraining, images: Source) -> Self:
+    def for_guide(cls, config: RICHTraining, guide: RICHGuide, images: Source) -> RICHTraining:
+        """The sleep term teaches the matching encoder's search, so any other encoder learns from the ELBO alone."""
+        return config if isinstance(guide.encoder, MatchingEncoder) else replace(config, sleep_weight=0.0)
+
+    @classmethod
+    def for_images(cls, config: RICHTraining, images: Source, guide: RICHGuide | None = None) -> Self:
         found = measure(images.images(_some(images, max(64, 20 * config.batch_size))), config.model)
-        objective = cls(replace(config, model=found.config))
-        objective.library = PartLibrary(found, objective.search.resolution)
+        objective = cls(replace(config, model=found.config), guide)
+        if objective.matches:
+            objective.library = PartLibrary(found, objective.search.resolution)
         if (background := objective.model.background) is not None:
             background.start_from(found.backgrounds)
         if (color_variance := objective.model.memory.color_variance) is not None:
             color_variance.fill_(found.cutouts.variances()[1])
         return objective
+
+    @property
+    def matches(self) -> bool:
+        """Whether the encoder is the matching one, and not a caller's own."""
+        return isinstance(self.guide.encoder, MatchingEncoder)
 
     @property
     def search(self) -> TopDownSearch:
@@ -110,7 +121,7 @@ class MatchingObjective(Objective):
             return negative_elbo(model, warm_up(self.guide.forward), x), scenes[0]
 
     def parameter_groups(self) -> list[Group]:
-        search, memory = self.search, list(self.model.memory.parameters())
+        search, memory = self.search if self.matches else nn.Identity(), list(self.model.memory.parameters())
         mixtures = [parameter for name, parameter in self.model.named_parameters() if ".components." in name]
         background = [] if self.model.background is None else list(self.model.background.parameters())
         taken = {*memory, *search.parameters(), *mixtures, *background}

@@ -1,0 +1,88 @@
+"""`probvc.evaluate`, whose result the command prints."""
+
+import math
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import pyro
+
+from probvc import data as sources
+from probvc.config.base import Reading
+from probvc.config.registry import model_name
+from probvc.errors import InputError, need
+from probvc.evaluation import scores
+from probvc.evaluation.rich.labelled import labelled_scores
+from probvc.guides import RICHGuide
+from probvc.inference.rich.finding import Selection
+from probvc.machine import seeded
+from probvc.runs.run import Run
+
+
+def evaluate(
+    run: Run[Any, Any],
+    data: Any = None,
+    *,
+    split: str | None = None,
+    limit: int | None = None,
+    likelihood_limit: int = 1000,
+    samples: int = 50,
+    seed: int = 0,
+    quick: bool = False,
+    labels: str | os.PathLike[str] | None = None,
+    ignore: Sequence[str] = (),
+    radius: float | None = None,
+    threshold: float = 0.5,
+    kinds: Sequence[str] = (),
+    key: str | None = None,
+    layout: str | None = None,
+    range: tuple[float, float] | None = None,
+) -> dict[str, Any]:
+    """Score a run by every metric that the data's labels allow. The arguments are the flags of `probvc evaluate`.
+
+    Args:
+        run: From `load` or `fit`.
+        data: Anything that `fit` takes; by default, the run's own data.
+        split: Of a path or a name. By default the test split of the run's own data or of a built-in set, and all of
+            any other.
+        limit: Score only so many images.
+        likelihood_limit: The ELBO, the NLL and the masks' scores use only the first so many.
+        samples: Posterior samples for each image.
+        seed: Seeds the samples. The caller's random numbers stay as they were.
+        quick: Rougher estimates will do.
+        labels: Score RICH's objects against these instead: any file or folder that `data.read_labels` takes.
+        ignore: Classes of the labels that need not be found.
+        radius: How near to a label, in pixels, an object must be found.
+        threshold: With `labels`, score only objects that are at least this probable.
+        kinds: With `labels`, score only objects of these kinds.
+        key: As for `probvc.data.load`.
+        layout: Likewise.
+        range: Likewise.
+
+    Returns:
+        Each score by its name.
+    """
+    need(run, Run, "evaluate needs a run, as probvc.load gives it")
+    for name, value, least in ("limit", limit, 1), ("likelihood_limit", likelihood_limit, 0), ("samples", samples, 1):
+        if value is not None and value < least:
+            raise InputError(f"{name} must be at least {least}, not {value}")
+    if labels is None and (ignore or kinds or radius is not None or threshold != 0.5):
+        raise InputError("--ignore, --radius, --threshold and --kinds need --labels")
+    if radius is not None and not 0 < radius < math.inf:
+        raise InputError(f"--radius must be a positive number of pixels, not {radius:g}")
+    if labels is not None and not isinstance(run.guide, RICHGuide):
+        raise InputError(f"--labels needs a rich run, but this is a {model_name(run.config)} run")
+    wanted = Selection(threshold, tuple(map(str, [kinds] if isinstance(kinds, str) else kinds)))
+    source = sources.held_out(run.config, data, split, Reading(key=key, layout=layout, range=range))
+    found: dict[str, Any]
+    with seeded(run.device, seed), pyro.validation_enabled(False):
+        if labels is None:
+            found = scores.evaluate(
+                run, source, limit=limit, likelihood_limit=likelihood_limit, samples=samples, quick=quick
+            )
+        else:
+            true = sources.read_labels(labels, source, ignore=ignore)
+            found = labelled_scores(run.guide, source, true, wanted, radius, limit)
+    if isinstance(run.guide, RICHGuide) and (labels is not None or run.guide.lesson):
+        found["used_labels"] = run.guide.lesson is not None
+    return found
