@@ -1,6 +1,7 @@
 """What every amortised guide shares."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import pyro
 from pyro.distributions import TorchDistribution
@@ -17,6 +18,9 @@ class Guide(Program):
 
     point_mass = False
     """Whether q is deterministic, and so gives no bound on the likelihood."""
+
+    findings: ClassVar[Mapping[str, type]] = {}
+    """The attributes that may be fitted after training and kept in `config.json`, with their dataclasses."""
 
     def __init__(self, model: Model) -> None:
         super().__init__()

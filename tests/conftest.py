@@ -42,6 +42,7 @@ def blank_curves(monkeypatch):
 def few_images(monkeypatch):
     """Cut down how many images the learned guide prepares, and how many are scored after training."""
     monkeypatch.setattr("probvc.training.rich.learned.crops._MOST_IMAGES", 16)
+    monkeypatch.setattr("probvc.training.rich.learned.kinds._MOST_IMAGES", 4)
     monkeypatch.setattr("probvc.commands.train._QUICK_LIKELIHOODS", 2)
     for row in ROWS:
         monkeypatch.setitem(vars(row), "quick_images", 2)

@@ -14,6 +14,7 @@ from probvc.distributions import Either, Estimate, ladder, logits_of
 from probvc.errors import InputError, need
 from probvc.guides.base import Guide
 from probvc.guides.rich.evidence import BackgroundEvidence, Encoder, Evidence, map_nested
+from probvc.guides.rich.kinds import Kinds
 from probvc.guides.rich.learned import LearnedEncoder
 from probvc.guides.rich.lesson import Lesson
 from probvc.guides.rich.matching.encoder import MatchingEncoder
@@ -54,8 +55,8 @@ class RICHGuide(Renamed, Guide):
     old_names = {"reader": "encoder"}
     model: RICHModel
     encoder: Encoder
-    lesson: Lesson | None = None
-    """What `teach` learned from labels; None if the run has seen none."""
+    findings = {"kinds": Kinds, "lesson": Lesson}
+    kinds: Kinds | None = None
 
     def __init__(self, model: RICHModel, encoder: Encoder | None = None) -> None:
         super().__init__(model)
@@ -76,6 +77,15 @@ class RICHGuide(Renamed, Guide):
             for name, each in old.named_parameters():
                 new.get_parameter(name).requires_grad_(each.requires_grad)
             self.encoder = new
+
+    @property
+    def lesson(self) -> Lesson | None:
+        """What `teach` learned from labels; None if the run has seen none. The encoder holds it, for its threshold."""
+        return getattr(self.encoder, "lesson", None)
+
+    @lesson.setter
+    def lesson(self, lesson: Lesson | None) -> None:
+        cast(LearnedEncoder, self.encoder).lesson = lesson
 
     def forward(
         self,

@@ -2,12 +2,24 @@
 
 from dataclasses import dataclass
 
+from probvc.config.base import Checked, bounded
+
 
 @dataclass(frozen=True)
-class Lesson:
-    """The true count is about `gain` times the summed probability, with a variance of `dispersion` for each object."""
+class Lesson(Checked):
+    """The threshold, and the error of the count, as they were found on labelled images that were held out.
 
-    images: tuple[str, ...]
+    With m the summed probability of an image's objects, and t Student's with `freedom` degrees:
+
+        true count = gain · m + t · sqrt(dispersion · (m + 1) · (1 + (m + 1) / seen))
+    """
+
+    images: tuple[str, ...] = ()
     """The names of the labelled images."""
-    gain: float
-    dispersion: float
+    shift: float = bounded(0.0, -10, 10)
+    """What is added to each object's log odds, so that the threshold lies at a probability of one half."""
+    gain: float = bounded(1.0, 0)
+    dispersion: float = bounded(1.0, 0)
+    seen: float = bounded(1.0, 1)
+    """The sum of m + 1 over the labelled images. It says how well `gain` is known."""
+    freedom: float = bounded(1.0, 1)

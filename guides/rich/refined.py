@@ -7,6 +7,7 @@ from probvc.distributions import Estimate
 from probvc.errors import InputError
 from probvc.guides.rich.evidence import Evidence, NodeEvidence, map_nested
 from probvc.guides.rich.guide import RICHGuide
+from probvc.guides.rich.kinds import Kinds
 from probvc.guides.rich.lesson import Lesson
 from probvc.models.images import Images, as_images
 from probvc.models.program import Program, overridden
@@ -33,6 +34,10 @@ class RefinedGuide(Program):
     @property
     def model(self) -> RICHModel:
         return self._amortised[0].model
+
+    @property
+    def kinds(self) -> Kinds | None:
+        return self._amortised[0].kinds
 
     @property
     def lesson(self) -> Lesson | None:

@@ -18,6 +18,7 @@ VERBS = {
     "train": "train a model: rich or vct, or the baselines vae and spair",
     "evaluate": "score a run on held-out or labelled images",
     "parse": "find the objects and parts in images",
+    "teach": "make a run count and name objects as a few labelled images do",
     "score": "rank images by how wrongly assembled their objects are",
     "encode": "turn images into concept tokens",
     "sample": "draw new scenes or objects from a run's prior",

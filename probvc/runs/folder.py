@@ -1,6 +1,7 @@
 """The run folder: what training writes, and what is read back.
 
-config.json     the format version, the model's name, every setting, a checksum of the images, and library versions
+config.json     the format version, the model's name, every setting, a checksum of the images, library versions,
+                and what was fitted after training: the kinds of objects, and the lesson of `teach`
 weights.pt      the model's and guide's weights
 state.pt        all that resuming needs, weights included, so that one atomic write is a whole checkpoint
 metrics.jsonl   a line per logged step
@@ -14,7 +15,7 @@ import io
 import json
 import os
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from operator import methodcaller
 from pathlib import Path
@@ -29,7 +30,7 @@ from probvc.config.registry import model_name
 from probvc.errors import InputError
 from probvc.outputs import replace_file
 from probvc.runs.migrations import FORMAT_VERSION
-from probvc.runs.settings import stored_config
+from probvc.runs.settings import stored_config, stored_finding
 
 _FILES = "weights.pt", "state.pt", "metrics.jsonl", "config.json"
 SHIPPED = Path(__file__).parents[1] / "weights"
@@ -106,6 +107,34 @@ class RunFolder:
     def read_own(self) -> dict[str, str]:
         """The names of the model, guide and encoder that trained the run, where they were not probvc's."""
         return json.loads(self._config.read_bytes()).get("own", {})
+
+    def write_findings(self, findings: Mapping[str, Any]) -> None:
+        """Add a guide's `findings` to `config.json`. `write_config` drops them, as they suit only these weights."""
+        content = json.loads(self._config.read_bytes())
+        content |= {name: each and dataclasses.asdict(each) for name, each in findings.items()}
+        replace_file(self._config, lambda file: file.write(json.dumps(content, indent=2).encode() + b"\n"))
+
+    def read_findings(self, kinds: Mapping[str, type]) -> dict[str, Any]:
+        """Those of them that the run has."""
+        content = json.loads(self._config.read_bytes())
+        try:
+            return {name: each for name, kind in kinds.items() if (each := stored_finding(content, name, kind))}
+        except ValueError as error:
+            raise InputError(f"cannot read {self._config}: {error}") from error
+
+    def used_labels(self) -> bool:
+        """Whether `teach` wrote this run."""
+        if not self.holds_a_run():
+            return False
+        self.read_config()  # which names any damage
+        return json.loads(self._config.read_bytes()).get("lesson") is not None
+
+    def write_derived(self, start: "RunFolder", config: TrainingConfig, guide: torch.nn.Module) -> None:
+        """Write a run that was made from `start` outside the trainer. It has that one's curves, and no checkpoint."""
+        torch.save(guide.state_dict(), packed := io.BytesIO())
+        replace_file(self._weights, methodcaller("write", packed.getbuffer()))
+        replace_file(self._metrics, methodcaller("writelines", start._whole_lines()))
+        self.write_config(config, start.read_images())
 
     def write_checkpoint(
         self, objective: torch.nn.Module, optimizer: torch.optim.Optimizer, counts: dict[str, int]

@@ -32,6 +32,11 @@ def stored_config(content: Any) -> TrainingConfig:
     return _built(kinds[name], migrate(settings, version, kinds[name]()), "config.")
 
 
+def stored_finding(content: Any, name: str, kind: type) -> Any:
+    """One of a guide's `findings`, or None if the run has none of this name."""
+    return None if content.get(name) is None else _entry(content, name, kind)
+
+
 def _built(kind: Any, values: dict[str, Any], prefix: str) -> Any:
     hints = get_type_hints(kind)
     names = [item.name for item in dataclasses.fields(kind)]

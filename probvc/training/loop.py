@@ -97,6 +97,7 @@ def run_training(
     with ranks.joined(device), torch.random.fork_rng(devices=[]), pyro.validation_enabled(False), ExitStack() as held:
         folder = RunFolder(held.enter_context(TemporaryDirectory()) if out is None else out)
         own = own_code(given.module) if given else {}
+        _refuse_if_taught(folder if resume else config.init, given)
         config = ranks.from_first(
             partial(_agreed, folder, row_of(config).objective.inherit(config), own, resume, overwrite)
         )
@@ -126,6 +127,9 @@ def run_training(
         with memory.refusing_failures(f"{sizing.describe(config)}; lower them, and add --overwrite to start afresh"):
             _run(folder, stepper, counts, _Audience(callbacks, board, figures=out is not None))
         ranks.from_first(partial(objective.check, images))
+        if findings := ranks.from_first(partial(objective.find, images)):
+            ranks.from_first(partial(folder.write_findings, findings))
+            vars(objective.guide).update(findings)
     objective.eval().zero_grad()
     return trained(objective.guide, config)
 
@@ -249,6 +253,14 @@ def _start_from(source: RunFolder, objective: Objective, config: TrainingConfig)
         if type(stored) is type(config) and (changes := differences(stored.model, config.model, "--model.")):
             raise InputError(f"the weights of {config.init} do not fit this model: {'; '.join(changes)}") from error
         raise
+
+
+def _refuse_if_taught(start: RunFolder | str | None, given: Given | None) -> None:
+    """Labels must not reach a run that would not say so."""
+    if isinstance(start, str):
+        start = None if start == IN_MEMORY else RunFolder.find(start)
+    if (start and start.used_labels()) or (given and getattr(given.module, "lesson", None)):
+        raise InputError("this run was taught with labels, which training would undo; use the run that it came from")
 
 
 def _agreed(

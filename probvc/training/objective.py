@@ -92,6 +92,10 @@ class Objective(nn.Module):
     def check(self, images: Source) -> None:
         """Warn, after training, if the model has not suited `images`."""
 
+    def find(self, images: Source) -> dict[str, Any]:
+        """Fit the guide's `findings`, after training."""
+        return {}
+
     def after_step(self, step: int, progress: float) -> None:
         """Any change to the weights or buffers that is not a gradient step.
 

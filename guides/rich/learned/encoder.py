@@ -1,5 +1,7 @@
 """The encoder of the `learned` guide: take the background away, look in every cell, and glimpse what is there."""
 
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
@@ -7,6 +9,7 @@ from torch.nn.functional import pad
 from probvc.config import RICHConfig
 from probvc.distributions import Estimate
 from probvc.guides.rich.evidence import Evidence, NodeEvidence
+from probvc.guides.rich.lesson import Lesson
 from probvc.guides.rich.tiled import TiledEncoder
 from probvc.models.rich import RICHModel
 from probvc.nn.networks import mlp
@@ -24,6 +27,8 @@ _ANY_WAY_UP = (*_UPRIGHT, (-2,), (-2, -1))
 
 class LearnedEncoder(TiledEncoder):
     """Maps images of any shape, at the model's scale, to `Evidence`. The ELBO trains all of its weights."""
+
+    lesson: Lesson | None = None
 
     def __init__(self, config: RICHConfig) -> None:
         super().__init__()
@@ -43,7 +48,9 @@ class LearnedEncoder(TiledEncoder):
         scene_what = Estimate(*self.scene(summary).clamp(-8, 8).chunk(2, -1))
         logit, pose = logit[..., 0], level.pose_spread * pose
         if not self.training:
-            logit, pose = (torch.stack(each) for each in zip(*map(merge, logit, pose, contrast), strict=True))
+            merged = map(partial(merge, by_rule=self.lesson is None), logit, pose, contrast)
+            logit, pose = (torch.stack(each) for each in zip(*merged, strict=True))
+            logit = logit + (self.lesson.shift if self.lesson else 0)
         # The sampler adds the prior's log odds again.
         logit = logit - level.prior(scene_what.loc * scene_what.log_precision.sigmoid()).pres_logit
         placement = Estimate(pose, 2 * ((1 + sharpness).clamp(-2, 4) - level.pose_spread.log()))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy.special import stdtrit
 
 from probvc.guides.rich.lesson import Lesson
 
@@ -23,6 +23,6 @@ def count(objects: Iterable[Mapping[str, Any]], lesson: Lesson | None = None) ->
             mass = np.convolve(mass, [1 - chance, chance])
         low, high = (chances >= 1).sum() + np.searchsorted(mass.cumsum(), _TAILS)
     else:
-        mean *= lesson.gain
-        low, high = stats.norm.ppf(_TAILS, mean, math.sqrt(lesson.dispersion * (mean + 1))).round().clip(0)
+        mean, spread = lesson.gain * mean, math.sqrt(lesson.dispersion * (mean + 1) * (1 + (mean + 1) / lesson.seen))
+        low, high = (mean + spread * stdtrit(lesson.freedom, _TAILS)).round().clip(0)
     return {"mean": round(float(mean), 2), "low": int(low), "high": int(high)}

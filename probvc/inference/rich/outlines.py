@@ -8,6 +8,7 @@ from jaxtyping import Float, Int
 from scipy import ndimage
 from torch import Tensor
 
+from probvc.guides.rich.kinds import Kinds, Table
 from probvc.guides.rich.lesson import Lesson
 from probvc.inference.rich.counts import count
 from probvc.models.rich import RICHModel
@@ -28,8 +29,10 @@ class Outlines:
     """
 
     @torch.no_grad()
-    def __init__(self, model: RICHModel, nodes: Nodes, shape: Shape, lesson: Lesson | None = None) -> None:
-        self.lesson = lesson
+    def __init__(
+        self, model: RICHModel, nodes: Nodes, shape: Shape, lesson: Lesson | None = None, kinds: Kinds | None = None
+    ) -> None:
+        self.lesson, self.kinds = lesson, kinds
         self.model, self.nodes, self.shape, self.present = model, nodes, shape, Present.of(nodes)
         image, centre, half = self.present.boxes(nodes)
         zoom = centre.new_tensor(shape[::-1]) / centre.new_tensor(model.seen_as(shape)[::-1])
@@ -80,7 +83,38 @@ class Outlines:
             node |= {"depth": round(depth, 3), "probability": round(chance, 4)}
             part = node | {"template": kind, "color": np.round(color, 3).tolist()}
             scenes[image]["objects"].append(node | {"box": np.round(box, 2).tolist(), "kind": kind, "parts": [part]})
+        if self.kinds is not None:
+            features, images = self.features(x), self.boxes.image.cpu().numpy()
+            for image, scene in enumerate(scenes):
+                for each, kind in zip(scene["objects"], self.kinds.of(features[images == image]), strict=True):
+                    each["kind"] = kind
         return [scene | {"count": count(scene["objects"], self.lesson)} for scene in scenes]
+
+    def features(self, x: Tensor) -> Table:
+        """What tells kinds apart, whichever way an object is turned.
+
+        They are its log size, its elongation, its contrast (3), how its middle differs in colour (3), its texture,
+        and how much of its ellipse it fills.
+        """
+        side, half = self.strength.shape[-1], self.boxes.half
+        inside = (self.strength > _EDGE) + 1e-4
+
+        def mean(planes: Tensor, weight: Tensor = inside) -> Tensor:
+            return (planes * weight).sum((2, 3), True) / weight.sum((2, 3), True)
+
+        points = self.model.patches.points * half[..., None, None]
+        points = points - mean(points)
+        xx, yy, xy = mean(torch.cat([points.square(), points.prod(1, keepdim=True)], 1)).flatten(1).T
+        gap = torch.hypot(xx - yy, 2 * xy)
+        long, short = ((xx + yy + sign * gap).clamp(min=1e-6).log() / 2 for sign in (1, -1))
+        log_area = (inside.mean((1, 2, 3)) * half.prod(1)).log()
+        seen = glimpses(x.new_ones(()).expand_as(x[:, :1]), self.boxes, side)  # 0 beyond the image's edge
+        colors, shown = glimpses(x, self.boxes, side) / (seen + 1e-6), inside * seen + 1e-9
+        colors = torch.einsum("ac,nchw->nahw", self.model.patches.opponents, colors - mean(colors, shown))
+        middle = (-4 * points.square().sum(1, keepdim=True) / (xx + yy)[:, None, None, None]).exp() * seen + 1e-9
+        columns = log_area / 2, long - short, self.present.take(self.nodes.what)[:, :3], mean(colors, middle).flatten(1)
+        texture = mean(colors.square().sum(1, keepdim=True), shown).sqrt().flatten()
+        return torch.column_stack([*columns, texture, log_area - long - short]).double().cpu().numpy()
 
     def _colors(self, x: Tensor) -> Float[Tensor, "n 3"]:
         """The mean colour of the images within each outline."""

@@ -105,7 +105,7 @@ def _needs_tiles(guide: object, x: Tensor) -> bool:
 
 def outlines_of(guide: TreeGuide, trace: Trace, x: Images) -> Outlines:
     """The objects in a trace of a tiled model's guide on the images `x`."""
-    return Outlines(guide.model, tree_of(trace)["part"], (x.shape[2], x.shape[3]), guide.lesson)
+    return Outlines(guide.model, tree_of(trace)["part"], (x.shape[2], x.shape[3]), guide.lesson, guide.kinds)
 
 
 def masks(guide: TreeGuide, x: Images) -> Masks:

@@ -22,20 +22,29 @@ _SAME_HUE = math.cos(0.5)
 
 
 def merge(
-    logit: Float[Tensor, " cells"], pose: Float[Tensor, "cells 5"], contrast: Float[Tensor, "3 height width"]
+    logit: Float[Tensor, " cells"],
+    pose: Float[Tensor, "cells 5"],
+    contrast: Float[Tensor, "3 height width"],
+    by_rule: bool = True,
 ) -> tuple[Tensor, Tensor]:
-    """The log odds and the poses of an image's cells, with one cell left for each object."""
+    """The log odds and the poses of an image's cells, with one cell left for each object.
+
+    Unless `by_rule`, the image is not consulted: labels have taught the cells what makes one object.
+    """
     tiles = Tiles((contrast.shape[1], contrast.shape[2]))
     frame = tiles.frame(pose.detach())
     centre, half = frame[:, :2], frame[:, 2:3].exp() * tiles.box(pose.detach())
 
-    logit = logit.masked_fill(_is_sliver(contrast, centre), _NEVER)
+    if by_rule:
+        logit = logit.masked_fill(_is_sliver(contrast, centre), _NEVER)
 
     # Of cells that point at one place, the surest takes their summed probability.
     surer, other = _neighbours(logit, centre, _POSSIBLE)
     same = ((centre[surer] - centre[other]) / half[surer].maximum(half[other])).norm(dim=1) < _NEAR
     pooled = logit.sigmoid().index_add(0, surer[same], logit[other[same]].sigmoid()).clamp(1e-9, 0.999).logit()
     logit = logit.maximum(pooled).index_fill(0, other[same], _NEVER)
+    if not by_rule:
+        return logit, pose
 
     # Nodes that share a convex thing become one, in the box that holds them all.
     surer, other = _neighbours(logit, centre, 0)

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 from torch import Tensor
 
@@ -21,6 +21,7 @@ from probvc.nn.rich.tiles import DISC, USUAL_HALF
 from probvc.training.objective import Group, Objective, negative_elbo, ramp, weight_sites
 from probvc.training.rich.learned import statistics
 from probvc.training.rich.learned.crops import Crops
+from probvc.training.rich.learned.kinds import find_kinds
 
 _DUPLICATE_NATS = 22.0
 
@@ -92,6 +93,9 @@ class LearnedObjective(Objective):
         taken = set(matrices)
         groups = Group(matrices, 2.0, muon=True), Group([each for each in self.parameters() if each not in taken], 1.5)
         return [group for group in groups if group.params]
+
+    def find(self, images: Source) -> dict[str, Any]:
+        return {"kinds": find_kinds(self.guide.eval(), images)}
 
     def check(self, images: Source) -> None:
         for warning in diagnose(self.guide.eval(), whole_images(images, 16, self)):

@@ -1,0 +1,101 @@
+"""Kinds, counts and `teach`, for a trained run and a set that sets.py, atari.py or trays.py laid out.
+
+OMP_NUM_THREADS=1 python benchmarks/real/counting.py runs/real/blood-0 data/blood --images 0 5 1
+"""
+
+import json
+import subprocess
+import sys
+import time
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import numpy as np
+import tyro
+from centres import score
+
+import probvc
+from probvc.metrics import match_centres
+
+
+def draw_labels(truth, count, seed, points, path):
+    """Write the labels of `count` random images, as COCO or as a CSV of points, and return the file."""
+    coco = json.loads(truth.read_text())
+    images = [coco["images"][index] for index in np.random.default_rng(seed).permutation(len(coco["images"]))[:count]]
+    files, kinds = {each["id"]: each["file_name"] for each in images}, {c["id"]: c["name"] for c in coco["categories"]}
+    marked = [each for each in coco["annotations"] if each["image_id"] in files]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not points:
+        (path := path.with_suffix(".json")).write_text(json.dumps(coco | {"images": images, "annotations": marked}))
+        return path
+    rows = [(files[each["image_id"]], *centre(each["bbox"]), kinds[each["category_id"]]) for each in marked]
+    (path := path.with_suffix(".csv")).write_text(
+        "image,x,y,class\n" + "".join("{},{},{},{}\n".format(*r) for r in rows)
+    )
+    return path
+
+
+def centre(box):
+    return box[0] + box[2] / 2, box[1] + box[3] / 2
+
+
+def scores(run, folder, split, limit):
+    """Of all of the split's images but those that the run was taught with."""
+    run, coco = probvc.load(run), json.loads((truth := folder / f"{split}.json").read_text())
+    source, taught = probvc.data.load_for(run.config, str(folder / split), None), run.guide.lesson
+    labels = probvc.data.read_labels(truth, source, ignore={"display"} & {each["name"] for each in coco["categories"]})
+    indices = [at for at in labels.objects if not (taught and split == "val" and source.name(at) in taught.images)]
+    centres, counts, table = {}, [], defaultdict(Counter)
+    for index in np.random.default_rng(0).permutation(indices)[:limit].tolist():
+        (scene,) = probvc.inference.parse(run.guide, source.images([index]))
+        true = [each for each in labels.objects[index] if not each["crowd"]]
+        centres[source.name(index)] = found = [(each["x"], each["y"]) for each in scene["objects"]]
+        counts.append([len(true), *scene["count"].values()])
+        nearest = match_centres(found, [(each["x"], each["y"]) for each in true], np.inf)
+        for ours, theirs in ((scene["objects"][row], true[at]) for row, at in enumerate(nearest) if at >= 0):
+            if np.hypot(ours["x"] - theirs["x"], ours["y"] - theirs["y"]) <= np.hypot(*theirs["box"][2:]) / 2:
+                table[theirs["kind"]][ours["kind"]] += 1
+
+    kinds = {kind for row in table.values() for kind in row}
+    called = {kind: kind if taught else max(table, key=lambda name: table[name][kind]) for kind in kinds}
+    recalls = [sum(n for kind, n in row.items() if called[kind] == name) / row.total() for name, row in table.items()]
+    true, mean, low, high = np.array(counts).T
+    return score(centres, truth) | {
+        "count_error": abs(mean - true).mean(),
+        "coverage": np.mean((low <= true) & (true <= high)),
+        "width": np.mean(high - low),
+        "kinds": len(kinds),
+        "balanced_accuracy": np.mean(recalls),
+    }
+
+
+def main(
+    run: Path,
+    folder: Path,
+    /,
+    images: tuple[int, ...] = (0, 5, 1),
+    draws: tuple[int, ...] = (0, 1, 2),
+    points: bool = False,
+    split: str = "test",
+    limit: int | None = None,
+    out: Path = Path("runs/counting"),
+) -> None:
+    """Print a line of JSON for each draw of so many labelled validation `images`. 0 is the run as it is."""
+    for count in images:
+        for draw in draws if count else [None]:
+            scored, figures = run, {}
+            if count:
+                scored = out / f"{folder.name}-{count}-{'points' if points else 'boxes'}-{draw}"
+                labels = draw_labels(folder / "val.json", count, draw, points, scored)
+                flags = ["--labels", labels, "--out", scored, "--overwrite"]
+                flags += ["--ignore", "display"] * ('"display"' in labels.read_text())
+                began = time.perf_counter()
+                command = [sys.executable, "-m", "probvc", "teach", run, folder / "val", *flags]
+                subprocess.run(command, check=True, stdout=sys.stderr)
+                figures["seconds"] = time.perf_counter() - began
+            figures = {name: round(float(v), 3) for name, v in (scores(scored, folder, split, limit) | figures).items()}
+            print(json.dumps({"set": folder.name, "labelled": count, "draw": draw} | figures), flush=True)
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

@@ -1,0 +1,71 @@
+"""`probvc teach RUN SOURCE --labels PATH --out RUN2`."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from probvc import data
+from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, at_least, guide_of, open_run, print_table
+from probvc.data.notes import counted
+from probvc.errors import InputError
+
+_POOR_F1 = 0.7
+
+
+def teach(
+    run: str,
+    source: str,
+    /,
+    labels: Path,
+    out: Path,
+    ignore: tuple[str, ...] = (),
+    steps: int = 280,
+    seed: int = 0,
+    device: str = "auto",
+    reading: ReadingFlags = UNAMBIGUOUS,
+    overwrite: bool = False,
+) -> None:
+    """Make a run that counts and names objects as a few labelled images do.
+
+    Args:
+        run: A run of RICH's learned guide, or shipped weights such as rich-nuclei. It is left as it is.
+        source: Images, of which one to ten are labelled. In those, whatever has no label is clutter.
+        labels: COCO JSON, a CSV of points or boxes, or a folder of VOC XML, YOLO text or label images.
+        out: The run folder to write.
+        ignore: Classes that need be neither found nor left out.
+        steps: Optimiser steps. Many labelled images, or much clutter, may repay more.
+        seed: Seeds the crops.
+        device: cpu, cuda, or auto for CUDA where there is one.
+        overwrite: Replace another run in --out.
+    """
+    at_least(4, steps=steps)
+    from probvc.guides.rich import RICHGuide
+    from probvc.runs.folder import RunFolder
+    from probvc.training.rich.learned import teaching
+
+    loaded, start, folder = open_run(run, device, seed), RunFolder.find(run), RunFolder(out)
+    untaught = guide_of(loaded, RICHGuide, "teach needs a rich run", run)
+    if not untaught.model.config.tiled:
+        raise InputError(f"teach needs the learned guide, but {run} has the matching one; train with --guide learned")
+    if untaught.lesson is not None:
+        raise InputError(f"{run} has been taught already; teach the run that it came from, with all of the labels")
+    if out.resolve() == start.path.resolve():
+        raise InputError(f"--out is {run} itself, which could not be taught again; choose another")
+    images = data.load_for(loaded.config, source, None, reading)
+    marked = data.read_labels(labels, images, ignore=ignore)
+    for note in marked.notes:
+        print(f"probvc: {note}", file=sys.stderr)
+
+    with folder.locked():
+        if folder.holds_a_run() and not overwrite:
+            raise InputError(f"{out} already holds a run; choose another --out, or pass --overwrite")
+        with folder.beginning(overwrite) as staged:
+            guide, f1 = teaching.teach(untaught, images, marked, steps)
+            staged.write_derived(start, replace(loaded.config, model=guide.model.config), guide)
+            staged.write_findings({name: getattr(guide, name) for name in guide.findings})
+
+    count = sum(not each["crowd"] for scene in marked.objects.values() for each in scene)
+    print(f"Taught with {counted(count, 'label')} in {counted(len(marked.objects), 'image')}: {out}")
+    print_table({"held-out F1": f1, "kinds": ", ".join(guide.kinds.names if guide.kinds else ()) or "unnamed"})
+    if f1 < _POOR_F1:
+        print("probvc: that F1 is low. Is every object in those images labelled? More images may help", file=sys.stderr)

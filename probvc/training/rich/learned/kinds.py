@@ -1,0 +1,96 @@
+"""Sort a run's objects into kinds: by clustering, or by the names in some labels."""
+
+import math
+import os
+import warnings
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.mixture import GaussianMixture
+
+from probvc import data
+from probvc.data import Source
+from probvc.guides.rich import RICHGuide
+from probvc.guides.rich.kinds import FEATURES, TERMS, Kinds, Sittings, Table
+from probvc.inference.batching import spread, whole_image
+from probvc.inference.latents import trace_likeliest
+from probvc.inference.rich.parsing import outlines_of
+from probvc.runs.folder import RunFolder
+from probvc.runs.run import load
+
+_MOST_IMAGES, _MOST_OBJECTS, _MOST_PIXELS = 128, 2500, 2**23  # pixels at the model's scale
+_OBJECTS_PER_KIND = 10
+_CLUSTERED = 5  # the first features: size, elongation and colour
+_FINEST = 0.05  # a smaller difference in any feature is noise, however alike the objects are
+
+
+def add_kinds(run: str | os.PathLike[str], source: str | None = None) -> None:
+    """Fit the kinds of an untaught run of the learned guide anew, from its training images or from `source`."""
+    loaded = load(run)
+    assert isinstance(loaded.guide, RICHGuide) and loaded.guide.model.config.tiled and loaded.guide.lesson is None
+    images = data.load_for(loaded.config, source or loaded.config.data, None if source else "train")
+    RunFolder.find(run).write_findings({"kinds": find_kinds(loaded.guide, images)})
+
+
+def find_kinds(guide: RICHGuide, images: Source) -> Kinds | None:
+    """Cluster the objects that `guide` finds in a sample of `images`; None if it finds hardly any."""
+    tables: list[Table] = []
+    pixels = 0
+    for index in np.random.default_rng(0).permutation(spread(len(images), _MOST_IMAGES)).tolist():
+        pixels += math.prod(guide.model.seen_as(images.shape(index)))
+        if tables and (pixels > _MOST_PIXELS or sum(map(len, tables)) > _MOST_OBJECTS):
+            break
+        x = whole_image(images, index).to(guide.model.scenery.mean.device)
+        tables.append(outlines_of(guide, trace_likeliest(guide, x), x).features(x))
+    return cluster(tables, guide.model.config.templates)
+
+
+def cluster(tables: Sequence[Table], most: int) -> Kinds | None:
+    """A Gaussian mixture with diagonal covariances, and as many components, up to `most`, as the BIC wants."""
+    if sum(map(len, tables)) < 2:
+        return None
+    tables = [table for table in tables if len(table)]
+    sittings = sittings_of(tables)
+    features = np.concatenate([sittings.relative(table) for table in tables])[:, :_CLUSTERED]
+    scale = np.hypot(features.std(0), _FINEST)
+    features, counts = features / scale, range(1, max(1, min(most, len(features) // _OBJECTS_PER_KIND)) + 1)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # as when sprites repeat exactly
+        options = {"covariance_type": "diag", "reg_covar": 0.05, "n_init": 2, "random_state": 0}
+        mixtures = [GaussianMixture(count, **options).fit(features) for count in counts]
+    mixture = min(mixtures, key=lambda each: each.bic(features))
+    mean, precision = mixture.means_ * scale, mixture.precisions_ / scale**2
+    weights = np.zeros((len(mean), TERMS))  # of each component's log density, multiplied out
+    weights[:, :_CLUSTERED], weights[:, 2 * FEATURES : 2 * FEATURES + _CLUSTERED] = precision * mean, -precision / 2
+    weights[:, -1] = np.log(mixture.weights_) + (np.log(precision) - precision * mean**2).sum(1) / 2
+    return Kinds(sittings, tuple(map(_stored, weights[np.argsort(-mixture.weights_)])))
+
+
+def name(tables: Sequence[Table], names: Sequence[Sequence[str]], sittings: Sittings | None) -> Kinds:
+    """Logistic regression from each image's features to its objects' `names`, of which "" is unknown."""
+    sittings = sittings or sittings_of([table for table in tables if len(table)])
+    terms = np.concatenate([np.hstack([sittings.relative(table), table]) for table in tables if len(table)])
+    classes = np.array([each for image in names for each in image], object)
+    terms, classes = terms[classes != ""], classes[classes != ""]
+    weights = np.zeros((len(known := sorted(set(classes))), TERMS))
+    if len(known) > 1:
+        mean, scale = terms.mean(0), np.hypot(terms.std(0), _FINEST)
+        fitted = LogisticRegression(C=0.1, class_weight="balanced", max_iter=1000).fit((terms - mean) / scale, classes)
+        slopes = fitted.coef_ / scale  # of two classes, only the second has a row
+        weights[-len(slopes) :, : 2 * FEATURES] = slopes
+        weights[-len(slopes) :, -1] = fitted.intercept_ - slopes @ mean
+    return Kinds(sittings, tuple(map(_stored, weights)), tuple(known))
+
+
+def sittings_of(tables: Sequence[Table]) -> Sittings:
+    """By the method of moments: the images' medians vary by chance, and by more if their sittings differ."""
+    medians, counts = np.array([np.median(table, axis=0) for table in tables]), np.array(list(map(len, tables)))
+    squares = sum(table.var(0) * len(table) for table in tables)
+    chance = np.pi / 2 * squares / max(1, (counts - 1).sum()) + _FINEST**2  # a median's variance, times its count
+    between = (medians.var(0) - chance * (1 / counts).mean()).clip(1e-3 * chance)
+    return Sittings(_stored(np.median(medians, axis=0)), _stored(chance / between))
+
+
+def _stored(numbers: Iterable[float]) -> tuple[float, ...]:
+    return tuple(float(f"{each:.5g}") for each in numbers)

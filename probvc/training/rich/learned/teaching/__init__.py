@@ -1,0 +1,97 @@
+"""Teach a learned guide, from a few labelled images, which objects count and what they are called."""
+
+import copy
+import logging
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from probvc.config.rich import SMALLEST_OBJECT
+from probvc.data import Labels, Source
+from probvc.data.notes import examples as some_of
+from probvc.data.source import Objects
+from probvc.errors import InputError
+from probvc.guides.rich import RICHGuide
+from probvc.guides.rich.kinds import Kinds
+from probvc.guides.rich.lesson import Lesson
+from probvc.inference.batching import whole_image
+from probvc.inference.latents import trace_likeliest
+from probvc.inference.rich.parsing import outlines_of
+from probvc.models.rich import RICHModel
+from probvc.nn.rich.tiles import STRIDE, resample
+from probvc.training.rich.learned import kinds
+from probvc.training.rich.learned.teaching.calibration import Trial, calibrate, held_out_f1
+from probvc.training.rich.learned.teaching.detector import tune
+from probvc.training.rich.learned.teaching.examples import Example, matches
+
+_OTHER_SIZE = 1.6  # labelled boxes that are so many times wider or narrower than the run's objects set a new scale
+
+log = logging.getLogger(__name__)
+
+
+def teach(untaught: RICHGuide, images: Source, labels: Labels, steps: int) -> tuple[RICHGuide, float]:
+    """A taught copy of a guide, and the F1 that was measured on held-out labels along the way.
+
+    Two copies each learn from half of the images, and are tried on the other half. Their mean then learns from all.
+    """
+    objects = [each for scene in labels.objects.values() for each in scene if not each["crowd"]]
+    if not objects:
+        raise InputError("the labels mark no object to count")
+    guide = _at_the_scale_of(objects, untaught)
+    device = guide.model.scenery.mean.device
+    pictures = [whole_image(images, index).to(device) for index in labels.objects]
+    examples = [Example.of(guide, *pair) for pair in zip(pictures, labels.objects.values(), strict=True)]
+    if len(examples) == 1 and max(examples[0].contrast.shape) < 2 * STRIDE:
+        raise InputError("one image of a single object's size is too little to learn from; label more")
+    units = sorted(examples if len(examples) > 1 else examples[0].halves(), key=lambda each: len(each.centre))
+
+    guide.lesson, trials = Lesson(), []
+    pupils = copy.deepcopy(guide), copy.deepcopy(guide)
+    with tqdm(desc="teaching", total=steps, unit="step", mininterval=1, delay=2, leave=False) as bar:
+        for fold, pupil in enumerate(pupils):
+            tune(pupil, units[fold::2], steps // 4, bar.update)
+            trials += [Trial.of(pupil, each) for each in units[1 - fold :: 2]]
+        with torch.no_grad():
+            for weight, a, b in zip(*(each.parameters() for each in (guide, *pupils)), strict=True):
+                weight.copy_((a + b) / 2)
+        tune(guide, examples, steps - 2 * (steps // 4), bar.update)
+    guide.lesson = lesson = calibrate(trials, [images.name(index) for index in labels.objects])
+    if labels.kinds:
+        guide.kinds = _named(guide, pictures, examples, labels) or guide.kinds
+    return guide, held_out_f1(trials, lesson)
+
+
+def _at_the_scale_of(objects: Objects, guide: RICHGuide) -> RICHGuide:
+    """A copy of `guide`. Clutter may have set its object size, but its weights suit any."""
+    config, widths = guide.model.config, [np.sqrt(np.prod(each["box"][2:])) for each in objects if "box" in each]
+    width = max(SMALLEST_OBJECT, round(float(np.median(widths)), 1)) if widths else config.object_size
+    if 1 / _OTHER_SIZE <= width / config.object_size <= _OTHER_SIZE:
+        return copy.deepcopy(guide).eval()
+    log.info(
+        f"the labelled objects are about {width:g} pixels wide, not {config.object_size:g}, so that is the new size"
+    )
+    scaled, weights = RICHGuide(RICHModel(replace(config, object_size=width))), guide.state_dict()
+    for name in "scenes", "switch_probs":
+        shape = getattr(scaled.model.scenery, name).shape[-2:]
+        weights[f"model.scenery.{name}"] = resample(getattr(guide.model.scenery, name), shape)
+    scaled.load_state_dict(weights)
+    scaled.kinds = guide.kinds
+    return scaled.to(guide.model.scenery.mean.device).eval()
+
+
+def _named(guide: RICHGuide, pictures: list[Tensor], examples: list[Example], labels: Labels) -> Kinds | None:
+    """Learn the labels' classes from the objects that `guide` finds at them."""
+    tables, names = [], []
+    for x, example, scene in zip(pictures, examples, labels.objects.values(), strict=True):
+        outlines = outlines_of(guide, trace_likeliest(guide, x), x)
+        centres = outlines.present.boxes(outlines.nodes).centre.cpu()
+        classes = [each["kind"] for each in scene if not each["crowd"]] + [""]
+        tables.append(outlines.features(x))
+        names.append([cast(str, classes[label]) for label in matches(centres, example.centre, example.half)])
+    if lost := sorted(set(labels.kinds).difference(*names)):
+        log.warning(f"nothing that is labelled {some_of(lost)} was found, so no object will have that name")
+    return None if lost == labels.kinds else kinds.name(tables, names, guide.kinds.sittings if guide.kinds else None)

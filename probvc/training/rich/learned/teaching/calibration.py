@@ -1,0 +1,66 @@
+"""Set the threshold and the count's interval by what detectors found in labelled images that they had not seen."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.optimize import brentq
+from scipy.special import expit
+
+from probvc.guides.rich import RICHGuide
+from probvc.guides.rich.lesson import Lesson
+from probvc.training.rich.learned.teaching.detector import cells_of
+from probvc.training.rich.learned.teaching.examples import Example, matches
+
+_CANDIDATE = -2.5  # the least log odds of a node that a threshold might let in
+_SHIFT_SPREAD = 0.4  # the prior deviation of the log odds' error
+_LENIENCE = 0.2  # F1 is highest where the threshold is half of it: near 0.45, or log odds of -0.2
+_PRIOR_OBJECTS, _PRIOR_MISTAKES = 10, 3  # as if so many more objects had been counted, without bias
+_PRIOR_IMAGES = 4  # the weight of the dispersion that independent mistakes would have
+_FINISHED = 0.6  # the finished detector's variance over that of these, which had half the images and fewer steps
+
+
+class Trial(NamedTuple):
+    """A detector's candidates in one image, which of them are labelled, and how many objects are."""
+
+    logit: NDArray[np.float64]
+    hit: NDArray[np.bool_]
+    true: int
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, guide: RICHGuide, example: Example) -> Self:
+        logit, centre, _ = (field[0] for field in cells_of(guide, example.contrast[None]))
+        logit, centre = logit[logit > _CANDIDATE], centre[logit > _CANDIDATE]
+        match = np.full(len(logit), -1)
+        for turn in (logit > 0).numpy(), (logit <= 0).numpy():  # a doubtful node does not take a sure one's label
+            free = np.setdiff1d(np.arange(len(example.centre)), match)
+            match[turn] = np.append(free, -1)[matches(centre[turn], example.centre[free], example.half[free])]
+        wanted = ~example.is_ignored(example.centre).numpy()
+        scored = np.where(match >= 0, np.append(wanted, False)[match], ~example.is_ignored(centre).numpy())
+        return cls(logit.double().numpy()[scored], match[scored] >= 0, int(wanted.sum()))
+
+
+def calibrate(trials: Sequence[Trial], images: Sequence[str]) -> Lesson:
+    """Each estimate is drawn towards a prior, since there may be only one image."""
+    logit, hit = np.concatenate([each.logit for each in trials]), np.concatenate([each.hit for each in trials])
+    error = brentq(lambda b: (hit - expit(logit + b)).sum() - b / _SHIFT_SPREAD**2, -1e5, 1e5)
+    shift = float(np.clip(error + _LENIENCE, _CANDIDATE, -_CANDIDATE))
+
+    true = np.array([each.true for each in trials])
+    found = np.array([expit(each.logit + shift)[each.logit + shift > 0].sum() for each in trials])
+    gain = (true.sum() + _PRIOR_OBJECTS) / (found.sum() + _PRIOR_OBJECTS)
+    # Independent mistakes would give the count a variance of one each. Those of one image seldom are independent.
+    mistakes = true.sum() + (logit + shift > 0).sum() - 2 * hit[logit + shift > 0].sum()
+    independent = (mistakes + _PRIOR_MISTAKES) / ((found + 1).sum() + _PRIOR_OBJECTS)
+    freedom = _PRIOR_IMAGES + len(trials) - 1
+    dispersion = (_PRIOR_IMAGES * independent + ((true - gain * found) ** 2 / (found + 1)).sum()) / freedom
+    numbers = shift, gain, _FINISHED * dispersion, (found + 1).sum(), freedom
+    return Lesson(tuple(images), *(float(f"{each:.4g}") for each in numbers))
+
+
+def held_out_f1(trials: Sequence[Trial], lesson: Lesson) -> float:
+    kept = np.concatenate([each.hit[each.logit + lesson.shift > 0] for each in trials])
+    return float(2 * kept.sum() / max(1, len(kept) + sum(each.true for each in trials)))

@@ -1,0 +1,141 @@
+"""Kinds without labels, and `teach`."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from conftest import STORED
+from PIL import Image
+from sklearn.metrics import adjusted_rand_score
+
+import probvc
+from probvc.errors import InputError
+from probvc.guides.rich.kinds import FEATURES
+from probvc.inference import parse
+from probvc.inference.rich.counts import count
+from probvc.metrics import score_centres
+from probvc.training import train
+from probvc.training.rich.learned import kinds
+from probvc.training.rich.learned.teaching.calibration import Trial, calibrate
+from probvc.training.rich.learned.teaching.examples import Example, draw
+
+COLORS = {"=red": (230, 70, 60), "bleu pâle": (120, 150, 250), "clutter": (70, 220, 70)}
+TINY = STORED / "format-2/rich-learned"
+
+
+def tray(rng, width=18):
+    """Bright discs of three colours, and labels for two of them."""
+    (y, x), image, labels = np.mgrid[:96, :128] + 0.5, np.full((96, 128, 3), 20, np.uint8), []
+    for cell, kind in zip(rng.permutation(12), [*COLORS] * 3, strict=False):
+        across, down = 32 * np.array(divmod(cell, 3)) + rng.uniform(11, 21, 2)
+        image[np.hypot(x - across, y - down) < width / 2] = COLORS[kind]
+        labels += [{"x": across, "y": down, "kind": kind}] * (kind != "clutter")
+    return image, labels
+
+
+def labelled(folder, images=2):
+    folder.mkdir()
+    rows = ["image,x,y,class"]
+    for number in range(images):
+        image, labels = tray(np.random.default_rng(number))
+        Image.fromarray(image).save(folder / f"{number}.png")
+        rows += [f"{number}.png,{each['x']},{each['y']},{each['kind']}" for each in labels]
+    (path := folder.with_suffix(".csv")).write_text("\n".join(rows), "utf-8")
+    return folder, "--labels", path
+
+
+def test_points_teach_a_run_to_drop_clutter_and_to_name_the_rest(cli, tmp_path):
+    assert cli("teach", "rich-nuclei", *labelled(tmp_path / "trays"), "--out", tmp_path / "run", "--steps", 80)[0] == 0
+    image, labels = tray(np.random.default_rng(9))
+    x, taught = torch.tensor(image).permute(2, 0, 1)[None] / 255, probvc.load(tmp_path / "run").guide
+    assert len(parse(probvc.load("rich-nuclei").guide, x)[0]["objects"]) >= 9
+    (scene,) = parse(taught, x)
+    for kind in "=red", "bleu pâle":
+        found, true = ([each for each in side if each["kind"] == kind] for side in (scene["objects"], labels))
+        assert score_centres([found], [true], radius=4).f1 == 1
+    assert len(scene["objects"]) == 6 and scene["count"]["low"] <= 6 <= scene["count"]["high"]
+    assert taught.lesson.images == ("0.png", "1.png")
+    assert parse(taught, 0 * x)[0]["objects"] == []
+
+
+def test_one_image_of_boxes_sets_the_scale_and_a_taught_run_is_not_trained_or_taught_again(cli, tmp_path):
+    folder, _, points = labelled(tmp_path / "trays", 1)
+    (boxes := tmp_path / "boxes.csv").write_text("image,xmin,ymin,xmax,ymax\n0.png,4,4,68,68")
+    out = tmp_path / "run"
+    assert cli("teach", TINY, folder, "--labels", boxes, "--out", out, "--steps", 4)[0] == 0
+    run = probvc.load(out)
+    assert run.config.model.object_size == 64 and run.guide.lesson.images == ("0.png",)
+    assert cli("parse", out, folder, "--out", tmp_path / "parsed")[0] == 0
+    for start, target, more, cause in [
+        (out, tmp_path / "other", [], "taught already"),
+        (TINY, out, [], "already holds a run"),
+        (TINY, TINY, ["--overwrite"], "itself"),
+        ("rich-shapes2d", tmp_path / "other", [], "needs the learned guide"),
+        (TINY, tmp_path / "other", ["--ignore", *COLORS], "no object to count"),
+    ]:
+        status, _, message = cli("teach", start, folder, "--labels", points, "--out", target, *more)
+        assert status == 2 and cause in message and not (tmp_path / "other").exists()
+    with pytest.raises(InputError, match="taught with labels"):
+        train(run.config, out, resume=True)
+    with pytest.raises(InputError, match="taught with labels"):
+        train(replace(run.config, init=str(out)), tmp_path / "other")
+
+
+def test_kinds_are_added_to_a_run_stored_with_it_and_checked(tmp_path):
+    shutil.copytree(probvc.runs.folder.SHIPPED / "rich-nuclei", run := tmp_path / "run")
+    kinds.add_kinds(run, str(labelled(tmp_path / "trays", 6)[0]))
+    x = torch.tensor(tray(np.random.default_rng(9))[0]).permute(2, 0, 1)[None] / 255
+    objects = parse(probvc.load(run).guide, x)[0]["objects"]
+    hues = [np.argmax(each["parts"][0]["color"]) for each in objects]
+    assert (
+        len({(each["kind"], hue) for each, hue in zip(objects, hues, strict=True)})
+        == len({o["kind"] for o in objects})
+        >= 3
+    )
+    content = json.loads((run / "config.json").read_text())
+    content["kinds"]["weights"][0].pop()
+    (run / "config.json").write_text(json.dumps(content))
+    with pytest.raises(InputError, match="config.json.*wrong lengths"):
+        probvc.load(run)
+
+
+def test_kinds_are_the_same_under_any_stain_and_the_commonest_comes_first():
+    rng, means = np.random.default_rng(0), np.zeros((3, FEATURES))
+    means[1, 0], means[2, 3] = -1, 1
+    true = rng.choice(3, (40, 30), p=[0.8, 0.14, 0.06])
+    tables = means[true] + rng.normal(0, 0.1, (40, 30, FEATURES)) + rng.normal(0, 2, (40, 1, FEATURES))
+    found = kinds.cluster(list(tables[:30]), 8)
+    numbers = np.ravel([found.of(table) for table in tables[30:]])
+    assert adjusted_rand_score(true[30:].ravel(), numbers) > 0.95 and np.mean(numbers == true[30:].ravel()) > 0.98
+    assert kinds.cluster([tables[0, :0], tables[0, :1]], 8) is None
+
+
+def test_every_crop_keeps_its_labels_on_its_objects():
+    contrast, centres = torch.zeros(3, 50, 120), torch.tensor([[20.0, 12], [70, 36], [104, 20]])
+    for x, y in centres.long():
+        contrast[:, y - 4 : y + 4, x - 6 : x + 6] = 2
+    example = Example(contrast, 0 * contrast[:1], centres, torch.tensor([[7.0, 5]] * 3))
+    checked = 0
+    for crop in draw([example, *example.halves()], 60):
+        x, y = crop.centre[~crop.is_ignored(crop.centre)].long().clamp(0, 63).T
+        assert (crop.contrast[0, y, x] > 0.4).all()
+        checked += len(x)
+    assert checked > 60
+
+
+def test_intervals_from_five_images_hold_a_biased_and_overdispersed_count():
+    rng, held = np.random.default_rng(0), []
+
+    def trial():
+        true = int(rng.integers(10, 60))
+        found = rng.binomial(true, rng.beta(24, 6))  # each image has its own recall, of about 0.8
+        return Trial(np.full(found, 9.0), np.ones(found, bool), true)
+
+    for _ in range(100):
+        lesson, new = calibrate([trial() for _ in range(5)], []), [trial() for _ in range(10)]
+        counts = [count([{"probability": 1}] * len(each.hit), lesson) for each in new]
+        held += [ours["low"] <= each.true <= ours["high"] for ours, each in zip(counts, new, strict=True)]
+    assert 0.75 < np.mean(held) < 0.95
