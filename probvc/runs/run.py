@@ -102,7 +102,8 @@ def load(
             need(model, row.model, f"{folder.path} needs a {row.model.__name__}")
         module = row.build(config) if model is None else adopted(model, guide or row.guide(model), config)
     folder.read_weights(module)
-    for name, finding in folder.read_findings(module.findings if isinstance(module, Guide) else {}).items():
+    findings = module.findings if isinstance(module, Guide) else {}
+    for name, finding in (dict.fromkeys(findings) | folder.read_findings(findings)).items():  # none of another run's
         setattr(module, name, finding)
     return trained(module.to(device), config)
 

@@ -219,6 +219,12 @@ def test_a_trained_model_goes_on_from_its_weights(few_images):
     assert torch.equal(later.guide.encoder.cell.weight, before) and later.model.config.image_shape == (24, 40)
 
 
+def test_a_guide_keeps_no_finding_of_an_earlier_run():
+    guide = probvc.load(STORED / "format-1/rich").guide
+    guide.kinds = "of other weights"
+    assert probvc.load(STORED / "format-1/rich", guide=guide).guide.kinds is None
+
+
 def test_callbacks_and_tensorboard_see_what_the_log_holds(cli, tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
