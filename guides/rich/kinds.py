@@ -22,10 +22,11 @@ class Sittings:
     doubt: tuple[float, ...]
     """The number of objects at which an image's own median and `usual` deserve equal trust."""
 
-    def relative(self, features: Table) -> Table:
-        """Each object's difference from what is usual in its image."""
-        trust = len(features) / (len(features) + np.array(self.doubt))
-        return features - trust * np.median(features, axis=0) - (1 - trust) * np.array(self.usual)
+    def relative(self, features: Table, among: Table | None = None) -> Table:
+        """Each object's difference from what is usual in its image: `among` some of its objects, or all."""
+        among = features if among is None or not len(among) else among
+        trust = len(among) / (len(among) + np.array(self.doubt))
+        return features - trust * np.median(among, axis=0) - (1 - trust) * np.array(self.usual)
 
 
 @dataclass(frozen=True)
@@ -42,10 +43,10 @@ class Kinds:
         if lengths != (FEATURES, FEATURES, {TERMS}) or len(self.names) not in (0, len(self.weights)):
             raise InputError("the lists in kinds have the wrong lengths")
 
-    def of(self, features: Table) -> list[int] | list[str]:
+    def of(self, features: Table, among: Table | None = None) -> list[int] | list[str]:
         if not len(features):
             return []
-        relative = self.sittings.relative(features)
+        relative = self.sittings.relative(features, among)
         terms = np.column_stack([relative, features, relative**2, np.ones(len(features))])
         numbers = (terms @ np.array(self.weights).T).argmax(1).tolist()
         return [self.names[number] for number in numbers] if self.names else numbers

@@ -97,11 +97,12 @@ def parse(
                 sheets.add(scene, pixels, levels["objects"])
             if coco:
                 detections.add(index, scene, levels["objects"])
+        columns = kinds_of(loaded.guide, seen) if isinstance(loaded.guide, RICHGuide) else []
         if csv:
             sheets.write_objects(output.path(OBJECTS))
-            sheets.write_counts(output.path(COUNTS), kinds_of(seen))
+            sheets.write_counts(output.path(COUNTS), columns)
         if coco:
-            detections.write(output.path(COCO), kinds_of(seen))
+            detections.write(output.path(COCO), columns)
     beside = f"an overlay for each beside it{f', and masks in {out / MASKS}' * masks}"
     print(f"Parsed {counted(len(names), 'image')}: {out / SCENES}, with {beside}.")
     if files[1:]:

@@ -26,7 +26,7 @@ def count_sections(guide: RICHGuide, images: Source, limit: int) -> dict[str, An
         for each, lot in zip(objects, random.random(len(objects)), strict=True):  # the lowest lots are a fair sample
             if len(own := examples[each["kind"]]) < _EXAMPLES or lot < own[-1][0]:
                 own[:] = sorted([*own, (lot, each["probability"], _cut_out(pixels, each["box"]))])[:_EXAMPLES]
-    kinds = kinds_of(examples)
+    kinds = [kind for kind in kinds_of(guide, examples) if kind in examples]
 
     def row(objects: list[dict[str, Any]]) -> dict[str, Any]:
         counts = (count(filter(Selection(each).keeps, objects), guide.lesson) for each in thresholds)

@@ -60,7 +60,9 @@ def find(
     guide: RICHGuide, images: Source, indices: Sequence[int], wanted: Selection, refine: bool = False
 ) -> Iterator[Found]:
     """Parse the images at `indices`, behind a progress bar, and warn if the run or the selection does not suit them."""
-    seen: set[str] = set()
+    known, seen = list(map(str, kinds_of(guide))), set[str]()
+    if known and (unknown := [kind for kind in wanted.kinds if plain(kind) not in map(plain, known)]):
+        raise InputError(f"this run has no kind {unknown[0]!r}; choose from {', '.join(known)}")
 
     def keeps(item: dict[str, Any]) -> bool:
         seen.add(str(item["kind"]))
@@ -80,9 +82,10 @@ def find(
         )
 
 
-def kinds_of(seen: Iterable[int | str]) -> list[int | str]:
-    """Numbers in order, then names."""
-    return sorted(set(seen), key=lambda kind: (isinstance(kind, str), kind))
+def kinds_of(guide: RICHGuide, seen: Iterable[int | str] = ()) -> list[int | str]:
+    """The run's kinds, so that every table has the same columns; or if it keeps no list of them, those `seen`."""
+    own = () if guide.kinds is None else guide.kinds.names or range(len(guide.kinds.weights))
+    return sorted({*own, *seen}, key=lambda kind: (isinstance(kind, str), kind))
 
 
 Keeps = Callable[[dict[str, Any]], bool]

@@ -86,7 +86,9 @@ class Outlines:
         if self.kinds is not None:
             features, images = self.features(x), self.boxes.image.cpu().numpy()
             for image, scene in enumerate(scenes):
-                for each, kind in zip(scene["objects"], self.kinds.of(features[images == image]), strict=True):
+                own = features[images == image]  # doubtful objects, if they are listed, must change no other's kind
+                likely = own[np.array([each["probability"] >= 0.5 for each in scene["objects"]], bool)]
+                for each, kind in zip(scene["objects"], self.kinds.of(own, likely), strict=True):
                     each["kind"] = kind
         return [scene | {"count": count(scene["objects"], self.lesson)} for scene in scenes]
 

@@ -131,8 +131,8 @@ def test_a_lower_threshold_only_adds_objects(trained, tmp_path):
     images = probvc.data.load(saved(tmp_path / "fading", [fading]))
     low, usual, high = (next(find(guide, images, [0], Selection(each))) for each in (0, 0.5, 0.95))
     for found, least in (usual, 0.5), (high, 0.95):
-        kept = [(each["x"], each["y"]) for each in low.scene["objects"] if each["probability"] >= least]
-        assert np.allclose([(each["x"], each["y"]) for each in found.scene["objects"]], kept, atol=0.02)
+        kept = [(each["x"], each["y"], each["kind"]) for each in low.scene["objects"] if each["probability"] >= least]
+        assert np.allclose([(each["x"], each["y"], each["kind"]) for each in found.scene["objects"]], kept, atol=0.02)
         assert found.masks["objects"].max() == len(kept) < len(low.scene["objects"])
 
 
@@ -147,6 +147,7 @@ def test_a_scratch_is_surprising_and_blamed(trained):
 def test_mistakes_with_the_run_name_their_cause(trained, strip, cli, tmp_path):
     message = cli("train", "rich", "--init", trained, "--guide", "matching", "--out", tmp_path / "new")[2]
     assert "--init" in message and "--guide matching" in message and "--object-size" not in message
+    assert "no kind '99'; choose from 0" in cli("parse", trained, strip[0], "--kinds", 99, "--out", tmp_path / "o")[2]
     moved = shutil.copytree(trained, tmp_path / "moved")
     stored = json.loads((moved / "config.json").read_text())
     stored["config"]["data"] = str(tmp_path / "gone")
