@@ -4,10 +4,10 @@ OMP_NUM_THREADS=1 python benchmarks/real/counting.py runs/real/blood-0 data/bloo
 """
 
 import json
-import subprocess
 import sys
 import time
 from collections import Counter, defaultdict
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ import tyro
 from centres import score
 
 import probvc
+from probvc import commands
 from probvc.metrics import match_centres
 
 
@@ -89,10 +90,10 @@ def main(
                 labels = draw_labels(folder / "val.json", count, draw, points, scored)
                 flags = ["--labels", labels, "--out", scored, "--overwrite"]
                 flags += ["--ignore", "display"] * ('"display"' in labels.read_text())
-                began = time.perf_counter()
-                command = [sys.executable, "-m", "probvc", "teach", run, folder / "val", *flags]
-                subprocess.run(command, check=True, stdout=sys.stderr)
-                figures["seconds"] = time.perf_counter() - began
+                began = time.process_time()
+                with redirect_stdout(sys.stderr):
+                    commands.main([str(each) for each in ("teach", run, folder / "val", *flags)])
+                figures["cpu_seconds"] = time.process_time() - began
             figures = {name: round(float(v), 3) for name, v in (scores(scored, folder, split, limit) | figures).items()}
             print(json.dumps({"set": folder.name, "labelled": count, "draw": draw} | figures), flush=True)
 

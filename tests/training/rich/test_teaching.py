@@ -139,3 +139,8 @@ def test_intervals_from_five_images_hold_a_biased_and_overdispersed_count():
         counts = [count([{"probability": 1}] * len(each.hit), lesson) for each in new]
         held += [ours["low"] <= each.true <= ours["high"] for ours, each in zip(counts, new, strict=True)]
     assert 0.75 < np.mean(held) < 0.95
+
+
+def test_the_gain_allows_for_what_is_found_in_ignored_regions():
+    trial = Trial(np.full(100, 20.0), np.ones(100, bool), 100, unscored=np.full(100, 20.0))
+    assert count([{"probability": 1}] * 200, calibrate([trial] * 5, []))["mean"] == pytest.approx(100, rel=0.02)

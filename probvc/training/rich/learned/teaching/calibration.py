@@ -19,7 +19,6 @@ _SHIFT_SPREAD = 0.4  # the prior deviation of the log odds' error
 _LENIENCE = 0.2  # F1 is highest where the threshold is half of it: near 0.45, or log odds of -0.2
 _PRIOR_OBJECTS, _PRIOR_MISTAKES = 10, 3  # as if so many more objects had been counted, without bias
 _PRIOR_IMAGES = 4  # the weight of the dispersion that independent mistakes would have
-_FINISHED = 0.6  # the finished detector's variance over that of these, which had half the images and fewer steps
 
 
 class Trial(NamedTuple):
@@ -28,6 +27,8 @@ class Trial(NamedTuple):
     logit: NDArray[np.float64]
     hit: NDArray[np.bool_]
     true: int
+    unscored: NDArray[np.float64] = np.empty(0)
+    """The log odds of candidates in ignored regions. They are no mistakes, but a scene's count includes them."""
 
     @classmethod
     @torch.no_grad()
@@ -40,7 +41,8 @@ class Trial(NamedTuple):
             match[turn] = np.append(free, -1)[matches(centre[turn], example.centre[free], example.half[free])]
         wanted = ~example.is_ignored(example.centre).numpy()
         scored = np.where(match >= 0, np.append(wanted, False)[match], ~example.is_ignored(centre).numpy())
-        return cls(logit.double().numpy()[scored], match[scored] >= 0, int(wanted.sum()))
+        odds = logit.double().numpy()
+        return cls(odds[scored], match[scored] >= 0, int(wanted.sum()), odds[~scored & (match < 0)])
 
 
 def calibrate(trials: Sequence[Trial], images: Sequence[str]) -> Lesson:
@@ -50,14 +52,15 @@ def calibrate(trials: Sequence[Trial], images: Sequence[str]) -> Lesson:
     shift = float(np.clip(error + _LENIENCE, _CANDIDATE, -_CANDIDATE))
 
     true = np.array([each.true for each in trials])
-    found = np.array([expit(each.logit + shift)[each.logit + shift > 0].sum() for each in trials])
+    listed = [np.append(each.logit, each.unscored) + shift for each in trials]
+    found = np.array([expit(each[each > 0]).sum() for each in listed])
     gain = (true.sum() + _PRIOR_OBJECTS) / (found.sum() + _PRIOR_OBJECTS)
     # Independent mistakes would give the count a variance of one each. Those of one image seldom are independent.
     mistakes = true.sum() + (logit + shift > 0).sum() - 2 * hit[logit + shift > 0].sum()
     independent = (mistakes + _PRIOR_MISTAKES) / ((found + 1).sum() + _PRIOR_OBJECTS)
     freedom = _PRIOR_IMAGES + len(trials) - 1
     dispersion = (_PRIOR_IMAGES * independent + ((true - gain * found) ** 2 / (found + 1)).sum()) / freedom
-    numbers = shift, gain, _FINISHED * dispersion, (found + 1).sum(), freedom
+    numbers = shift, gain, dispersion, (found + 1).sum(), freedom
     return Lesson(tuple(images), *(float(f"{each:.4g}") for each in numbers))
 
 
