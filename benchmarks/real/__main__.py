@@ -7,7 +7,6 @@ import json
 import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -20,13 +19,12 @@ from probvc.metrics import miou
 
 
 def probvc(*args):
-    """Run a command as a user would. Returns its seconds and, on Linux, its peak memory in GB."""
-    began = time.perf_counter()
+    """Run a command as a user would. Returns its seconds of CPU and, on Linux, its peak memory in GB."""
     process = subprocess.Popen([sys.executable, "-m", "probvc", *map(str, args)], stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"probvc {args[0]} failed")
-    return round(time.perf_counter() - began), round(usage.ru_maxrss / 2**20, 2)
+    return round(usage.ru_utime + usage.ru_stime), round(usage.ru_maxrss / 2**20, 2)
 
 
 def rich_scores(folder, run, seed, split):
