@@ -11,12 +11,15 @@ from torch import Tensor
 
 from probvc.nn.rich.contrast import usual_difference
 
+_LONG, _MOST_STRETCH = 2.0, 1.35  # a thin line is 1.4 times as long as its width here
+
 
 class Component(NamedTuple):
     area: int
     width: float  # of a disc that is spread as widely
     solidity: float  # 1 for an ellipse, and less for a cluster
     cut: bool  # by the image's edge
+    elongation: float  # its length over its breadth
 
 
 def components(difference: Float[Tensor, "3 height width"]) -> Iterator[Component]:
@@ -29,7 +32,8 @@ def components(difference: Float[Tensor, "3 height width"]) -> Iterator[Componen
             covariance = np.cov(points.T, bias=True) + np.eye(2) / 12
             solidity = min(1.0, len(points) / (4 * math.pi * math.sqrt(np.linalg.det(covariance))))
             cut = any(side.start == 0 or side.stop == limit for side, limit in zip(box, labels.shape, strict=True))
-            yield Component(len(points), math.sqrt(8 * np.trace(covariance)), solidity, cut)
+            breadth, length = np.sqrt(np.linalg.eigvalsh(covariance))
+            yield Component(len(points), math.sqrt(8 * np.trace(covariance)), solidity, cut, length / breadth)
 
 
 def usual_width(differences: Iterable[Tensor]) -> float | None:
@@ -37,8 +41,11 @@ def usual_width(differences: Iterable[Tensor]) -> float | None:
     found = [each for difference in differences for each in components(difference)]
     if not (found := [each for each in found if not each.cut] or found):
         return None
-    area, width, solidity, _ = np.array(found).T
+    area, width, solidity, _, elongation = np.array(found).T
     log_width, weight = np.log(width), area**0.75 * solidity**2
     candidates = np.arange(log_width.min(), log_width.max() + 0.01, 0.02)
     mode = max(candidates, key=lambda each: weight @ np.exp(-0.5 * ((log_width - each) / 0.25) ** 2))
-    return math.exp(np.average(log_width, weights=weight * np.exp(-0.5 * ((log_width - mode) / 0.8) ** 2) / width**0.5))
+    weight *= np.exp(-0.5 * ((log_width - mode) / 0.8) ** 2)
+    usual = math.exp(np.average(log_width, weights=weight / width**0.5))
+    # Long, thin objects count for nearer their length, or training may settle on finding each in halves.
+    return usual * np.clip(np.exp(np.average(np.log(elongation), weights=weight)) / _LONG, 1, _MOST_STRETCH)

@@ -95,6 +95,8 @@ def _without_still_objects(scene: Plane, width: float, unit: float) -> Plane:
     labels, thickness = ndimage.label(rare, np.ones((3, 3)))[0], ndimage.distance_transform_edt(rare)
     scene = scene.clone()
     for number, box in enumerate(ndimage.find_objects(labels), start=1):
+        if (labels[box] == number).mean() < 0.3:  # a frame or a fence
+            continue
         box = tuple(slice(max(0, side.start - 2), side.stop + 2) for side in box)
         thing, patch = labels[box] == number, scene[:, *box]
         sized = max(thing.shape) - 4 <= 3 * width and thing.sum() >= 0.2 * width**2
