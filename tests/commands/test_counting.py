@@ -104,7 +104,7 @@ def test_coco_takes_the_ids_of_the_labels_and_scores_as_evaluate_does(cli, folde
 
 
 def test_a_taught_run_is_marked_wherever_its_figures_go(cli, folder, monkeypatch):
-    monkeypatch.setattr(RICHGuide, "lesson", Lesson(NAMES[:1], 1.0, 0.1))
+    monkeypatch.setattr(RICHGuide, "lesson", property(lambda _: Lesson(NAMES[:1], 1.0, 0.1), lambda *_: None))
     out, scenes = parsed(cli, folder, "--csv", "--coco")
     assert scenes[0]["used_labels"] and json.loads((out / "coco.json").read_text())["info"]["used_labels"]
     assert {row["used_labels"] for name in ("counts.csv", "objects.csv") for row in table(out / name)} == {"True"}

@@ -103,7 +103,7 @@ def test_factorvae_warns_of_codes_that_are_only_small():
         metrics.factorvae(0.003 * factors, factors)
 
 
-def test_parse_and_score_search_each_image_once_and_warn_of_crowding(cli, tmp_path, monkeypatch):
+def test_parse_and_score_search_each_image_once_and_warn_of_crowding(cli, tmp_path, monkeypatch, caplog):
     read, calls = RICHGuide.read, []
 
     def crowded(self, x):
@@ -112,10 +112,9 @@ def test_parse_and_score_search_each_image_once_and_warn_of_crowding(cli, tmp_pa
 
     monkeypatch.setattr(RICHGuide, "read", crowded)
     for verb in "parse", "score":
-        assert (
-            "2 of 2 images seem to need more"
-            in cli(verb, FORMAT_1 / "rich", "shapes2d", "--limit", 2, "--out", tmp_path)[2]
-        )
+        caplog.clear()
+        assert cli(verb, FORMAT_1 / "rich", "shapes2d", "--limit", 2, "--out", tmp_path)[0] == 0
+        assert "2 of 2 images seem to need more" in caplog.text
     assert calls == [2, 2]
 
 

@@ -112,7 +112,7 @@ def test_a_sliver_at_the_edge_is_no_object_but_half_of_one_is():
 
 @pytest.mark.parametrize("dim", [-1, -2])
 def test_a_mirror_image_has_the_mirrored_cells(dim, monkeypatch):
-    monkeypatch.setattr("probvc.guides.rich.learned.encoder.merge", lambda logit, pose, _: (logit, pose))
+    monkeypatch.setattr("probvc.guides.rich.learned.encoder.merge", lambda logit, pose, *_, **__: (logit, pose))
     guide, x = RICHGuide(RICHModel(RICHConfig(guide="learned", width=8))).eval(), torch.randn(1, 3, 24, 32)
     seen, mirrored = (guide.encoder.detect(each, guide.model).levels[0] for each in (x, x.flip(dim)))
     torch.testing.assert_close(mirrored.pres_logit.view(3, 4).flip(dim), seen.pres_logit.view(3, 4))

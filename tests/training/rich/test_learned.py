@@ -23,6 +23,8 @@ from probvc.metrics import Detection, match_centres, miou
 from probvc.models import RICHModel
 from probvc.training import loop, train
 from probvc.training.rich.choice import with_guide
+from probvc.training.rich.learned.components import usual_width
+from probvc.training.rich.learned.scenes import fit_scene
 from probvc.training.rich.learned.statistics import settle
 
 TINY = RICHTraining(model=RICHConfig(guide="learned", width=8), steps=4, batch_size=2, save_every=2)
@@ -199,6 +201,20 @@ def test_stock_svi_moves_every_weight(strip):
 def test_the_objects_size_is_estimated_in_the_sources_pixels(shape, width, tmp_path):
     config, _ = estimated(tmp_path / "images", [tray(np.random.default_rng(0), shape, width, tries=15)[0]])
     assert config.object_size == pytest.approx(width, rel=0.15)
+
+
+def test_a_long_object_counts_for_about_its_length():
+    difference = torch.zeros(3, 80, 80)
+    difference[:, 15:63, 30:42] = 1
+    assert usual_width([difference]) == pytest.approx(48, rel=0.15)
+
+
+def test_a_frame_stays_in_the_scene_and_a_solid_thing_of_its_size_does_not():
+    x = torch.zeros(10, 3, 120, 200)
+    x[..., 40:70, 30:60], x[..., 43:, 33:57], x[..., 40:60, 140:160] = 1, 0, 1
+    x[range(10), 0, 100, range(0, 200, 20)] = 1  # something must move, to give the unit of contrast
+    scene = fit_scene(x, 14)[0][0]
+    assert scene[:, 41, 45].tolist() == [1, 1, 1] and not scene[..., 140:160].any()
 
 
 def test_textured_objects_get_more_noise_than_smooth_ones(tmp_path):

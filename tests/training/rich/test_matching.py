@@ -10,7 +10,7 @@ import torch
 from pyro import poutine
 from pyro.infer import TraceMeanField_ELBO
 
-from probvc import InputError
+from probvc import InputError, Run
 from probvc.config import PRESETS, LevelConfig, RICHConfig, RICHTraining, SPAIRTraining, VAEConfig, VAETraining
 from probvc.evaluation.scores import evaluate
 from probvc.inference import likeliest
@@ -38,7 +38,8 @@ def log(folder):
 
 def test_a_short_run_learns_to_find_objects_and_parts(tmp_path, scenes):
     config = RICHTraining(steps=120, batch_size=6, dreams=12)
-    untrained = MatchingObjective(config)
+    fresh = MatchingObjective(config)
+    untrained = Run(fresh.model, fresh.guide, config)
     before, after = (
         evaluate(each, scenes, limit=96, likelihood_limit=16, samples=4)
         for each in (untrained, train(config, tmp_path))

@@ -190,7 +190,7 @@ def test_masks_are_in_the_sources_own_pixels(cli, tmp_path, scenes):
         assert (objects[int(part["y"]), int(part["x"])], parts[int(part["y"]), int(part["x"])]) == (number, label)
 
 
-def test_two_objects_may_share_a_quadrant_and_a_fifth_gets_a_warning(run, cli, tmp_path):
+def test_two_objects_may_share_a_quadrant_and_a_fifth_gets_a_warning(run, cli, tmp_path, caplog):
     def scene(*centres):
         distance = (
             torch.cdist(torch.tensor(centres), 64 * (1 + lattice(128, torch.empty(0)))).amin(0).view(1, 1, 128, 128)
@@ -205,7 +205,8 @@ def test_two_objects_may_share_a_quadrant_and_a_fifth_gets_a_warning(run, cli, t
         [True, False],
     ]
     to_picture(scene(*corners, (64, 64))[0]).save(tmp_path / "five.png")
-    assert "--model.objects.grid" in cli("parse", "rich-shapes2d", tmp_path / "five.png", "--out", tmp_path / "out")[2]
+    assert cli("parse", "rich-shapes2d", tmp_path / "five.png", "--out", tmp_path / "out")[0] == 0
+    assert "--model.objects.grid" in caplog.text
 
 
 def test_a_run_that_found_nothing_says_so(run, scenes, tmp_path, caplog):
