@@ -203,10 +203,10 @@ def test_the_objects_size_is_estimated_in_the_sources_pixels(shape, width, tmp_p
     assert config.object_size == pytest.approx(width, rel=0.15)
 
 
-def test_a_long_object_counts_for_about_its_length():
+def test_a_long_object_counts_for_more_than_its_spread():
     difference = torch.zeros(3, 80, 80)
     difference[:, 15:63, 30:42] = 1
-    assert usual_width([difference]) == pytest.approx(48, rel=0.15)
+    assert usual_width([difference]) == pytest.approx(1.25 * np.sqrt(8 * (48**2 + 12**2) / 12), rel=0.03)
 
 
 def test_a_frame_stays_in_the_scene_and_a_solid_thing_of_its_size_does_not():

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from probvc.nn.rich.contrast import usual_difference
 
-_LONG, _MOST_STRETCH = 2.0, 1.35  # a thin line is 1.4 times as long as its width here
+_LONG = 2.0  # the elongation from which an object's width is stretched ...
+_MOST_STRETCH = 1.25  # ... by at most this, or two that lie side by side would share a cell
 
 
 class Component(NamedTuple):
