@@ -39,14 +39,15 @@ def evaluate(
     Args:
         run: A run folder, or shipped weights such as rich-shapes2d.
         data: The images to score; by default, the run's own data.
-        split: By default the test split, or every image of other files that --data names.
+        split: By default the test split, or every image of other files that --data names. Concepts are scored on
+            the whole of a full grid of factors, as the papers do.
         limit: Score only so many images: the first, or for VCT a random sample.
         likelihood_limit: The ELBO, the NLL and the masks' scores are slow, so they use only the first so many images.
         samples: Posterior samples for each image.
         json: Print one JSON object.
         seed: Seeds the samples.
         device: cpu, cuda, or auto for CUDA where there is one.
-        quick: For VCT, estimate DCI with a small random forest and skip swap accuracy, to take seconds, not minutes.
+        quick: For concepts, estimate DCI with coarser trees and skip swap accuracy.
         labels: Score RICH's objects against these instead: COCO JSON, a CSV of points or boxes, or a folder of Pascal
             VOC XML, of YOLO text or of label images.
         ignore: Classes of the labels that need not be found. What is found in their boxes does not count.

@@ -115,7 +115,15 @@ def _train(config: TrainingConfig, out: Path, resume: bool, device: str, overwri
     torch.manual_seed(config.seed)
     try:
         held_out = data.load_for(run.config, config.data, "validation")
-        scores = evaluate(run, held_out, limit=row.quick_images, likelihood_limit=_QUICK_LIKELIHOODS, quick=True)
+        scores = evaluate(
+            run,
+            held_out,
+            limit=row.quick_images,
+            likelihood_limit=_QUICK_LIKELIHOODS,
+            quick=True,
+            dci=False,
+            split="validation",
+        )
     except InputError as error:  # the run itself is whole
         print(f"probvc: no scores: {error}", file=sys.stderr)
         return

@@ -67,6 +67,8 @@ class Row:
     """figures(guide, images, folder) saves pictures at each checkpoint."""
     evaluate: Lazy[Callable[..., dict[str, float]]] = Lazy("evaluation.scores:likelihood_scores")
     """evaluate(guide, images, budget)."""
+    whole_grids: bool = False
+    """Whether it is scored on all of a full grid of factors, as in the papers, unless a split is asked for."""
     report: Lazy[Callable[..., dict[str, Any]] | None] = Lazy()
     """report(guide, images, count) gives the page's template what it shows besides samples and curves."""
     parse: Lazy[Callable[..., Parses] | None] = Lazy()
@@ -131,6 +133,7 @@ def _rich(name: str, config: type[RICHTraining], own: Mapping[str, TrainingConfi
 _CONCEPTS: dict[str, Any] = dict(
     model="models.vct:VCTModel",
     evaluate="evaluation.vct.concepts:concept_scores",
+    whole_grids=True,
     report="report.vct:concept_sections",
     edit_concepts="commands.vct:edit_concepts",
 )

@@ -86,11 +86,15 @@ def load_for(
     return _open(source, split, config.model.input_size, Options(**settings | given))
 
 
+def usual_split(data: Any) -> str | None:
+    """The test split of a run's own data (None) or of a built-in set, and all of any other data."""
+    return "test" if data is None or (isinstance(data, str | os.PathLike) and is_built_in(os.fspath(data))) else None
+
+
 def held_out(config: TrainingConfig, data: Any, split: str | None, reading: Reading) -> Source:
-    """By default the test split of the run's own data or of a built-in set, or all of any other data."""
+    """The images to score a run on: `split`, or else `usual_split`."""
     if data is None or isinstance(data, str | os.PathLike):
-        if split is None and (data is None or is_built_in(os.fspath(data))):
-            split = "test"
+        split = split or usual_split(data)
         own = config.data
         if data is None and not (is_built_in(own) or is_held(own) or Path(own).expanduser().exists()):
             raise InputError(f"this run's own images, {own}, are not on this machine; name some with --data")

@@ -9,9 +9,10 @@ import pyro
 
 from probvc import data as sources
 from probvc.config.base import Reading
-from probvc.config.registry import model_name
+from probvc.config.registry import model_name, row_of
 from probvc.errors import InputError, need
 from probvc.evaluation import scores
+from probvc.evaluation.factors import is_full_grid
 from probvc.evaluation.rich.labelled import labelled_scores
 from probvc.guides import RICHGuide
 from probvc.inference.rich.finding import Selection
@@ -44,7 +45,7 @@ def evaluate(
         run: From `load` or `fit`.
         data: Anything that `fit` takes; by default, the run's own data.
         split: Of a path or a name. By default the test split of the run's own data or of a built-in set, and all of
-            any other.
+            any other. Concepts are scored on the whole of a full grid of factors, as the papers do.
         limit: Score only so many images.
         likelihood_limit: The ELBO, the NLL and the masks' scores use only the first so many.
         samples: Posterior samples for each image.
@@ -73,12 +74,26 @@ def evaluate(
     if labels is not None and not isinstance(run.guide, RICHGuide):
         raise InputError(f"--labels needs a rich run, but this is a {model_name(run.config)} run")
     wanted = Selection(threshold, tuple(map(str, [kinds] if isinstance(kinds, str) else kinds)))
-    source = sources.held_out(run.config, data, split, Reading(key=key, layout=layout, range=range))
+    reading = Reading(key=key, layout=layout, range=range)
+    source, unseen = sources.held_out(run.config, data, split, reading), None
+    if split is None and (split := sources.usual_split(data)) and row_of(run.config).whole_grids:
+        whole = (
+            source if source.factors is None else sources.load_for(run.config, data or run.config.data, None, reading)
+        )
+        if is_full_grid(whole.factors):
+            source, unseen, split = whole, source, None
     found: dict[str, Any]
     with seeded(run.device, seed), pyro.validation_enabled(False):
         if labels is None:
             found = scores.evaluate(
-                run, source, limit=limit, likelihood_limit=likelihood_limit, samples=samples, quick=quick
+                run,
+                source,
+                limit=limit,
+                likelihood_limit=likelihood_limit,
+                samples=samples,
+                quick=quick,
+                split=split,
+                unseen=unseen,
             )
         else:
             true = sources.read_labels(labels, source, ignore=ignore)

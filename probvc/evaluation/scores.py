@@ -1,6 +1,6 @@
 """Score a run on a source of images: every metric that the source's labels allow."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ _DETECTION = "precision", "recall", "count_error"
 
 
 class Budget(NamedTuple):
-    """How much work an evaluation may do."""
+    """How much work an evaluation may do, and on which images."""
 
     images: int
     weighed: int
@@ -29,6 +29,12 @@ class Budget(NamedTuple):
     """Posterior samples for each image."""
     quick: bool
     """Whether rougher estimates will do."""
+    dci: bool = True
+    """False for the glance after training, whose few images would give another DCI than `evaluate` does."""
+    split: str | None = None
+    """Which split the images are, if they are not a whole set."""
+    unseen: Source | None = None
+    """Where they are a whole set, those that training never saw. Reconstructions are scored on these."""
 
 
 def evaluate(
@@ -39,10 +45,11 @@ def evaluate(
     likelihood_limit: int,
     samples: int = 50,
     quick: bool = False,
-) -> dict[str, float]:
-    """The scores that `probvc evaluate` prints, whose flags these arguments are."""
+    **more: Any,
+) -> dict[str, Any]:
+    """The scores that `probvc evaluate` prints, whose flags these arguments are. `more` are fields of `Budget`."""
     count = len(source) if limit is None else min(limit, len(source))
-    budget = Budget(count, min(count, likelihood_limit), samples, quick)
+    budget = Budget(count, min(count, likelihood_limit), samples, quick, **more)
     if not run.module.point_mass:
         check_samples(samples, budget.weighed)
     return row_of(run.config).evaluate(run.module, source, budget)

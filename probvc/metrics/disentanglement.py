@@ -1,7 +1,8 @@
 """How well codes line up with known factors, as disentanglement_lib defines it (Locatello et al., 2019).
 
 `codes` are [images, codes] numbers and `factors` are [images, factors] class labels, for the same images. Where
-`factors` is a masked array, an image is left out of each factor that it has no label for.
+`factors` is a masked array, an image is left out of each factor that it has no label for. A continuous factor is cut
+into bins.
 """
 
 import warnings
@@ -11,7 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.stats import entropy
 
+from probvc.data.labels.factors import is_continuous, to_bins
 from probvc.errors import InputError
+from probvc.metrics.boosting import boost
 
 Floats = NDArray[np.float64]
 Classes = NDArray[np.intp]
@@ -21,6 +24,11 @@ _GROUP = 64  # images, or pairs, that share a factor
 _BINS = 20
 _COLLAPSED = 0.05  # the deviation under which a code of a unit Gaussian prior is taken to be unused
 _TRAIN_POINTS, _TEST_POINTS = 10_000, 5_000
+_TREE_BINS, _QUICK_TREE_BINS = 1024, 256
+
+
+class FewImagesWarning(UserWarning):
+    """Groups of like images repeat themselves, so that a classifier learns them by heart."""
 
 
 class DCI(NamedTuple):
@@ -63,31 +71,26 @@ def dci(codes: ArrayLike, factors: ArrayLike, *, quick: bool = False, seed: int 
     Args:
         codes: [images, codes], for at least 50 images.
         factors: [images, factors], class labels; a masked array if some are missing. Constant factors are left out.
-        quick: Fit a small random forest instead, which is fifty times faster and is not the published metric.
+        quick: Let the trees split each code at 255 places, not 1,023.
         seed: Seeds the division of the images, and the trees.
 
     Returns:
         A `DCI`.
     """
-    from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
-
     codes, factors = _checked(codes, factors)
     order = np.random.default_rng(seed).permutation(len(codes))
     shares = np.split(order, [2 * len(order) // 3])
-    varying = np.ptp(codes, axis=0) > 0
+    varying, bins = np.ptp(codes, axis=0) > 0, _QUICK_TREE_BINS if quick else _TREE_BINS
     importances, accuracies = np.zeros((codes.shape[1], factors.shape[1])), []
     for column, factor in enumerate(factors.T):
         train, test = (share[factor[share] >= 0] for share in shares)
         if not varying.any() or np.ptp(factor[train]) == 0:
             accuracies.append(np.mean(factor[test] == np.bincount(factor[train]).argmax()))
             continue
-        trees = (
-            RandomForestClassifier(8, max_features=None, min_samples_leaf=4, ccp_alpha=0.002, random_state=seed)
-            if quick
-            else GradientBoostingClassifier(random_state=seed)
-        ).fit(codes[train][:, varying], factor[train])
-        importances[varying, column] = np.nan_to_num(np.abs(trees.feature_importances_))
-        accuracies.append(trees.score(codes[test][:, varying], factor[test]))
+        importances[varying, column], found = boost(
+            codes[train][:, varying], factor[train], codes[test][:, varying], bins, seed
+        )
+        accuracies.append(np.mean(found == factor[test]))
     return DCI(concentration(importances), concentration(importances.T), float(np.mean(accuracies)))
 
 
@@ -150,6 +153,7 @@ def factorvae(codes: ArrayLike, factors: ArrayLike, *, seed: int = 0) -> float:
     _warn_if_small("factorvae", deviations)
     if not (active := deviations >= _COLLAPSED).any():
         return 0.0
+    _warn_if_few("factorvae", factors)
     shared, groups = _groups(factors, _GROUP, seed)
     scaled = codes[:, active] / deviations[active]
     steadiest = np.array([scaled[group].var(0).argmin() for group in groups])
@@ -175,6 +179,7 @@ def betavae(codes: ArrayLike, factors: ArrayLike, *, seed: int = 0) -> float:
     if factors.shape[1] == 1:
         return 1.0
     _warn_if_small("betavae", codes.std(0).max(keepdims=True))
+    _warn_if_few("betavae", factors)
     shared, firsts = _groups(factors, _GROUP, seed, alike=False)
     seconds = _like(factors, shared, firsts, np.random.default_rng([seed, 1]))
     gaps = np.array([np.abs(codes[one] - codes[other]).mean(0) for one, other in zip(firsts, seconds, strict=True)])
@@ -188,6 +193,16 @@ def _warn_if_small(score: str, deviations: Floats) -> None:
         warnings.warn(
             f"{score} overlooks codes whose deviation is under {_COLLAPSED}, and the widest here has only "
             f"{deviations.max():.2g}; scale the codes so that it has about 1",
+            stacklevel=3,
+        )
+
+
+def _warn_if_few(score: str, factors: Classes) -> None:
+    if (usual := min(np.median(np.bincount(factor[factor >= 0])) for factor in factors.T)) < _GROUP:
+        warnings.warn(
+            f"{score} draws groups of {_GROUP} like images, but a factor here has only {usual:.0f} for each value, "
+            f"so even noise may score well; compare it with the score of shuffled codes",
+            FewImagesWarning,
             stacklevel=3,
         )
 
@@ -237,5 +252,9 @@ def _checked(codes: ArrayLike, factors: ArrayLike) -> tuple[Floats, Classes]:
     for column in np.flatnonzero(varying):
         if (count := (known := ~gaps[:, column]).sum()) < FEWEST_IMAGES // 2:
             raise InputError(f"factor {column} is known for only {count} of these images, which is too few to score")
-        classes[known, column] = np.unique(factors[known, column], return_inverse=True)[1]
+        classes[known, column] = np.unique(_binned(factors[known, column]), return_inverse=True)[1]
     return codes, classes[:, varying]
+
+
+def _binned(values: NDArray[np.generic]) -> NDArray[np.generic]:
+    return to_bins(values) if is_continuous(values) else values

@@ -99,3 +99,18 @@ def test_swap_accuracy_is_its_definition(seed):
         wanted = np.where(np.arange(3) == factor, donors, targets)
         telling = targets[:, factor] != donors[:, factor]
         assert accuracy == pytest.approx((seen[concept] == wanted).all(1)[telling].mean())
+
+
+@pytest.mark.parametrize("count", [150, 2000])
+def test_a_continuous_factor_is_cut_into_twenty_equal_bins(count):
+    values = noise(count, 2)
+    codes, ranks = values + 0.3 * noise(count, 2, seed=1), values.argsort(0).argsort(0)
+    bins = np.searchsorted(np.arange(1, 20) * (count - 1) / 20, ranks)
+    assert metrics.mig(codes, values) == pytest.approx(metrics.mig(codes, bins))
+    assert metrics.mig(codes, values) > 0.15 > metrics.mig(codes, ranks)  # whole numbers are classes
+
+
+@pytest.mark.parametrize("score", [metrics.factorvae, metrics.betavae])
+def test_scores_that_few_images_inflate_warn(score):
+    with pytest.warns(UserWarning, match="only 18 for each value"):
+        score(noise(72, 10), GRID[:72])

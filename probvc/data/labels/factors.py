@@ -14,7 +14,7 @@ SHAPES3D = {"floor_hue": 10, "wall_hue": 10, "object_hue": 10, "scale": 8, "shap
 _DSPRITES = ("shape", "scale", "orientation", "x", "y")
 _MPI3D = ("object_color", "object_shape", "object_size", "camera_height", "background_color", "horizontal", "vertical")
 _MPI3D_SIZES = {math.prod(sizes): sizes for sizes in ((6, 6, 2, 3, 3, 40, 40), (4, 4, 2, 3, 3, 40, 40))}
-_MOST_CLASSES, _BINS = 200, 20
+_MOST_CLASSES, _BINS, _REPEATS = 200, 20, 10
 
 Factors = tuple[NDArray[np.int64], list[str]]
 """Classes [images, factors], and the factors' names."""
@@ -33,9 +33,21 @@ def to_classes(values: NDArray[Any]) -> NDArray[np.int64]:
         words = np.char.decode(values, errors="replace") if values.dtype.kind == "S" else values
         values = np.array([plain(word) for word in words])
     distinct, ranks = np.unique(values, return_inverse=True)
-    if len(distinct) > _MOST_CLASSES and values.dtype.kind in "uif":
-        return np.searchsorted(np.quantile(values, np.arange(1, _BINS) / _BINS), values).astype(np.int64)
+    if is_continuous(values) or (len(distinct) > _MOST_CLASSES and values.dtype.kind in "uif"):
+        return to_bins(values)
     return (values if values.dtype.kind in "bui" and distinct[0] >= 0 else ranks).astype(np.int64)
+
+
+def is_continuous(values: NDArray[Any]) -> bool:
+    """Whether these are fractions that take very many values, or more than there are bins and seldom the same."""
+    if values.dtype.kind != "f" or (values == values.round()).all():
+        return False
+    return len(np.unique(values)) > np.clip(len(values) / _REPEATS, _BINS, _MOST_CLASSES)
+
+
+def to_bins(values: NDArray[Any]) -> NDArray[np.int64]:
+    """Twenty classes of about equal size."""
+    return np.searchsorted(np.quantile(values, np.arange(1, _BINS) / _BINS), values).astype(np.int64)
 
 
 def with_gaps(classes: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -13,7 +13,7 @@ from probvc.metrics import Detection, fg_ari, match_centres, miou, msc
 
 def tiled_scores(guide: RICHGuide, source: Source, budget: Budget) -> dict[str, float]:
     """Detection by the likeliest parse of each image; and for the first few, masks and the likelihood."""
-    count, weighed, samples, quick = budget
+    count, weighed, samples, quick = budget[:4]
     if quick:  # whole images are slow to weigh
         count, weighed, samples = min(count, 50), min(weighed, 8), min(samples, 8)
     model, device = guide.model, next(guide.parameters()).device

@@ -1,6 +1,7 @@
 """Score VCT's concepts against a source's factors."""
 
 import logging
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,34 +10,37 @@ from torch import Tensor
 
 from probvc import metrics
 from probvc.data import Source
+from probvc.evaluation.factors import MOST_IMAGES, dci_scores, factor_scores, protocol
 from probvc.evaluation.scores import Budget
 from probvc.evaluation.vct.probe import train_probe
 from probvc.guides.vct import VCTGuide
-from probvc.inference.batching import batches, over_images
+from probvc.inference.batching import batches, over_images, spread
 from probvc.inference.vct.swaps import mix
 from probvc.metrics.disentanglement import FEWEST_IMAGES, varying_factors
 
-_IMAGES, _MIG_IMAGES, _ERROR_IMAGES = 15_000, 10_000, 1000
-_PAIRS, _PROBE_STEPS = 1250, 1500
+_ERROR_IMAGES, _PAIRS, _PROBE_STEPS = 1000, 1250, 1500
 
 log = logging.getLogger(__name__)
 
 
 @torch.no_grad()
-def concept_scores(guide: VCTGuide, source: Source, budget: Budget) -> dict[str, float]:
+def concept_scores(guide: VCTGuide, source: Source, budget: Budget) -> dict[str, Any]:
     """The reconstruction error and, given factors, every disentanglement score.
 
-    On a `quick` budget, DCI uses a small random forest and is reported as `quick_dci`, and there is no swap accuracy.
+    On a `quick` budget, DCI's trees are coarser and it is reported as `quick_dci`, and there is no swap accuracy.
     """
-    device, quick, seed = guide.group_of.device, budget.quick, int(torch.randint(2**31, ()))
+    device, seed = next(guide.parameters()).device, int(torch.randint(2**31, ()))
     # A file is often sorted by its factors, so its first images are no fair sample.
-    indices = torch.randperm(len(source)).numpy()[: min(budget.images, _IMAGES)]
+    indices = torch.randperm(len(source)).numpy()[: min(budget.images, MOST_IMAGES)]
 
     def squared_error(x: Tensor) -> Tensor:
         return (guide.model.decode(guide.encode(x)) - x).square().mean((1, 2, 3))
 
-    errors = over_images(squared_error, source, indices[:_ERROR_IMAGES].tolist(), device, "reconstructing")
-    scores = {"images": len(indices), "concepts": len(guide.groups()), "rmse": errors.mean().sqrt().item()}
+    unseen = budget.unseen or source
+    shown = spread(len(unseen), min(budget.images, _ERROR_IMAGES))
+    errors = over_images(squared_error, unseen, shown, device, "reconstructing")
+    scores: dict[str, Any] = {"images": len(indices), "concepts": len(guide.groups())}
+    scores["rmse"] = errors.mean().sqrt().item()
     if source.factors is None:
         return scores
     if len(indices) < FEWEST_IMAGES or not varying_factors(source.factors[indices]).any():
@@ -45,16 +49,10 @@ def concept_scores(guide: VCTGuide, source: Source, budget: Budget) -> dict[str,
 
     tokens = over_images(guide.encode, source, indices.tolist(), device, "encoding")
     codes, factors = metrics.principal_components(tokens.numpy()), source.factors[indices]
-    dci, name = metrics.dci(codes, factors, quick=quick, seed=seed), "quick_dci" if quick else "dci"
-    scores |= {
-        "factorvae": metrics.factorvae(codes, factors, seed=seed),
-        "betavae": metrics.betavae(codes, factors, seed=seed),
-        "mig": metrics.mig(codes[:_MIG_IMAGES], factors[:_MIG_IMAGES]),
-        name: dci.disentanglement,
-        f"{name}_completeness": dci.completeness,
-        f"{name}_informativeness": dci.informativeness,
-    }
-    return scores if quick else scores | swap_scores(guide, source, indices, tokens)
+    scores |= {"protocol": protocol(budget.split)} | factor_scores(codes, factors, seed)
+    if budget.dci:
+        scores |= dci_scores(codes, factors, seed, budget.quick)
+    return scores if budget.quick else scores | swap_scores(guide, source, indices, tokens)
 
 
 @torch.no_grad()
@@ -65,7 +63,7 @@ def swap_scores(guide: VCTGuide, source: Source, indices: NDArray[np.intp], toke
     and the others are scored.
     """
     assert source.factors is not None
-    device, varying = guide.group_of.device, varying_factors(source.factors[indices])
+    device, varying = next(guide.parameters()).device, varying_factors(source.factors[indices])
     complete = np.ma.getmaskarray(source.factors)[:, varying].sum(1) == 0
     indices, tokens = indices[complete[indices]], tokens[torch.from_numpy(complete[indices])]
     if len(indices) < FEWEST_IMAGES and not complete.all():
