@@ -1,4 +1,4 @@
-"""DCI by probvc's binned trees and by scikit-learn's, which disentanglement_lib uses, and what each costs `evaluate`.
+"""DCI by probvc's trees and by scikit-learn's, which disentanglement_lib uses, and what each costs `evaluate`.
 
 python benchmarks/dci.py RUN [--codes FILE.npz]
 """
@@ -17,7 +17,7 @@ from probvc import metrics
 from probvc.machine import tune_process
 
 
-def reference(train, labels, test, bins, seed):
+def reference(train, labels, test, seed):
     trees = GradientBoostingClassifier(random_state=seed).fit(train, labels)
     return trees.feature_importances_, trees.predict(test)
 
@@ -41,13 +41,12 @@ def main(run: str, /, codes: Path | None = None) -> None:
     arrays, seed = dci.call_args.args, dci.call_args.kwargs["seed"]
     if codes:
         np.savez(codes, codes=arrays[0], factors=arrays[1], seed=seed)
-    found = {name: timed(metrics.dci, *arrays, seed=seed, quick=name == "quick") for name in ("full", "quick")}
+    found = {"probvc": timed(metrics.dci, *arrays, seed=seed)}
     with patch("probvc.metrics.disentanglement.boost", reference):
         found["scikit-learn"] = timed(metrics.dci, *arrays, seed=seed)
     for name, (scored, spent) in found.items():
-        print(
-            f"{name:14}{np.round(scored, 4)}  trees {spent:.0f} s, evaluate {seconds - found['full'][1] + spent:.0f} s"
-        )
+        whole = seconds - found["probvc"][1] + spent
+        print(f"{name:14}{np.round(scored, 4)}  trees {spent:.0f} s, evaluate {whole:.0f} s")
 
 
 if __name__ == "__main__":

@@ -1,13 +1,17 @@
-"""The RICH paper's baseline: one vector for the whole scene, and a sub-pixel convolutional decoder."""
+"""The papers' baselines: one vector for the whole image, and a sub-pixel convolutional decoder."""
 
 import pyro
 import pyro.distributions as dist
+from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
-from probvc.config import VAEConfig
+from probvc.config import BetaVAEConfig, VAEConfig
+from probvc.config.vae import CELLS
 from probvc.models.images import Images
+from probvc.models.noise import noiseless
 from probvc.models.program import Model
+from probvc.nn.subpixel import convolutional_decoder, deep_decoder, dense_decoder
 
 
 class VAEModel(Model):
@@ -28,12 +32,8 @@ class VAEModel(Model):
 
     def __init__(self, config: VAEConfig | None = None) -> None:
         super().__init__()
-        self.config = config = config or VAEConfig()
-        width = config.width
-        self.decoder = nn.Sequential(
-            *(nn.Linear(config.latent_dim, width * 8 * 8), nn.Unflatten(-1, (width, 8, 8))),
-            *(*_upsample(width, width, 2), *_upsample(width, width // 2, 2), *_upsample(width // 2, 3, 4)),
-        )
+        self.config = config or VAEConfig()
+        self.decoder = self._decoder()
 
     def forward(
         self, x: Images | None = None, *, batch_size: int | None = None, pixel_mask: Tensor | None = None
@@ -48,20 +48,53 @@ class VAEModel(Model):
         Returns:
             The decoded images [..., n, 3, H, W].
         """
-        size = self.config.image_size
         x, count, visible = self.scored_images(x, batch_size, pixel_mask)
         with self.images_plate(count):
             what = pyro.sample("scene_what", self.scene_prior())
-            image = self.decoder(what.flatten(0, -2))
-            if image.shape[-1] != size:
-                image = interpolate(image, size, mode="bilinear", antialias=True)
-            image = image.contiguous().unflatten(0, what.shape[:-1])
-            return self.sample_image(image, x, visible)
+            return self.sample_image(self._render(what), x, visible)
 
     def scene_prior(self) -> dist.Independent:
         return dist.Normal(next(self.parameters()).new_zeros(self.config.latent_dim), 1.0).to_event(1)
 
+    def _render(self, what: Tensor) -> Tensor:
+        image, size = self.decoder(what.reshape(-1, what.shape[-1])), self.config.image_size
+        if image.shape[-1] != size:
+            image = interpolate(image, size, mode="bilinear", antialias=True)
+        return image.contiguous().view(*what.shape[:-1], 3, size, size)
 
-def _upsample(inputs: int, outputs: int, factor: int) -> tuple[nn.Module, ...]:
-    """An activation, then a sub-pixel convolution (Shi et al., 2016)."""
-    return nn.SiLU(), nn.Conv2d(inputs, outputs * factor**2, 3, padding=1), nn.PixelShuffle(factor)
+    def _decoder(self) -> nn.Module:
+        if self.config.convolutional:
+            return convolutional_decoder(self.config.latent_dim // CELLS, self.config.width)
+        return dense_decoder(self.config.latent_dim, self.config.width)
+
+
+class BetaVAEModel(VAEModel):
+    """The same p(x, z), with a few latents, each of which serves as one concept. β belongs to the loss alone.
+
+    Args:
+        config: The images' side, σ, and the number of latents.
+
+    Example:
+        >>> BetaVAEModel()(batch_size=2).shape
+        torch.Size([2, 3, 64, 64])
+    """
+
+    config: BetaVAEConfig  # type: ignore[assignment]
+
+    def __init__(self, config: BetaVAEConfig | None = None) -> None:
+        super().__init__(config or BetaVAEConfig())  # type: ignore[arg-type]
+
+    def decode(self, concepts: Float[Tensor, "*n latents 1"]) -> Float[Tensor, "*n 3 side side"]:
+        """The likeliest images for any latents, swapped or not.
+
+        Args:
+            concepts: As `guide.encode` gives them, with any leading dimensions.
+
+        Returns:
+            Images in [0, 1].
+        """
+        image = self._render(concepts.squeeze(-1))
+        return noiseless(self.likelihood(image), image).clamp(0, 1)
+
+    def _decoder(self) -> nn.Module:
+        return deep_decoder(self.config.latent_dim, self.config.width, self.config.image_size)

@@ -11,7 +11,7 @@ from PIL import Image
 
 KINDS = {"parse", "score", "figures"}
 _FIGURES = "attention", "curves", "factors", "parses", "reconstructions", "samples", "swaps", "templates", "tokens"
-FIGURES = [f"figures/{name}.png" for name in _FIGURES]
+FIGURES = [f"figures/{name}.png" for name in (*_FIGURES, "traversals")]
 _GUTTER, _GUTTER_GRAY = 2, 105
 _LINE_FLOOR = 90  # the darkest channel of every colour in which parts and masks are drawn
 _NODES = ["x", "y", "size", "angle", "depth", "probability"], ["x", "y", "area"]

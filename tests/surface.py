@@ -21,12 +21,14 @@ METHODS = {
     "models.RICHModel": "forward using likelihood image_latents node_latents vary scene_prior background_prior "
     "pres_prior pose_prior addr_prior what_prior ratio_prior",
     "models.VAEModel": "forward likelihood image_latents scene_prior",
+    "models.BetaVAEModel": "forward decode likelihood scene_prior",
     "models.VCTModel": "forward decode of_tokens likelihood concept_prior",
     "models.MaskModel": "forward decode layers of_pixels likelihood concept_prior",
     "guides.RICHGuide": "forward read sample_tree posterior",
     "guides.Encoder": "__call__ locate glimpse",
     "guides.TiledEncoder": "detect",
     "guides.VAEGuide": "forward posterior",
+    "guides.BetaVAEGuide": "forward encode groups",
     "guides.VCTGuide": "forward encode groups",
     "guides.MaskGuide": "forward encode groups",
 }
@@ -80,6 +82,7 @@ def sites():
         "rich": config.RICHTraining(model=config.RICHConfig(depth=3, background=True)),
         "rich tiled": config.RICHTraining(model=config.RICHConfig(guide="learned", scenes=1)),
         "vae": config.VAETraining(),
+        "vae-beta": config.BetaVAETraining(),
         "vct": config.VCTTraining(),
         "vct vq": config.VCTTraining(model=config.VCTConfig(tokenizer="vq")),
         "vct-masks": config.MaskTraining(),

@@ -36,7 +36,8 @@ def test_a_stored_run_of_each_model_opens_scores_the_same_and_trains_on(model, t
     Never write these folders again. For a new format, add new ones beside them.
     """
     monkeypatch.chdir(STORED)  # their tiny encoder is named by a relative path
-    run = probvc.load(folder := f"format-1/{model}")
+    version = 1 if (STORED / "format-1" / model).exists() else 2  # the first that had this model
+    run = probvc.load(folder := f"format-{version}/{model}")
     x = probvc.data.load(run.config.data, "test", run.config.model.image_size).images(range(4))
     latents = {name: torch.from_numpy(value) for name, value in np.load(f"{folder}/expected.npz").items()}
     top, log_joint = latents.pop("top"), latents.pop("log_joint")
@@ -47,7 +48,7 @@ def test_a_stored_run_of_each_model_opens_scores_the_same_and_trains_on(model, t
     shutil.copytree(folder, tmp_path / "run")
     later = train(replace(run.config, steps=run.config.steps + 1), tmp_path / "run", resume=True)
     assert RunFolder(tmp_path / "run").read_metrics()[-1]["step"] == run.config.steps + 1
-    assert run.config.conventions == RunFolder(tmp_path / "run").read_config().conventions == 1
+    assert run.config.conventions == RunFolder(tmp_path / "run").read_config().conventions == version
     assert not all(map(torch.equal, later.guide.parameters(), run.guide.parameters()))
 
 

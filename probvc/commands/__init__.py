@@ -1,6 +1,7 @@
 """The command line. Each verb is a module with a function of its name, or a `main` that reads the flags itself.
 
-They import torch only once they run. `rich` and `vct` are no verbs: they hold what a model's row lends to one.
+They import torch only once they run. `rich` and `vct` are no verbs: they hold what a model's row lends to one. Nor is
+`seeds`, which `train` and `evaluate` share.
 """
 
 import importlib
@@ -16,13 +17,13 @@ from probvc.errors import InputError
 
 VERBS = {
     "train": "train a model: rich or vct, or the baselines vae and spair",
-    "evaluate": "score a run on held-out or labelled images",
+    "evaluate": "score runs, or stored codes, on held-out or labelled images",
     "parse": "find the objects and parts in images",
     "teach": "make a run count and name objects as a few labelled images do",
     "score": "rank images by how wrongly assembled their objects are",
     "encode": "turn images into concept tokens",
     "sample": "draw new scenes or objects from a run's prior",
-    "edit": "change an object or a part, swap concepts, or follow a text",
+    "edit": "change an object or a part, swap or traverse concepts, or follow a text",
     "report": "write one HTML page of what a run has learned",
     "data": "describe a source of images (info), or write it out as PNGs (export)",
 }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
@@ -42,11 +42,15 @@ def open_run(run: str, device: str, seed: int = 0) -> AnyRun:
 
     tune_process()
     pyro.enable_validation(False)
-    if not 0 <= seed <= 2**31:
-        raise InputError(f"--seed must be between 0 and {2**31}, not {seed}")
+    check_seed(seed)
     loaded = load(run, choose_device(device))
     torch.manual_seed(seed)
     return loaded
+
+
+def check_seed(seed: int) -> None:
+    if not 0 <= seed <= 2**31:
+        raise InputError(f"--seed must be between 0 and {2**31}, not {seed}")
 
 
 def having(ability: G | None, need: str, name: str, config: TrainingConfig) -> G:
@@ -76,9 +80,18 @@ def at_least(minimum: int, **flags: int | None) -> None:
 
 
 def print_table(values: Mapping[str, Any]) -> None:
-    width = max(20, *(len(name) + 2 for name in values))
-    for name, value in values.items():
-        digits = 1 if isinstance(value, float) and abs(value) >= 10 else 4
-        line = f"{name:{width}}{value:.{digits}f}" if isinstance(value, float) else f"{name:{width}}{value}"
+    print_rows([(name, in_figures(value)) for name, value in values.items()])
+
+
+def in_figures(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.{1 if abs(value) >= 10 else 4}f}"
+    return str(value)
+
+
+def print_rows(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) + 2 for column in zip(*rows, strict=True)]
+    for row in rows:
+        line = "".join(map(str.ljust, row, [max(20, widths[0]), *widths[1:]])).rstrip()
         line = "".join(each if each.isprintable() else "?" for each in line)  # names are the user's text
         print(line.encode(encoding := sys.stdout.encoding or "utf-8", "replace").decode(encoding))

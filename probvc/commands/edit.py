@@ -61,14 +61,22 @@ class Request:
     """VCT with a CLIP-style encoder: what the image should show, such as "a red floor"."""
     overwrite: bool = False
     """Replace files that probvc did not write."""
+    traverse: bool = False
+    """VCT or a beta-VAE: draw a row for each concept, as it alone varies."""
+    data: str | None = None
+    """With --traverse, the images whose values each concept runs through; by default, the run's own."""
 
     def __post_init__(self) -> None:
         nodes = bool(self.move or self.color or self.delete or self.transplant or self.add)
         concepts = (self.swap, self.donor, self.interpolate, self.text) != (None,) * 4
-        if nodes == concepts:
+        if self.traverse and (nodes or concepts):
+            raise InputError("--traverse varies every concept in turn, and goes with no other edit")
+        if self.data is not None and not self.traverse:
+            raise InputError("--data needs --traverse")
+        if nodes == concepts and not self.traverse:
             raise InputError(
-                "say what to do: --move, --color, --delete, --transplant or --add for an object, or else --donor or "
-                "--text for VCT's concepts"
+                "say what to do: --move, --color, --delete, --transplant or --add for an object, or else --donor, "
+                "--text or --traverse for VCT's concepts"
             )
         if self.text is not None and (self.donor, self.interpolate) != (None, None):
             raise InputError("--text takes the place of --donor, and cannot be interpolated")
@@ -113,8 +121,9 @@ def main(args: list[str]) -> None:
 
     row = row_of((run := open_run(request.run, request.device)).config)
     method, need = row.edit_object, "editing an object needs a rich run"
-    if request.donor or request.text is not None:
-        method, need = row.edit_concepts, f"{'--donor' if request.donor else '--text'} needs a vct run"
+    if request.donor or request.text is not None or request.traverse:
+        flag = "--traverse" if request.traverse else "--donor" if request.donor else "--text"
+        method, need = row.edit_concepts, f"{flag} needs a vct run or a beta-vae"
     method = having(method, need, request.run, run.config)
     with torch.no_grad(), outputs.writing_file(request.out, "edit", request.overwrite) as output:
         output.save(method(run.guide, Editor(request, run)), request.out.name)

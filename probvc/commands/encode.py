@@ -25,7 +25,7 @@ def encode(
     `groups` gives each token the number of its concept, as `edit --swap` counts them, or -1 if it is unused.
 
     Args:
-        run: A VCT run folder, or shipped weights such as vct-room.
+        run: A VCT or beta-VAE run folder, or shipped weights such as vct-room.
         source: An image, a folder of images, a file of arrays, or a built-in set.
         out: The .npz file to write.
         split: Encode only this split.

@@ -7,16 +7,20 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
 from probvc import data
 from probvc.commands.common import print_table
+from probvc.commands.seeds import print_comparison, seed_folder, seed_folders
 from probvc.config import default_config
 from probvc.config.base import CONVENTIONS, FINE_TUNING_LR, Reading, TrainingConfig
 from probvc.config.registry import families, model_name, row_of, suited_preset
 from probvc.errors import InputError
+
+if TYPE_CHECKING:
+    from probvc.runs.run import AnyRun
 
 _QUICK_LIKELIHOODS = 64
 
@@ -37,6 +41,7 @@ def main(args: list[str]) -> None:
         device: str = "auto",
         overwrite: tyro.conf.FlagCreatePairsOff[bool] = False,
         tensorboard: tyro.conf.FlagCreatePairsOff[bool] = False,
+        seeds: tuple[int, ...] | None = None,
     ) -> None:
         """Train a model on unlabelled images.
 
@@ -46,13 +51,24 @@ def main(args: list[str]) -> None:
                 chooses; and solid, for upright things that hide each other, which --data shapes3d chooses. VCT
                 has compact; paper, which needs a GPU; objects and tetris, which find objects with the mask decoder, and
                 which --data objects-room and --data tetris choose; hub, which --model.encoder chooses; and text,
-                which teaches a CLIP-style encoder the concepts of another run.
+                which teaches a CLIP-style encoder the concepts of another run. The VAE has default, for scenes; and
+                beta-vae, which --beta chooses, and beta-tcvae, the baselines of VCT.
             resume: Continue the run in --out from its last checkpoint, with its own settings.
             device: cpu, cuda, or auto for CUDA where there is one.
             overwrite: Replace a run in --out, or files there that probvc did not write.
             tensorboard: Also log the curves and the figures for TensorBoard, in the run folder.
+            seeds: Train a run for each of these seeds in turn, as seed-0 and so on under --out.
         """
-        _train(config, out, resume, device, overwrite, tensorboard)
+        config = dataclasses.replace(config, data=data.absolute(config.data))
+        if seeds is not None and any(flag.partition("=")[0] == "--seed" for flag in flags):
+            raise InputError("give either --seed or --seeds")
+        plan = {out: (config, resume)} if seeds is None else _for_seeds(config, out, seeds, resume, overwrite)
+        again = _quoted("--resume", "--out", str(out), *(("--seeds", *map(str, seeds)) if seeds else ()))
+        scores = {}
+        for folder, (each, resuming) in plan.items():
+            if (run := _train(each, folder, resuming, device, overwrite, tensorboard, out, again)) is not None:
+                scores[folder.name] = _announce(run, each, folder)
+        _print_scores(scores, out, bool(seeds))
 
     command.__annotations__["config"] = Annotated[type(defaults), tyro.conf.arg(name="")]
     tyro.cli(command, args=flags, prog=f"probvc train {name}")
@@ -70,6 +86,10 @@ def _defaults(name: str, flags: list[str]) -> TrainingConfig:
     if given.resume or given.init:
         from probvc.runs.folder import RunFolder
 
+        if given.resume and (begun := seed_folders(Path(given.out))):
+            if "--seeds" not in (flag.partition("=")[0] for flag in rest):
+                raise InputError(f"{given.out} holds a run for each of several seeds; name them with --seeds")
+            given.out = begun[0]
         if given.resume and not RunFolder(given.out).holds_a_run():
             raise InputError(f"there is no run to resume in {given.out}")
         stored = RunFolder.find(given.out if given.resume else given.init).read_config()
@@ -81,54 +101,84 @@ def _defaults(name: str, flags: list[str]) -> TrainingConfig:
     return config.implied_by({flag[2:].replace("-", "_") for flag in named} | ({"preset"} if given.preset else set()))
 
 
-def _train(config: TrainingConfig, out: Path, resume: bool, device: str, overwrite: bool, tensorboard: bool) -> None:
-    import torch
+def _for_seeds(
+    config: TrainingConfig, out: Path, seeds: tuple[int, ...], resume: bool, overwrite: bool
+) -> dict[Path, tuple[TrainingConfig, bool]]:
+    """Each seed's folder, its settings, and whether it resumes. No seed is refused after another has trained."""
+    if not seeds or len(set(seeds)) < len(seeds):
+        raise InputError("--seeds needs one or more different numbers, as in --seeds 0 1 2")
+    if (out / "config.json").exists():
+        raise InputError(f"{out} holds a single run; choose another --out for --seeds")
+    folders, begun = {seed_folder(out, seed): seed for seed in seeds}, seed_folders(out)
+    if (taken := [folder for folder in folders if folder in begun]) and not (resume or overwrite):
+        raise InputError(
+            f"{taken[0]} already holds a run. Continue with --resume, choose another --out, or pass --overwrite"
+        )
+    return {at: (dataclasses.replace(config, seed=seed), resume and at in begun) for at, seed in folders.items()}
 
-    from probvc.evaluation.scores import evaluate
+
+def _train(
+    config: TrainingConfig,
+    folder: Path,
+    resume: bool,
+    device: str,
+    overwrite: bool,
+    tensorboard: bool,
+    out: Path,
+    again: str,
+) -> "AnyRun | None":
+    """The trained run. Under torchrun only the first process gets it, and speaks for all."""
     from probvc.machine import choose_device, tune_process
     from probvc.training import ranks, train
 
     tune_process()
-    row, folder = row_of(config), _quoted(str(out))
-    config = dataclasses.replace(config, data=data.absolute(config.data))
-    first = os.environ.get("RANK", "0") == "0"  # under torchrun, one process speaks for all
+    first = os.environ.get("RANK", "0") == "0"
     try:
         run = train(
-            config, out, resume=resume, device=choose_device(device), overwrite=overwrite, tensorboard=tensorboard
+            config, folder, resume=resume, device=choose_device(device), overwrite=overwrite, tensorboard=tensorboard
         )
     except ranks.EchoedError:
-        return
+        sys.exit()
     except (KeyboardInterrupt, OSError) as error:
-        advice = f"To continue: python -m probvc.train {row.family} --resume --out {folder}"
-        advice *= (out / "config.json").exists()
+        advice = f"To continue: python -m probvc.train {row_of(config).family} {again}"
+        advice *= (out / "config.json").exists() or bool(seed_folders(out))
         if isinstance(error, OSError):
-            raise InputError(f"cannot write {error.filename or out}: {error.strerror or error}. {advice}") from error
+            raise InputError(f"cannot write {error.filename or folder}: {error.strerror or error}. {advice}") from error
         if first:
             print(f"\nStopped. {advice}", file=sys.stderr)
         raise
-    if not first:
-        return
+    return run if first else None
 
-    source = _quoted(config.data, *_flags(config))
-    print(f"Figures: {out / 'figures'}")
-    print("Next:    python -m probvc", row.next_command.format(run=folder, data=source))
+
+def _announce(run: "AnyRun", config: TrainingConfig, folder: Path) -> dict[str, Any]:
+    """Say where the run is, and return its quick scores."""
+    import torch
+
+    from probvc.evaluation.scores import evaluate
+
+    row, source = row_of(config), _quoted(config.data, *_flags(config))
+    print(f"Figures: {folder / 'figures'}")
+    print("Next:    python -m probvc", row.next_command.format(run=_quoted(str(folder)), data=source))
     torch.manual_seed(config.seed)
+    budget: dict[str, Any] = {"limit": row.quick_images, "likelihood_limit": _QUICK_LIKELIHOODS, "quick": True}
     try:
-        held_out = data.load_for(run.config, config.data, "validation")
-        scores = evaluate(
-            run,
-            held_out,
-            limit=row.quick_images,
-            likelihood_limit=_QUICK_LIKELIHOODS,
-            quick=True,
-            dci=False,
-            split="validation",
+        return evaluate(
+            run, data.load_for(run.config, config.data, "validation"), split="validation", dci=False, **budget
         )
     except InputError as error:  # the run itself is whole
         print(f"probvc: no scores: {error}", file=sys.stderr)
+        return {}
+
+
+def _print_scores(scores: dict[str, dict[str, Any]], out: Path, seeds: bool) -> None:
+    if not any(scores.values()):
         return
     print("\nQuick scores on validation images:")
-    print_table(scores)
+    if seeds:
+        print_comparison(scores, [list(scores)])
+        print("\nIn full: python -m probvc evaluate", _quoted(str(out)))
+    else:
+        print_table(scores[out.name])
 
 
 def _quoted(*words: str) -> str:

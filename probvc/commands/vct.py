@@ -1,22 +1,24 @@
 """How the verbs parse and edit with VCT."""
 
+import logging
 import math
 
 import torch
 from PIL import Image
 
-from probvc import memory
+from probvc import data, memory
 from probvc.commands.common import Parses
 from probvc.commands.edit import Editor
 from probvc.data import Source
 from probvc.data.source import unletterbox_labels
 from probvc.errors import InputError
 from probvc.guides.vct import ConceptGuide, MaskGuide
-from probvc.inference.batching import batches
+from probvc.inference.batching import batches, spread
+from probvc.inference.latents import generate
 from probvc.inference.vct.segmentation import record, segment
 from probvc.inference.vct.swaps import swap
 from probvc.inference.vct.text import edit_by_text
-from probvc.plots.vct.concepts import swap_grid
+from probvc.plots.vct.concepts import EXAMPLES, swap_grid, traversal_grid
 from probvc.plots.vct.masks import overlay
 
 
@@ -53,6 +55,8 @@ def edit_tokens(guide: MaskGuide, editor: Editor) -> Image.Image:
 
 def edit_concepts(guide: ConceptGuide, editor: Editor) -> Image.Image:
     request, steps = editor.request, editor.request.interpolate
+    if request.traverse:
+        return traversal_grid(guide, editor.x, _examples(editor))
     if request.text is not None:
         return editor.strip(edit_by_text(guide, editor.x, request.text, request.swap or None))
     assert request.donor is not None
@@ -63,3 +67,13 @@ def edit_concepts(guide: ConceptGuide, editor: Editor) -> Image.Image:
     amounts = [1.0] if steps is None else [step / (steps - 1) for step in range(steps)]
     chosen = request.swap or range(len(guide.groups()))
     return editor.strip(torch.cat([swap(guide, editor.x, donor, chosen, amount) for amount in amounts]))
+
+
+def _examples(editor: Editor) -> torch.Tensor:
+    """The images that a traversal takes its values from. A run that has lost its own draws some."""
+    run, named = editor.run, editor.request.data
+    if named is None and not data.is_at_hand(run.config.data):
+        logging.getLogger(__name__).warning("this run's images are not here, so samples stand in; --data names others")
+        return torch.cat([generate(run.model, 32) for _ in range(EXAMPLES // 32)])
+    images = data.load_for(run.config, named or run.config.data)
+    return images.images(spread(len(images), EXAMPLES), run.device)

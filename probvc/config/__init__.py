@@ -5,13 +5,16 @@ Nothing here imports torch, so that `--help` is quick. Names outside `__all__` a
 
 from probvc.config.base import Reading, TrainingConfig  # noqa: F401
 from probvc.config.registry import configs, default_config, families, model_name  # noqa: F401
-from probvc.config.rich import LevelConfig, RICHConfig, RICHTraining, SPAIRTraining, VAEConfig, VAETraining
+from probvc.config.rich import LevelConfig, RICHConfig, RICHTraining, SPAIRTraining
 from probvc.config.stored import from_dict  # noqa: F401
+from probvc.config.vae import BetaVAEConfig, BetaVAETraining, VAEConfig, VAETraining
 from probvc.config.vct import HubConfig, HubTraining, MaskConfig, MaskTraining, TextTraining, VCTConfig, VCTTraining
 
 MODELS, PRESETS = configs(), families()
 
 __all__ = [
+    "BetaVAEConfig",
+    "BetaVAETraining",
     "HubConfig",
     "HubTraining",
     "LevelConfig",

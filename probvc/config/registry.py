@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from probvc.config import presets
 from probvc.config.base import TrainingConfig
 from probvc.config.custom import CustomTraining
-from probvc.config.rich import RICHTraining, SPAIRTraining, VAETraining
+from probvc.config.rich import RICHTraining, SPAIRTraining
+from probvc.config.vae import BetaVAETraining, VAETraining
 from probvc.config.vct import HubTraining, MaskTraining, TextTraining, VCTTraining
 from probvc.errors import InputError
 
@@ -131,7 +132,6 @@ def _rich(name: str, config: type[RICHTraining], own: Mapping[str, TrainingConfi
 
 
 _CONCEPTS: dict[str, Any] = dict(
-    model="models.vct:VCTModel",
     evaluate="evaluation.vct.concepts:concept_scores",
     whole_grids=True,
     report="report.vct:concept_sections",
@@ -142,6 +142,7 @@ ROWS = [
     Row(
         name="vct",
         config=VCTTraining,
+        model="models.vct:VCTModel",
         guide="guides.vct:VCTGuide",
         objective="training.vct.objective:VCTObjective",
         figures="plots.vct.concepts:draw_concepts_and_factors",
@@ -169,6 +170,7 @@ ROWS = [
     Row(
         name="vct-hub",
         config=HubTraining,
+        model="models.vct:VCTModel",
         guide="guides.vct:HubGuide",
         objective="training.vct.hub:HubObjective",
         figures="plots.vct.concepts:draw_concepts",  # the factor matrix would need other images embedded
@@ -179,6 +181,7 @@ ROWS = [
     Row(
         name="vct-text",
         config=TextTraining,
+        model="models.vct:VCTModel",
         guide="guides.vct:TextGuide",
         objective="training.vct.text:TextObjective",
         figures="plots.vct.concepts:draw_concepts",
@@ -186,7 +189,26 @@ ROWS = [
         suited={"--teacher": "text"},
         **_CONCEPTS,
     ),
-    Row(name="vae", config=VAETraining, model="models.vae:VAEModel", guide="guides.vae:VAEGuide"),
+    Row(
+        name="vae",
+        config=VAETraining,
+        model="models.vae:VAEModel",
+        guide="guides.vae:VAEGuide",
+        objective="training.vae:VAEObjective",
+    ),
+    Row(
+        name="vae-beta",
+        config=BetaVAETraining,
+        model="models.vae:BetaVAEModel",
+        guide="guides.vae:BetaVAEGuide",
+        objective="training.vae:BetaObjective",
+        figures="plots.vct.concepts:draw_latents",
+        presets={"beta-vae": BetaVAETraining(), "beta-tcvae": BetaVAETraining(penalty="total-correlation", beta=6.0)},
+        suited={"--beta": "beta-vae"},
+        quick_images=3000,
+        report_images=1500,
+        **_CONCEPTS,
+    ),
     *_rich("spair", SPAIRTraining, presets.SPAIR),
 ]
 CUSTOM = Row(

@@ -171,20 +171,3 @@ class SPAIRTraining(RICHTraining):
     """Train the baseline that finds parts but not objects: a parallel SPAIR, which is RICH with one level."""
 
     model: RICHConfig = RICHConfig(depth=1, parts=LevelConfig(grid=4, overlap=3.0))
-
-
-@dataclass(frozen=True)
-class VAEConfig(ImageConfig):
-    """The baseline VAE."""
-
-    latent_dim: int = bounded(128, 1)
-    """The length of scene_what."""
-
-
-@dataclass(frozen=True)
-class VAETraining(TrainingConfig):
-    """Train the baseline that RICH's likelihood is compared with."""
-
-    model: VAEConfig = VAEConfig()
-    steps: int = bounded(6000, 1)
-    """Optimiser steps; 2400 take about as long as a default RICH run."""

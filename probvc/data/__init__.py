@@ -96,7 +96,7 @@ def held_out(config: TrainingConfig, data: Any, split: str | None, reading: Read
     if data is None or isinstance(data, str | os.PathLike):
         split = split or usual_split(data)
         own = config.data
-        if data is None and not (is_built_in(own) or is_held(own) or Path(own).expanduser().exists()):
+        if data is None and not (is_held(own) or is_at_hand(own)):
             raise InputError(f"this run's own images, {own}, are not on this machine; name some with --data")
         return load_for(config, data or config.data, split, reading)
     if split is not None:
@@ -142,6 +142,11 @@ def held(data: Any, size: int | None, reading: Reading, run_range: tuple[float, 
 def is_held(source: str) -> bool:
     """Whether a run's `data` names images that were passed in Python."""
     return re.fullmatch(rf"\d+ images \(\w+\){_HELD}", source) is not None
+
+
+def is_at_hand(source: str) -> bool:
+    """Whether a run's `data` can be opened on this machine."""
+    return is_built_in(source) or Path(source).expanduser().exists()
 
 
 def _training_size(config: TrainingConfig) -> int | None:

@@ -5,13 +5,13 @@ import warnings
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from probvc import metrics
 from probvc.metrics.disentanglement import FewImagesWarning, varying_factors
 
-MOST_IMAGES, _MIG_IMAGES = 15_000, 10_000
-WHOLE_SET = "whole set"
+_MOST_IMAGES, _MIG_IMAGES = 15_000, 10_000
 
 
 def is_full_grid(factors: NDArray[np.int64] | None) -> bool:
@@ -27,7 +27,13 @@ def is_full_grid(factors: NDArray[np.int64] | None) -> bool:
 
 def protocol(split: str | None) -> str:
     """Where the scored images were drawn from, as the output says it."""
-    return f"{split} split" if split else WHOLE_SET
+    return f"{split} split" if split else "whole set"
+
+
+def draw(count: int, limit: int) -> tuple[NDArray[np.intp], int]:
+    """Which images to score, and a seed for the scores. A file is often sorted, so its first are no fair sample."""
+    seed = int(torch.randint(2**31, ()))
+    return torch.randperm(count).numpy()[: min(limit, _MOST_IMAGES)], seed
 
 
 def factor_scores(codes: NDArray[Any], factors: NDArray[Any], seed: int) -> dict[str, float]:
@@ -49,5 +55,6 @@ def factor_scores(codes: NDArray[Any], factors: NDArray[Any], seed: int) -> dict
 
 
 def dci_scores(codes: NDArray[Any], factors: NDArray[Any], seed: int, quick: bool) -> dict[str, float]:
-    dci, name = metrics.dci(codes, factors, quick=quick, seed=seed), "quick_dci" if quick else "dci"
+    """`quick` changes only the names, which released scripts read: no cheaper estimate tracked DCI."""
+    dci, name = metrics.dci(codes, factors, seed=seed), "quick_dci" if quick else "dci"
     return dict(zip((name, f"{name}_completeness", f"{name}_informativeness"), dci, strict=True))

@@ -11,6 +11,7 @@ from probvc.inference.rich.scoring import surprise
 from probvc.inference.vct.segmentation import segment
 from probvc.inference.vct.swaps import swap
 from probvc.inference.vct.text import draw_text, edit_by_text
+from probvc.inference.vct.traversals import traverse
 
 __all__ = [
     "Comparison",
@@ -32,4 +33,5 @@ __all__ = [
     "surprise",
     "swap",
     "to_arviz",
+    "traverse",
 ]

@@ -24,7 +24,6 @@ _GROUP = 64  # images, or pairs, that share a factor
 _BINS = 20
 _COLLAPSED = 0.05  # the deviation under which a code of a unit Gaussian prior is taken to be unused
 _TRAIN_POINTS, _TEST_POINTS = 10_000, 5_000
-_TREE_BINS, _QUICK_TREE_BINS = 1024, 256
 
 
 class FewImagesWarning(UserWarning):
@@ -71,7 +70,7 @@ def dci(codes: ArrayLike, factors: ArrayLike, *, quick: bool = False, seed: int 
     Args:
         codes: [images, codes], for at least 50 images.
         factors: [images, factors], class labels; a masked array if some are missing. Constant factors are left out.
-        quick: Let the trees split each code at 255 places, not 1,023.
+        quick: Has no effect. The random forest that it chose in probvc 0.1 could give twice the true score.
         seed: Seeds the division of the images, and the trees.
 
     Returns:
@@ -80,7 +79,7 @@ def dci(codes: ArrayLike, factors: ArrayLike, *, quick: bool = False, seed: int 
     codes, factors = _checked(codes, factors)
     order = np.random.default_rng(seed).permutation(len(codes))
     shares = np.split(order, [2 * len(order) // 3])
-    varying, bins = np.ptp(codes, axis=0) > 0, _QUICK_TREE_BINS if quick else _TREE_BINS
+    varying = np.ptp(codes, axis=0) > 0
     importances, accuracies = np.zeros((codes.shape[1], factors.shape[1])), []
     for column, factor in enumerate(factors.T):
         train, test = (share[factor[share] >= 0] for share in shares)
@@ -88,7 +87,7 @@ def dci(codes: ArrayLike, factors: ArrayLike, *, quick: bool = False, seed: int 
             accuracies.append(np.mean(factor[test] == np.bincount(factor[train]).argmax()))
             continue
         importances[varying, column], found = boost(
-            codes[train][:, varying], factor[train], codes[test][:, varying], bins, seed
+            codes[train][:, varying], factor[train], codes[test][:, varying], seed
         )
         accuracies.append(np.mean(found == factor[test]))
     return DCI(concentration(importances), concentration(importances.T), float(np.mean(accuracies)))

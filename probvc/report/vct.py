@@ -5,7 +5,7 @@ from typing import Any
 import torch
 
 from probvc.data import Source
-from probvc.guides.vct import ConceptGuide, MaskGuide, VCTGuide
+from probvc.guides.vct import ConceptGuide, MaskGuide
 from probvc.inference.batching import first_images
 from probvc.inference.vct.swaps import mix, tokens_of
 from probvc.plots.grids import to_picture
@@ -17,7 +17,7 @@ _SHOWN = 6
 _MOST_COMBINED = 6  # with more concepts than this there are too many subsets, and they are swapped one at a time
 
 
-def concept_sections(guide: VCTGuide, images: Source, count: int) -> dict[str, Any]:
+def concept_sections(guide: ConceptGuide, images: Source, count: int) -> dict[str, Any]:
     return _swaps(guide, images, count) | {"matrix": factor_matrix(guide, images, count)}
 
 

@@ -18,6 +18,8 @@ ADDED: dict[int, dict[str, Any]] = {
         "model.contrast": 0.0,
         "model.noise": 0.0,
         "model.image_shape": None,
+        "model.convolutional": False,
+        "muon": False,  # the VAE's; VCT's runs all have their own
     },
 }
 """For each format, the settings that it added, with the values under which older runs behave as they did."""

@@ -13,25 +13,19 @@ def blobs(count, classes, seed=0):
     return codes[:count], 3 * labels[:count] + 1, codes[count:]
 
 
-@pytest.mark.parametrize("classes", [2, 3, 20])
-def test_with_a_bin_for_each_value_the_trees_are_scikit_learns(classes, monkeypatch):
-    monkeypatch.setattr(boosting, "_ROUNDS", 5)  # codes tie in small nodes, which more rounds have more of
-    train, labels, test = blobs(400, classes)
-    reference = GradientBoostingClassifier(n_estimators=5, random_state=0).fit(train, labels)
-    importances, found = boost(train, labels, train, bins=400, seed=0)
+@pytest.mark.parametrize(("classes", "rounds", "decimals"), [(2, 100, 9), (3, 100, 9), (20, 8, 9), (4, 20, 1)])
+def test_the_trees_are_scikit_learns(classes, rounds, decimals, monkeypatch):
+    """Of two equally good splits either may be chosen, so scikit-learn's own seeds differ as much."""
+    monkeypatch.setattr(boosting, "_ROUNDS", rounds)
+    train, labels, test = (each.round(decimals) for each in blobs(400, classes))
+    reference = GradientBoostingClassifier(n_estimators=rounds, random_state=0).fit(train, labels)
+    importances, found = boost(train, labels, np.vstack([train, test]), seed=0)
     assert importances == pytest.approx(reference.feature_importances_, abs=0.005)
-    assert np.mean(found == reference.predict(train)) > 0.98
-
-
-def test_bins_change_the_importances_little():
-    train, labels, test = blobs(1000, 4)
-    reference = GradientBoostingClassifier(random_state=0).fit(train, labels)
-    importances, found = boost(train, labels, test, bins=128, seed=0)
-    assert importances == pytest.approx(reference.feature_importances_, abs=0.02)
-    assert np.mean(found == reference.predict(test)) > 0.9
+    assert np.mean(found[:400] == reference.predict(train)) > 0.99
+    assert np.mean(found[400:] == reference.predict(test)) > 0.95
 
 
 def test_copies_of_a_code_share_its_importance():
     train, labels, _ = blobs(300, 6)
-    importances, _ = boost(train[:, [0, 0]], labels, train[:1, [0, 0]], bins=32, seed=0)
+    importances, _ = boost(train[:, [0, 0]], labels, train[:1, [0, 0]], seed=0)
     assert importances == pytest.approx([0.5, 0.5], abs=0.2)

@@ -28,12 +28,11 @@ def test_dci_of_known_importances(importances, expected):
     assert (concentration(importances), concentration(importances.T)) == pytest.approx(expected, abs=1e-6)
 
 
-@pytest.mark.parametrize("quick", [False, True])
-def test_dci_of_perfect_mixed_and_constant_codes(quick):
-    assert metrics.dci(GRID[:, ::-1], GRID, quick=quick) == pytest.approx((1, 1, 1), abs=1e-3)
+def test_dci_of_perfect_mixed_and_constant_codes():
+    assert metrics.dci(GRID[:, ::-1], GRID) == pytest.approx((1, 1, 1), abs=1e-3)
     packed = np.ravel_multi_index(GRID.T, SIZES)[:, None]
-    assert metrics.dci(packed, GRID, quick=quick) == pytest.approx((0, 1, 1), abs=0.02)
-    constant = metrics.dci(np.ones((600, 4)), GRID, quick=quick)
+    assert metrics.dci(packed, GRID) == pytest.approx((0, 1, 1), abs=0.02)
+    constant = metrics.dci(np.ones((600, 4)), GRID)
     assert constant[:2] == (0, 0) and constant.informativeness == pytest.approx(np.mean(1 / np.array(SIZES)), abs=0.06)
 
 

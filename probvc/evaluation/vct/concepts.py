@@ -1,4 +1,4 @@
-"""Score VCT's concepts against a source's factors."""
+"""Score the concepts of VCT or a β-VAE against a source's factors."""
 
 import logging
 from typing import Any
@@ -10,10 +10,10 @@ from torch import Tensor
 
 from probvc import metrics
 from probvc.data import Source
-from probvc.evaluation.factors import MOST_IMAGES, dci_scores, factor_scores, protocol
+from probvc.evaluation.factors import dci_scores, draw, factor_scores, protocol
 from probvc.evaluation.scores import Budget
 from probvc.evaluation.vct.probe import train_probe
-from probvc.guides.vct import VCTGuide
+from probvc.guides.vct import ConceptGuide
 from probvc.inference.batching import batches, over_images, spread
 from probvc.inference.vct.swaps import mix
 from probvc.metrics.disentanglement import FEWEST_IMAGES, varying_factors
@@ -24,14 +24,12 @@ log = logging.getLogger(__name__)
 
 
 @torch.no_grad()
-def concept_scores(guide: VCTGuide, source: Source, budget: Budget) -> dict[str, Any]:
+def concept_scores(guide: ConceptGuide, source: Source, budget: Budget) -> dict[str, Any]:
     """The reconstruction error and, given factors, every disentanglement score.
 
-    On a `quick` budget, DCI's trees are coarser and it is reported as `quick_dci`, and there is no swap accuracy.
+    On a `quick` budget, there is no swap accuracy.
     """
-    device, seed = next(guide.parameters()).device, int(torch.randint(2**31, ()))
-    # A file is often sorted by its factors, so its first images are no fair sample.
-    indices = torch.randperm(len(source)).numpy()[: min(budget.images, MOST_IMAGES)]
+    device, (indices, seed) = next(guide.parameters()).device, draw(len(source), budget.images)
 
     def squared_error(x: Tensor) -> Tensor:
         return (guide.model.decode(guide.encode(x)) - x).square().mean((1, 2, 3))
@@ -56,7 +54,7 @@ def concept_scores(guide: VCTGuide, source: Source, budget: Budget) -> dict[str,
 
 
 @torch.no_grad()
-def swap_scores(guide: VCTGuide, source: Source, indices: NDArray[np.intp], tokens: Tensor) -> dict[str, float]:
+def swap_scores(guide: ConceptGuide, source: Source, indices: NDArray[np.intp], tokens: Tensor) -> dict[str, float]:
     """Swap accuracy for each factor and on average, given the `tokens` of the shuffled images at `indices`.
 
     The probe learns from none of the images that are swapped. A fifth of the pairs choose each factor's concept,

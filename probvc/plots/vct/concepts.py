@@ -9,16 +9,20 @@ import torch
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 from PIL import Image
+from torch import Tensor
 from torch.nn.functional import interpolate
 
 from probvc.data import Source
 from probvc.errors import InputError, need
 from probvc.guides.vct import ConceptGuide, VCTGuide
-from probvc.inference.batching import first_images, over_images
+from probvc.inference.batching import first_images, over_images, spread
 from probvc.inference.vct.swaps import swap
+from probvc.inference.vct.traversals import traverse
 from probvc.metrics.disentanglement import FEWEST_IMAGES, explained_entropy, principal_components, varying_factors
 from probvc.models.images import Images, as_images
 from probvc.plots.grids import labelled_grid
+
+EXAMPLES = 256  # images whose concepts a traversal runs through
 
 
 def swap_grid(guide: ConceptGuide, x: Images, donors: Images) -> Image.Image:
@@ -36,6 +40,13 @@ def swap_grid(guide: ConceptGuide, x: Images, donors: Images) -> Image.Image:
     x, donors = as_images(x, guide), as_images(donors, guide)
     swaps = {f"concept {concept}": swap(guide, x, donors, concept) for concept in range(len(guide.groups()))}
     return labelled_grid({"image": x, "donor": donors.expand_as(x), **swaps})
+
+
+@torch.no_grad()
+def traversal_grid(guide: ConceptGuide, x: Tensor, examples: Tensor) -> Image.Image:
+    """The one image `x` beside its reconstruction, and then a row for each concept, as it alone varies."""
+    rows = {f"concept {concept}": row for concept, row in enumerate(traverse(guide, x, examples))}
+    return labelled_grid({"image, redrawn": torch.cat([x, guide.model.decode(guide.encode(x))]), **rows})
 
 
 @torch.no_grad()
@@ -86,6 +97,24 @@ def draw_concepts(guide: VCTGuide, images: Source, folder: Path) -> None:
 
 def draw_concepts_and_factors(guide: VCTGuide, images: Source, folder: Path) -> None:
     draw_concepts(guide, images, folder)
+    _draw_factors(guide, images, folder)
+
+
+@torch.no_grad()
+def draw_latents(guide: ConceptGuide, images: Source, folder: Path) -> None:
+    """The figures of a β-VAE."""
+    x = first_images(images, 8, guide)
+    labelled_grid({"image": x, "from latents": guide.model.decode(guide.encode(x))}).save(
+        folder / "reconstructions.png"
+    )
+    swap_grid(guide, x, x.roll(1, 0)).save(folder / "swaps.png")
+    if guide.groups():
+        examples = images.images(spread(len(images), EXAMPLES), x.device)
+        traversal_grid(guide, x[:1], examples).save(folder / "traversals.png")
+    _draw_factors(guide, images, folder)
+
+
+def _draw_factors(guide: ConceptGuide, images: Source, folder: Path) -> None:
     try:
         if matrix := factor_matrix(guide, images):
             matrix.savefig(folder / "factors.png")
@@ -93,7 +122,7 @@ def draw_concepts_and_factors(guide: VCTGuide, images: Source, folder: Path) -> 
         logging.getLogger(__name__).warning("no figure of the labels: %s", error)
 
 
-def factor_matrix(guide: VCTGuide, images: Source, count: int = 1500) -> Figure | None:
+def factor_matrix(guide: ConceptGuide, images: Source, count: int = 1500) -> Figure | None:
     """The matrix of a sample of the images, if they have factors. It is for people; training never reads it."""
     names = {token: f"concept {at}, token {token}" for at, group in enumerate(guide.groups()) for token in group}
     if images.factors is None or min(count, len(images)) < FEWEST_IMAGES or not names:
@@ -101,7 +130,7 @@ def factor_matrix(guide: VCTGuide, images: Source, count: int = 1500) -> Figure 
     indices = np.random.default_rng(0).permutation(len(images))[:count].tolist()
     if not (varying := varying_factors(images.factors[indices])).any():
         return None
-    tokens = over_images(guide.encode, images, indices, guide.group_of.device, "encoding")
+    tokens = over_images(guide.encode, images, indices, next(guide.parameters()).device, "encoding")
     shares = explained_entropy(principal_components(tokens[:, list(names)].numpy()), images.factors[indices])
     factors = [name for name, varies in zip(images.factor_names, varying, strict=True) if varies]
     return plot_factor_matrix(shares, list(names.values()), factors)

@@ -1,0 +1,66 @@
+"""Vary each concept of an image in turn."""
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from numpy.typing import NDArray
+from torch import Tensor
+
+from probvc.errors import InputError, need
+from probvc.guides.vct.guide import ConceptGuide
+from probvc.inference.vct.swaps import mix
+from probvc.models.images import Images, as_images
+
+
+@torch.no_grad()
+def traverse(
+    guide: ConceptGuide, x: Images, examples: Images, steps: int = 9
+) -> Float[Tensor, "concepts steps 3 side side"]:
+    """One image, redrawn as each concept runs through the values that it takes in some examples.
+
+    A straight line would not do: a hue is a circle, and a token of shapes has gaps that decode to nothing real.
+
+    Args:
+        guide: The guide of a VCT or a β-VAE.
+        x: One image [1, 3, H, W] in [0, 1].
+        examples: Some hundreds of images like those of training.
+        steps: Pictures for each concept.
+
+    Returns:
+        A row of images in [0, 1] for each of `guide.groups()`.
+
+    Example:
+        >>> import probvc
+        >>> run, x = probvc.load("vct-room"), probvc.data.load("room", "test").images(range(50))
+        >>> traverse(run.guide, x[:1], x, steps=5).shape[1:]
+        torch.Size([5, 3, 64, 64])
+    """
+    need(guide, ConceptGuide, "traverse needs the guide of a VCT or β-VAE run")
+    x, examples = as_images(x, guide), as_images(examples, guide)
+    if len(x) != 1 or steps < 2:
+        raise InputError(f"traverse takes one image and at least two steps, not {len(x)} and {steps}")
+    if not guide.groups():
+        raise InputError("this run has no concepts to vary")
+    own, others = guide.encode(x).repeat(steps, 1, 1), torch.cat([guide.encode(part) for part in examples.split(32)])
+    paths = ((group, tour(others[:, group].flatten(1).cpu().numpy(), steps)) for group in guide.groups())
+    return torch.stack([guide.model.decode(mix(own, others[path], group)) for group, path in paths])
+
+
+def tour(points: NDArray[np.floating], steps: int) -> list[int]:
+    """So many of `points` [n, dim] that stand for the rest, by k-means, in the order of a short path through them."""
+    from scipy.spatial.distance import cdist
+    from sklearn.cluster import KMeans
+
+    count = min(steps, len(np.unique(points, axis=0)))
+    stops = KMeans(count, n_init=3, random_state=0).fit(points).transform(points).argmin(0)
+    distances = cdist(points[stops], points[stops])
+
+    def nearest_first(start: int) -> list[int]:
+        path = [start]
+        while rest := [stop for stop in range(count) if stop not in path]:
+            path.append(rest[distances[path[-1], rest].argmin()])
+        return path
+
+    starts = points[stops, 0].argsort().tolist()  # so that one number runs upward
+    path = min(map(nearest_first, starts), key=lambda path: distances[path[:-1], path[1:]].sum().round(6))
+    return stops[path][np.arange(steps) * count // steps].tolist()
