@@ -23,3 +23,5 @@ class Lesson(Checked):
     seen: float = bounded(1.0, 1)
     """The sum of m + 1 over the labelled images. It says how well `gain` is known."""
     freedom: float = bounded(1.0, 1)
+    drop_slivers: bool = False
+    """Whether the labels leave out things of which the image's edge leaves only a sliver."""

@@ -19,7 +19,7 @@ def teach(
     labels: Path,
     out: Path,
     ignore: tuple[str, ...] = (),
-    steps: int = 280,
+    steps: int = 360,
     seed: int = 0,
     device: str = "auto",
     reading: ReadingFlags = UNAMBIGUOUS,

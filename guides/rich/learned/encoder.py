@@ -17,6 +17,7 @@ from probvc.nn.rich.detector import detector
 from probvc.nn.rich.merging import merge
 from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.patches import SIDE
+from probvc.nn.rich.tiles import STRIDE
 from probvc.nn.rich.windows import Present, glimpses
 
 _SURE = 30.0  # an absent node's evidence has minus this log precision
@@ -48,7 +49,8 @@ class LearnedEncoder(TiledEncoder):
         scene_what = Estimate(*self.scene(summary).clamp(-8, 8).chunk(2, -1))
         logit, pose = logit[..., 0], level.pose_spread * pose
         if not self.training:
-            merged = map(partial(merge, by_rule=self.lesson is None), logit, pose, contrast)
+            drop_slivers = self.lesson is None or self.lesson.drop_slivers
+            merged = map(partial(merge, by_rule=self.lesson is None, drop_slivers=drop_slivers), logit, pose, contrast)
             logit, pose = (torch.stack(each) for each in zip(*merged, strict=True))
             logit = logit + (self.lesson.shift if self.lesson else 0)
         # The sampler adds the prior's log odds again.
@@ -64,9 +66,18 @@ class LearnedEncoder(TiledEncoder):
         sign = pose.new_tensor([-1 if -1 in mirrored else 1, -1 if -2 in mirrored else 1, 1, 1, 1])
         return features.mean(1, keepdim=True), (2 * logit - 2.5).clamp(-12, 12), sign * pose, sharpness
 
+    def _look_transposed(self, contrast: Tensor, mirrored: _Dims) -> tuple[Tensor, ...]:
+        summary, *cells = self._look(contrast.mT, mirrored)
+        logit, pose, sharpness = (each.unflatten(1, (contrast.shape[3] // STRIDE, -1)) for each in cells)
+        swapped = [1, 0, 2, 3, 4]  # x and y change places, and the aspect ratio is inverted
+        cells = [logit, pose[..., swapped] * pose.new_tensor([1, 1, 1, -1, 1]), sharpness[..., swapped]]
+        return summary, *(each.transpose(1, 2).flatten(1, 2) for each in cells)
+
     def _average(self, contrast: Tensor, mirrors: tuple[_Dims, ...]) -> tuple[Tensor, ...]:
         """`_look`, averaged over mirror images, whose errors differ. Each has a say in a pose as far as it is sure."""
-        looks = (self._look(contrast, mirrored) for mirrored in mirrors)
+        looks = [self._look(contrast, mirrored) for mirrored in mirrors]
+        if self.lesson and mirrors == _ANY_WAY_UP:  # `teach` turns its crops too
+            looks += [self._look_transposed(contrast, mirrored) for mirrored in mirrors]
         summary, logit, pose, sharpness = map(torch.stack, zip(*looks, strict=True))
         share = logit.sigmoid() / logit.sigmoid().sum(0)
         return summary.mean(0), logit.sigmoid().mean(0).logit(), (share * pose).sum(0), (share * sharpness).sum(0)

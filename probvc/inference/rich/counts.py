@@ -24,5 +24,7 @@ def count(objects: Iterable[Mapping[str, Any]], lesson: Lesson | None = None) ->
         low, high = (chances >= 1).sum() + np.searchsorted(mass.cumsum(), _TAILS)
     else:
         mean, spread = lesson.gain * mean, math.sqrt(lesson.dispersion * (mean + 1) * (1 + (mean + 1) / lesson.seen))
-        low, high = (mean + spread * stdtrit(lesson.freedom, _TAILS)).round().clip(0)
+        # The spread was measured on whole counts, so rounding outwards would allow for that twice.
+        least, most = mean + spread * stdtrit(lesson.freedom, _TAILS)
+        low, high = max(0, min(math.ceil(least), round(mean))), max(math.floor(most), round(mean))
     return {"mean": round(float(mean), 2), "low": int(low), "high": int(high)}

@@ -16,7 +16,8 @@ from probvc.nn.rich.tiles import DISC, LARGEST_HALF, Tiles
 _POSSIBLE, _NEVER = -2.5, -12.0  # log odds
 _SLIVER, _FADED = 3.0, 0.4  # a sliver's contrast falls under this share within so many pixels of the image's edge
 _NEAR = 0.55  # two centres are one if they are nearer than this share of the larger box's half side
-_TOUCHING = 0.6  # ... and two nodes touch if they are nearer than this share of both half sides
+_NEAR_IF_TAUGHT = 0.65  # ... or this, where no rule about waists follows
+_TOUCHING = 0.6  # two nodes touch if they are nearer than this share of both half sides
 _WAIST = 0.92  # a cross-section under this share of those at its ends
 _SAME_HUE = math.cos(0.5)
 
@@ -26,21 +27,23 @@ def merge(
     pose: Float[Tensor, "cells 5"],
     contrast: Float[Tensor, "3 height width"],
     by_rule: bool = True,
+    drop_slivers: bool = True,
 ) -> tuple[Tensor, Tensor]:
     """The log odds and the poses of an image's cells, with one cell left for each object.
 
-    Unless `by_rule`, the image is not consulted: labels have taught the cells what makes one object.
+    Unless `by_rule`, nodes that touch stay apart: labels have taught the cells what makes one object.
     """
     tiles = Tiles((contrast.shape[1], contrast.shape[2]))
     frame = tiles.frame(pose.detach())
     centre, half = frame[:, :2], frame[:, 2:3].exp() * tiles.box(pose.detach())
 
-    if by_rule:
+    if drop_slivers:
         logit = logit.masked_fill(_is_sliver(contrast, centre), _NEVER)
 
     # Of cells that point at one place, the surest takes their summed probability.
     surer, other = _neighbours(logit, centre, _POSSIBLE)
-    same = ((centre[surer] - centre[other]) / half[surer].maximum(half[other])).norm(dim=1) < _NEAR
+    apart = ((centre[surer] - centre[other]) / half[surer].maximum(half[other])).norm(dim=1)
+    same = apart < (_NEAR if by_rule else _NEAR_IF_TAUGHT)
     pooled = logit.sigmoid().index_add(0, surer[same], logit[other[same]].sigmoid()).clamp(1e-9, 0.999).logit()
     logit = logit.maximum(pooled).index_fill(0, other[same], _NEVER)
     if not by_rule:

@@ -14,12 +14,15 @@ from sklearn.metrics import adjusted_rand_score
 import probvc
 from probvc.errors import InputError
 from probvc.guides.rich.kinds import FEATURES
+from probvc.guides.rich.lesson import Lesson
 from probvc.inference import parse
 from probvc.inference.rich.counts import count
 from probvc.metrics import score_centres
+from probvc.nn.rich.merging import merge
 from probvc.training import train
 from probvc.training.rich.learned import kinds
-from probvc.training.rich.learned.teaching.calibration import Trial, calibrate
+from probvc.training.rich.learned.teaching.calibration import Trial, calibrate, mistakes
+from probvc.training.rich.learned.teaching.detector import cells_of
 from probvc.training.rich.learned.teaching.examples import Example, draw
 
 COLORS = {"=red": (230, 70, 60), "bleu pâle": (120, 150, 250), "clutter": (70, 220, 70)}
@@ -144,3 +147,60 @@ def test_intervals_from_five_images_hold_a_biased_and_overdispersed_count():
 def test_the_gain_allows_for_what_is_found_in_ignored_regions():
     trial = Trial(np.full(100, 20.0), np.ones(100, bool), 100, unscored=np.full(100, 20.0))
     assert count([{"probability": 1}] * 200, calibrate([trial] * 5, []))["mean"] == pytest.approx(100, rel=0.02)
+
+
+def test_an_object_that_is_labelled_in_an_ignored_region_belongs_to_both_counts():
+    image, labels = tray(np.random.default_rng(0))
+    region = {"x": 32, "y": 48, "box": [0, 0, 64, 96], "crowd": True}
+    guide, x = probvc.load("rich-nuclei").guide, torch.tensor(image).permute(2, 0, 1)[None] / 255
+    marked = [each | {"crowd": False} for each in labels]
+    plain, ignoring = (Trial.of(guide, Example.of(guide, x, each)) for each in (marked, [*marked, region]))
+    assert ignoring.excused == sum(each["x"] < 64 for each in labels) > 0
+    assert ignoring.true + ignoring.excused == plain.true == 6
+    assert sorted([*ignoring.logit, *ignoring.unscored]) == sorted(plain.logit)
+
+
+def test_the_gain_follows_a_bias_of_all_images_but_not_that_of_one():
+    def gain(trues):
+        return calibrate([Trial(np.full(40, 20.0), np.ones(40, bool), true) for true in trues], []).gain
+
+    assert gain([52] * 5) == pytest.approx(1.3, abs=0.02) and 1 < gain([40, 40, 40, 40, 100]) < 1.05
+
+
+def test_an_interval_has_the_whole_numbers_within_its_spread_and_is_never_empty():
+    def ends(dispersion, gain=1.0):
+        found = count([{"probability": 1}] * 15, Lesson(gain=gain, dispersion=dispersion, seen=1e9, freedom=1e6))
+        return found["low"], found["high"]
+
+    assert ends(1) == (9, 21)  # 15 ± 1.645 · 4
+    assert ends(1e-6, gain=1.02) == (15, 15) and ends(100)[0] == 0
+
+
+def test_mistakes_count_what_was_missed_and_what_was_not_labelled():
+    assert mistakes([Trial(np.full(5, 20.0), np.arange(5) < 3, 7)]) == pytest.approx(2 + 4, abs=0.01)
+
+
+def test_a_taught_detector_finds_the_same_in_a_transposed_image():
+    guide = probvc.load("rich-nuclei").guide
+    guide.lesson, x = Lesson(), torch.tensor(tray(np.random.default_rng(0))[0]).permute(2, 0, 1)[None] / 255
+    with torch.no_grad():
+        contrast = guide.read(x).contrast
+        upright, turned = (cells_of(guide, each) for each in (contrast, contrast.mT))
+    boxes = [torch.cat([each.centre, each.half], 2)[each.logit > 0] for each in (upright, turned)]
+    assert len(boxes[0]) == len(boxes[1]) >= 9
+    assert torch.cdist(boxes[0], boxes[1][:, [1, 0, 3, 2]]).amin(1).max() < 0.5
+
+
+@pytest.mark.parametrize("drop_slivers", [False, True])
+def test_a_lesson_says_whether_slivers_count(drop_slivers):
+    contrast, pose = torch.zeros(3, 8, 8), torch.tensor([[-0.45, 0, 0, 0, 0]])
+    contrast[..., :1] = 1
+    logit, _ = merge(torch.tensor([5.0]), pose, contrast, by_rule=False, drop_slivers=drop_slivers)
+    assert (logit < 0).item() == drop_slivers
+
+
+def test_an_excerpt_of_a_large_image_holds_labels_and_a_small_image_stays_whole():
+    blank, centres = torch.zeros(3, 96, 2000), torch.tensor([[20.0, 40], [1900, 40], [1950, 50]])
+    part = Example(blank, blank[:1], centres, 0 * centres + 9).excerpt()
+    assert part.contrast.shape == (3, 96, 400) and part.centre.tolist() == [[300, 40], [350, 50]]
+    assert part.excerpt().centre.equal(part.centre) and part.excerpt().ignored.equal(part.ignored)

@@ -2,6 +2,8 @@
 
 import copy
 import logging
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -24,11 +26,12 @@ from probvc.inference.rich.parsing import outlines_of
 from probvc.models.rich import RICHModel
 from probvc.nn.rich.tiles import STRIDE, resample
 from probvc.training.rich.learned import kinds
-from probvc.training.rich.learned.teaching.calibration import Trial, calibrate, held_out_f1
+from probvc.training.rich.learned.teaching.calibration import Trial, calibrate, held_out_f1, mistakes
 from probvc.training.rich.learned.teaching.detector import tune
 from probvc.training.rich.learned.teaching.examples import Example, matches
 
 _OTHER_SIZE = 1.6  # labelled boxes that are so many times wider or narrower than the run's objects set a new scale
+_WAY_BACK = 0.4  # the share of the untaught weights, where labels show them to be no worse
 
 log = logging.getLogger(__name__)
 
@@ -49,20 +52,42 @@ def teach(untaught: RICHGuide, images: Source, labels: Labels, steps: int) -> tu
         raise InputError("one image of a single object's size is too little to learn from; label more")
     units = sorted(examples if len(examples) > 1 else examples[0].halves(), key=lambda each: len(each.centre))
 
-    guide.lesson, trials = Lesson(), []
-    pupils = copy.deepcopy(guide), copy.deepcopy(guide)
+    halves = units[::2], units[1::2]
+    start, *pupils = (copy.deepcopy(guide) for _ in range(3))
     with tqdm(desc="teaching", total=steps, unit="step", mininterval=1, delay=2, leave=False) as bar:
-        for fold, pupil in enumerate(pupils):
-            tune(pupil, units[fold::2], steps // 4, bar.update)
-            trials += [Trial.of(pupil, each) for each in units[1 - fold :: 2]]
-        with torch.no_grad():
-            for weight, a, b in zip(*(each.parameters() for each in (guide, *pupils)), strict=True):
-                weight.copy_((a + b) / 2)
+        for pupil, half in zip(pupils, halves, strict=True):
+            tune(pupil, half, steps // 4, bar.update)
+        _mix(guide, pupils[0], 1)
+        _mix(guide, pupils[1], 0.5)
         tune(guide, examples, steps - 2 * (steps // 4), bar.update)
-    guide.lesson = lesson = calibrate(trials, [images.name(index) for index in labels.objects])
+
+    excerpts = [[each.excerpt() for each in half] for half in halves]  # enough to choose by, and quick
+    before, after = (mistakes(_trials(pair, excerpts)) for pair in ([start, start], pupils))
+    # A few images make a detector forget what others look like, so it goes part of the way back if that does no harm.
+    no_worse = math.exp(-0.5 * max(0, before - after) ** 2 / (before + after + 1))  # a likelihood ratio
+    for each in guide, *pupils:
+        _mix(each, start, _WAY_BACK * no_worse)
+
+    drop_slivers = mistakes(_trials(pupils, excerpts, True)) < mistakes(_trials(pupils, excerpts))
+    trials, names = _trials(pupils, halves, drop_slivers), [images.name(index) for index in labels.objects]
+    guide.lesson = lesson = replace(calibrate(trials, names), drop_slivers=drop_slivers)
     if labels.kinds:
         guide.kinds = _named(guide, pictures, examples, labels) or guide.kinds
     return guide, held_out_f1(trials, lesson)
+
+
+def _trials(pupils: Sequence[RICHGuide], halves: Sequence[list[Example]], drop_slivers: bool = False) -> list[Trial]:
+    """Try each of two guides on the half that the other learned from."""
+    for pupil in pupils:
+        pupil.lesson = Lesson(drop_slivers=drop_slivers)
+    return [Trial.of(pupil, each) for pupil, half in zip(pupils, halves[::-1], strict=True) for each in half]
+
+
+@torch.no_grad()
+def _mix(guide: RICHGuide, other: RICHGuide, share: float) -> None:
+    """Move `guide`'s weights a share of the way to `other`'s."""
+    for weight, target in zip(guide.parameters(), other.parameters(), strict=True):
+        weight.lerp_(target, share)
 
 
 def _at_the_scale_of(objects: Objects, guide: RICHGuide) -> RICHGuide:

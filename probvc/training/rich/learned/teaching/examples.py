@@ -20,7 +20,7 @@ from probvc.metrics.detection import nearest_first
 from probvc.nn.rich.tiles import LARGEST_HALF, OBJECT_WIDTH, STRIDE, USUAL_HALF, resample
 from probvc.nn.rich.windows import Boxes, Present
 
-SIDE = 64
+SIDE, _EXCERPT = 64, 50 * STRIDE
 _BEYOND, _MARGIN = 6, 4  # pixels on each side of a cut, within which an object need be neither found nor left out
 _SMALLEST_HALF = USUAL_HALF / 4
 _ZOOM, _GAIN, _HUE, _TEXTURE, _HAZE = 0.3, 0.4, 0.05, 0.25, 0.1
@@ -50,7 +50,7 @@ class Example:
                 (left, top), (right, bottom) = (corner - 1).int().clamp(0), (corner + sides + 2).int().clamp(0)
                 ignored[:, top:bottom, left:right] = 1
         objects = [each for each in objects if not each["crowd"]]
-        centre = torch.tensor([[each["x"], each["y"]] for each in objects]).view(-1, 2) * zoom
+        centre = torch.tensor([[each["x"], each["y"]] for each in objects]).float().view(-1, 2) * zoom
         half = _found_halves(Present.of(nodes).boxes(nodes), centre)
         for row, each in enumerate(objects):
             if "box" in each:
@@ -61,6 +61,10 @@ class Example:
         """Whether each point is in a crowd or at a cut."""
         x, y = points.detach().cpu().clamp(min=0).minimum(_size(self.contrast) - 1).long().T
         return self.ignored[0, y, x] > 0.5
+
+    def holds(self, points: Float[Tensor, "n 2"]) -> Bool[Tensor, " n"]:
+        """Whether each point is inside it. A part also keeps the labels that lie just beyond its cuts."""
+        return ((points >= 0) & (points <= _size(self.contrast))).all(1)
 
     def cut(self, corner: Tensor, sides: Tensor) -> Self:
         """The part of it from the pixel `corner` (x, y)."""
@@ -73,6 +77,14 @@ class Example:
         return type(self)(
             self.contrast[:, top:bottom, left:right], ignored, self.centre[kept] - corner, self.half[kept]
         )
+
+    def excerpt(self) -> Self:
+        """All of it, or if it is large, the part around the label that is nearest to the labels' middle."""
+        size = _size(self.contrast)
+        sides, middle = size.clamp(max=_EXCERPT), size / 2
+        if len(self.centre):
+            middle = self.centre[(self.centre - self.centre.mean(0)).norm(dim=1).argmin()]
+        return self.cut((middle - sides / 2).long().clamp(min=0).minimum(size - sides), sides)
 
     def halves(self) -> list[Self]:
         """It is cut between cells, across its longer side."""
