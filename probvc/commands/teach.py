@@ -53,8 +53,6 @@ def teach(
         raise InputError(f"--out is {run} itself, which could not be taught again; choose another")
     images = data.load_for(loaded.config, source, None, reading)
     marked = data.read_labels(labels, images, ignore=ignore)
-    for note in marked.notes:
-        print(f"probvc: {note}", file=sys.stderr)
 
     with folder.locked():
         if folder.holds_a_run() and not overwrite:

@@ -64,11 +64,12 @@ def test_points_teach_a_run_to_drop_clutter_and_to_name_the_rest(cli, tmp_path):
     assert parse(taught, 0 * x)[0]["objects"] == []
 
 
-def test_one_image_of_boxes_sets_the_scale_and_a_taught_run_is_not_trained_or_taught_again(cli, tmp_path):
+def test_one_image_of_boxes_sets_the_scale_and_a_taught_run_is_not_trained_or_taught_again(cli, tmp_path, caplog):
     folder, _, points = labelled(tmp_path / "trays", 1)
-    (boxes := tmp_path / "boxes.csv").write_text("image,xmin,ymin,xmax,ymax\n0.png,4,4,68,68")
+    (boxes := tmp_path / "boxes.csv").write_text("image,xmin,ymin,xmax,ymax\n0.png,4,4,68,68\nlost.png,1,1,9,9")
     out = tmp_path / "run"
-    assert cli("teach", TINY, folder, "--labels", boxes, "--out", out, "--steps", 4)[0] == 0
+    status, _, message = cli("teach", TINY, folder, "--labels", boxes, "--out", out, "--steps", 4)
+    assert status == 0 and (message + caplog.text).count("lost.png") == 1
     run = probvc.load(out)
     assert run.config.model.object_size == 64 and run.guide.lesson.images == ("0.png",)
     assert cli("parse", out, folder, "--out", tmp_path / "parsed")[0] == 0
