@@ -203,7 +203,7 @@ ROWS = [
         guide="guides.vae:BetaVAEGuide",
         objective="training.vae:BetaObjective",
         figures="plots.vct.concepts:draw_latents",
-        presets={"beta-vae": BetaVAETraining(), "beta-tcvae": BetaVAETraining(penalty="total-correlation", beta=6.0)},
+        presets={"beta-vae": BetaVAETraining(), "beta-tcvae": BetaVAETraining(penalty="total-correlation", beta=10.0)},
         suited={"--beta": "beta-vae"},
         quick_images=3000,
         report_images=1500,

@@ -56,13 +56,13 @@ class BetaVAETraining(TrainingConfig):
     model: BetaVAEConfig = BetaVAEConfig()
     data: str = "room"
     """A built-in set such as room, a folder of images, or a file of arrays."""
-    steps: int = bounded(7000, 1)
+    steps: int = bounded(10_000, 1)
     """Optimiser steps; every schedule stretches to this."""
     batch_size: int = bounded(32, 1)
     """Images per step. The total correlation is estimated among them."""
     save_every: int = bounded(1000, 1)
     """Steps between checkpoints and figures."""
-    beta: float = bounded(4.0, 0)
+    beta: float = bounded(8.0, 0)
     """The weight of the penalty. At 1 the loss is the ELBO."""
     penalty: Penalty = "kl"
     """What beta weighs: the whole KL (beta-VAE), or only its total correlation (beta-TCVAE)."""
