@@ -25,7 +25,7 @@ def main(
     models: tuple[Literal["rich", "vae"], ...] = ("rich", "vae"),
     experiments: tuple[Literal["all", "generalisation"], ...] = ("all", "generalisation"),
     seeds: tuple[int, ...] = (0,),
-    vae_steps: int = 2400,
+    vae_steps: int = default_config("vae").steps,
     limit: int | None = None,
     likelihood_limit: int = 1000,
     out: Path = Path("runs/tables"),

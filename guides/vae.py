@@ -56,7 +56,7 @@ class VAEGuide(Guide):
         return ladder(self.model.scene_prior(), Estimate(loc, (log_precision + 2).clamp(max=12)))
 
     def _read(self, x: Tensor) -> Tensor:
-        if self.model.config.convolutional:
+        if self.model.config.on_grid:
             return self.head(self.encoder(x)).flatten(1)
         # A dense head has thousands of inputs, so Adam's steps would swing an unscaled output wildly.
         return 0.2 * self.head(self.encoder(x).flatten(1))
@@ -64,7 +64,7 @@ class VAEGuide(Guide):
     def _networks(self) -> tuple[ConvEncoder, nn.Module]:
         config = self.model.config
         encoder = ConvEncoder(config.width)
-        if config.convolutional:
+        if config.on_grid:
             return encoder, nn.Conv2d(config.width, 2 * config.latent_dim // CELLS, 3, padding=1)
         head = nn.Linear(config.width * CELLS, 2 * config.latent_dim)
         nn.init.normal_(head.weight, std=0.02)

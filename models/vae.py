@@ -63,7 +63,7 @@ class VAEModel(Model):
         return image.contiguous().view(*what.shape[:-1], 3, size, size)
 
     def _decoder(self) -> nn.Module:
-        if self.config.convolutional:
+        if self.config.on_grid:
             return convolutional_decoder(self.config.latent_dim // CELLS, self.config.width)
         return dense_decoder(self.config.latent_dim, self.config.width)
 

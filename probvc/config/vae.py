@@ -1,7 +1,7 @@
 """The settings of the baselines: RICH's VAE of whole scenes, and VCT's β-VAE and β-TCVAE."""
 
-from dataclasses import dataclass, field
-from typing import Literal, get_args
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self, get_args
 
 from probvc.config.base import ImageConfig, TrainingConfig, bounded
 from probvc.errors import InputError
@@ -18,25 +18,29 @@ class VAEConfig(ImageConfig):
     latent_dim: int = bounded(128, 1)
     """The length of scene_what."""
     convolutional: bool = field(default=False, kw_only=True)
-    """Lay scene_what out on an 8 x 8 grid, so that what is learned in one place holds in all. Else it is dense."""
+    """Lay scene_what out on an 8 x 8 grid, if 64 divides its length. Else dense layers read and decode it."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.convolutional and self.latent_dim % CELLS:
-            raise InputError(
-                f"latent-dim must be a multiple of {CELLS}, not {self.latent_dim}, unless --model.no-convolutional"
-            )
+    @property
+    def on_grid(self) -> bool:
+        """Whether what is learned in one place holds in all. Dense layers must learn each shape in each place."""
+        return self.convolutional and self.latent_dim % CELLS == 0
 
 
 @dataclass(frozen=True)
 class VAETraining(TrainingConfig):
     """Train the baseline that RICH's likelihood is compared with."""
 
-    model: VAEConfig = VAEConfig()
-    steps: int = bounded(6000, 1)
-    """Optimiser steps; 2400 take about as long as a default RICH run."""
+    model: VAEConfig = VAEConfig(latent_dim=12 * CELLS, convolutional=True)
+    steps: int = bounded(4000, 1)
+    """Optimiser steps. The likelihood is still improving after so many."""
+    lr: float = bounded(4e-3, 0, 1)
+    """The peak learning rate."""
     muon: bool = field(default=True, kw_only=True)
     """Step the weight matrices by Muon rather than Adam."""
+
+    def implied_by(self, names: set[str]) -> Self:
+        """A latent of another length is dense, as in probvc 0.1, unless --model.convolutional is given too."""
+        return replace(self, model=replace(self.model, convolutional=False)) if "model.latent_dim" in names else self
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from pyro.infer import SVI, TraceMeanField_ELBO
 from torch.distributions import Normal, kl_divergence
 
 import probvc
-from probvc.config import BetaVAEConfig, BetaVAETraining
-from probvc.guides import BetaVAEGuide
-from probvc.models import BetaVAEModel
+from probvc.config import BetaVAEConfig, BetaVAETraining, VAETraining
+from probvc.guides import BetaVAEGuide, VAEGuide
+from probvc.models import BetaVAEModel, VAEModel
 from probvc.training.vae import BetaObjective, total_correlation
 
 TINY = BetaVAEConfig(image_size=16, width=8, latent_dim=3)
@@ -63,3 +63,13 @@ def test_plain_svi_trains_it_and_tracks_its_latents():
     svi = SVI(model, guide, pyro.optim.ClippedAdam({"lr": 0.01}), TraceMeanField_ELBO())
     losses = [svi.step(x) for _ in range(20)]
     assert losses[-1] < losses[0] - 1000 and (guide.variance < 0.5).all()
+
+
+def test_the_scene_vae_reads_each_place_alike_unless_its_latent_fits_no_grid():
+    config = replace(VAETraining().model, width=4)
+    guide, x = VAEGuide(VAEModel(config)), torch.zeros(2, 3, 128, 128)
+    x[0, :, 56:64, 48:56] = x[1, :, 56:64, 64:72] = 1  # one cell apart
+    empty, means = (probvc.inference.likeliest(guide, each)["scene_what"].view(2, -1, 8, 8) for each in (0 * x, x))
+    first, second = (means - empty)[0, :, 2:6, 2:5], (means - empty)[1, :, 2:6, 3:6]
+    assert torch.cosine_similarity(first.flatten(), second.flatten(), 0) > 0.8
+    assert VAEGuide(VAEModel(replace(config, latent_dim=5)))(x).shape == (2, 5)
