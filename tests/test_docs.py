@@ -12,7 +12,7 @@ import probvc
 from probvc import hub
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
@@ -32,9 +32,11 @@ def offline_hub(tmp_path, monkeypatch):
         monkeypatch.setattr(hub, name, lambda _, real=getattr(hub, name): real(folder))  # noqa: B008
 
 
-# The commands of results.md are the benchmarks, which take hours.
+# The commands of the results pages are the benchmarks, which take hours.
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "sh") and page.stem != "results"], ids=lambda page: page.stem
+    "page",
+    [page for page in PAGES if blocks(page, "sh") and page.parent.name != "results"],
+    ids=lambda page: page.stem,
 )
 def test_the_commands_run(page, cli, monkeypatch, request, few_images):
     monkeypatch.setattr("probvc.training.loop._draw", lambda *_: None)  # tested elsewhere, and slow
