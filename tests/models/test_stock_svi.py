@@ -18,7 +18,7 @@ from probvc.models import RICHModel, VCTModel
 
 
 def opened(name):
-    run = probvc.load(STORED / "format-1" / name)
+    run = probvc.load(min(STORED.glob(f"format-*/{name}")))  # the first format that had this model
     return run, probvc.data.load(run.config.data, "test", run.config.model.image_size).images(range(2))
 
 

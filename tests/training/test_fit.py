@@ -23,7 +23,8 @@ from probvc.inference import nll, to_arviz
 from probvc.models import RICHModel, VAEModel
 from probvc.runs.folder import RunFolder
 
-RUNS = [*sorted(f"format-1/{path.name}" for path in STORED.glob("format-1/*")), "format-2/rich-learned"]
+RUNS = sorted(f"format-1/{path.name}" for path in STORED.glob("format-1/*"))
+RUNS += ["format-2/rich-learned", "format-2/vae-beta"]
 TINY = VAEConfig(image_size=16, width=4, latent_dim=2)
 
 
@@ -104,7 +105,8 @@ def test_every_model_fits_saves_loads_resumes_and_is_evaluated(name, tmp_path, m
     assert scores == probvc.evaluate(whole, data, **options) and np.isfinite(list(scores.values())).all()
     if not loaded.module.point_mass:
         x = probvc.data.held(data, loaded.config.model.input_size, loaded.config).images([0, 1])
-        assert "nll" in scores and nll(model, guide, x, 2).isfinite().all()
+        assert ("concepts" if name.endswith("vae-beta") else "nll") in scores  # a baseline is scored as VCT is
+        assert nll(model, guide, x, 2).isfinite().all()
         assert to_arviz(model, guide, x, 2)["log_likelihood"].sizes == {"chain": 1, "draw": 2, "scene": 2}
 
 
@@ -233,7 +235,8 @@ def test_callbacks_and_tensorboard_see_what_the_log_holds(cli, tmp_path):
     probvc.fit(*vae(), "tetris", steps=2, log_every=1, out=tmp_path, callbacks=callbacks, tensorboard=True)
     logged = [(line["step"], line["loss"]) for line in RunFolder(tmp_path).read_metrics()]
     events = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
-    assert np.allclose(seen, logged) and np.allclose([(e.step, e.value) for e in events.Scalars("loss")], logged)
+    assert [(step, round(loss, 4)) for step, loss in seen] == logged  # the log keeps four decimals
+    assert np.allclose([(event.step, event.value) for event in events.Scalars("loss")], seen)
     assert set(events.Tags()["images"]) == {"curves", "reconstructions", "samples"}
 
 
