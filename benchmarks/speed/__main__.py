@@ -23,7 +23,7 @@ import probvc
 from probvc.config import PRESETS, RICHConfig, RICHTraining, VCTTraining
 from probvc.inference import nll, parse
 from probvc.machine import tune_process
-from probvc.nn.rich.matching.render import render
+from probvc.nn.rich.render import render
 
 WORKLOADS = str(Path(__file__).with_name("workloads.py"))
 

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from probvc.nn.networks import ticks
 from probvc.nn.rich.frames import invert, map_grid, sample
-from probvc.nn.rich.matching.render import _EPSILON, Decoder, _leaf_shape, _nearness, box_masks
-from probvc.nn.rich.matching.templates import to_mask
 from probvc.nn.rich.nodes import Nodes
+from probvc.nn.rich.render import _EPSILON, Decoder, _leaf_shape, _nearness, box_masks
+from probvc.nn.rich.templates import to_mask
 
 
 def render_plainly(

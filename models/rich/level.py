@@ -12,8 +12,8 @@ from probvc.config import RICHConfig
 from probvc.distributions import GaussianMixture
 from probvc.nn.codebook import Components
 from probvc.nn.networks import mlp
-from probvc.nn.rich.matching.cells import Cells
-from probvc.nn.rich.matching.templates import TemplateMemory
+from probvc.nn.rich.cells import Cells
+from probvc.nn.rich.templates import TemplateMemory
 from probvc.nn.rich.tiles import Shape, Tiles
 
 

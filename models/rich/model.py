@@ -18,14 +18,14 @@ from probvc.models.program import Model
 from probvc.models.rich.level import ChildPrior, Composite, Level, Patch, Primitive
 from probvc.models.rich.likelihood import CorrelatedHeavyTails, CorrelatedNormal, OnBackground
 from probvc.models.rich.scene import Scene, walk
+from probvc.nn.rich.background import Background
+from probvc.nn.rich.cells import Cells
 from probvc.nn.rich.frames import compose
-from probvc.nn.rich.matching.background import Background
-from probvc.nn.rich.matching.cells import Cells
-from probvc.nn.rich.matching.render import box_masks, render
-from probvc.nn.rich.matching.templates import TemplateMemory
 from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.patches import PatchMemory
+from probvc.nn.rich.render import box_masks, render
 from probvc.nn.rich.scenery import Scenery, memory_shape
+from probvc.nn.rich.templates import TemplateMemory
 from probvc.nn.rich.tiles import Shape, Tiles, model_shape, resample
 
 Mode = Literal["hard", "relaxed", "discrete"]

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from probvc.nn.rich.frames import color_at
-from probvc.nn.rich.matching.templates import mean_color
 from probvc.nn.rich.nodes import Nodes, alive
+from probvc.nn.rich.templates import mean_color
 
 
 @dataclass(frozen=True)

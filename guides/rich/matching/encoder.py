@@ -18,12 +18,12 @@ from probvc.guides.rich.evidence import Evidence, Nested, NodeEvidence, map_nest
 from probvc.guides.rich.matching.heads import InnerHead, LeafHead
 from probvc.models.rich import ChildPrior, Level, RICHModel
 from probvc.nn.networks import mlp
+from probvc.nn.rich.cells import Cells
 from probvc.nn.rich.frames import color_at, relative, wrap
-from probvc.nn.rich.matching.cells import Cells
 from probvc.nn.rich.matching.fitting import TemplateFitter, turns
 from probvc.nn.rich.matching.search import Candidates, TopDownSearch
-from probvc.nn.rich.matching.templates import TemplateMemory
 from probvc.nn.rich.nodes import Nodes
+from probvc.nn.rich.templates import TemplateMemory
 
 InFront = Float[Tensor, "images nodes nodes"]
 """The log odds that one node covers another, against the reverse."""

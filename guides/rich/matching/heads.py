@@ -12,7 +12,7 @@ from probvc.guides.rich.evidence import NodeEvidence
 from probvc.nn.networks import mlp
 from probvc.nn.rich.matching.fitting import Fit
 from probvc.nn.rich.matching.search import Candidates
-from probvc.nn.rich.matching.templates import COLOR_MEAN, COLOR_SCALE
+from probvc.nn.rich.templates import COLOR_MEAN, COLOR_SCALE
 
 
 class LeafHead(nn.Module):

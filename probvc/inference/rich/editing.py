@@ -16,8 +16,8 @@ from probvc.models.images import Images
 from probvc.models.rich import Level, RICHModel, Scene
 from probvc.nn.rich.contrast import to_contrast
 from probvc.nn.rich.frames import relative
-from probvc.nn.rich.matching.templates import COLOR_MEAN, COLOR_SCALE
 from probvc.nn.rich.nodes import alive
+from probvc.nn.rich.templates import COLOR_MEAN, COLOR_SCALE
 from probvc.nn.rich.tiles import STRIDE, Shape, Tiles
 
 _UNBOUNDED = 2.0  # a ratio whose box hides nothing

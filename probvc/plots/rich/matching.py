@@ -17,8 +17,8 @@ from probvc.models.rich import RICHModel
 from probvc.models.rich.scene import flat_parts, walk
 from probvc.nn.networks import shrink
 from probvc.nn.rich.frames import compose
-from probvc.nn.rich.matching.templates import to_mask
 from probvc.nn.rich.nodes import Nodes
+from probvc.nn.rich.templates import to_mask
 from probvc.plots.grids import LEAST_SHARE, image_grid, label_color, to_picture
 
 

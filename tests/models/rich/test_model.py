@@ -20,8 +20,8 @@ from probvc.inference.latents import latents, trace_likeliest
 from probvc.models import RICHModel
 from probvc.nn.rich.frames import wrap
 from probvc.nn.rich.matching.fitting import TemplateFitter
-from probvc.nn.rich.matching.render import render
 from probvc.nn.rich.nodes import Nodes
+from probvc.nn.rich.render import render
 
 
 def test_an_absent_nodes_latents_change_no_pixel(run, x):

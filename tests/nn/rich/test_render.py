@@ -10,11 +10,11 @@ from torch.nn.functional import affine_grid, grid_sample
 
 from benchmarks.speed.plain_render import render_plainly
 from probvc.nn.networks import lattice
+from probvc.nn.rich.cells import Cells
 from probvc.nn.rich.frames import compose, glimpse, relative
-from probvc.nn.rich.matching.cells import Cells
-from probvc.nn.rich.matching.render import owners, render
-from probvc.nn.rich.matching.templates import SIDE, SPREAD, TemplateMemory, to_mask
 from probvc.nn.rich.nodes import Nodes
+from probvc.nn.rich.render import owners, render
+from probvc.nn.rich.templates import SIDE, SPREAD, TemplateMemory, to_mask
 
 seeds = st.integers(0, 2**31)
 
@@ -118,7 +118,7 @@ def test_children_are_grounded_in_overlapping_cells():
 def test_trying_every_matching_agrees_with_the_hungarian_method(seed):
     torch.manual_seed(seed)
     cells, position, weight = Cells(2, 1.0, 0.5, dim=-1), torch.randn(6, 4, 2), torch.rand(6, 4)
-    with patch("probvc.nn.rich.matching.cells._FEW", 0):
+    with patch("probvc.nn.rich.cells._FEW", 0):
         expected = cells.assign(position, weight)
     assert torch.equal(cells.assign(position, weight), expected)
 

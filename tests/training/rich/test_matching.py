@@ -15,8 +15,8 @@ from probvc.config import PRESETS, LevelConfig, RICHConfig, RICHTraining, SPAIRT
 from probvc.evaluation.scores import evaluate
 from probvc.inference import likeliest
 from probvc.models.rich import Scene
-from probvc.nn.rich.matching.render import box_masks
 from probvc.nn.rich.nodes import Nodes
+from probvc.nn.rich.render import box_masks
 from probvc.plots.grids import to_picture
 from probvc.runs.folder import RunFolder
 from probvc.training import train

@@ -20,11 +20,11 @@ from probvc.inference import Edit, importance, masks, parse, refine
 from probvc.inference.rich.matching.diagnosis import diagnose
 from probvc.models import RICHModel
 from probvc.nn.networks import lattice
-from probvc.nn.rich.matching.background import Background
+from probvc.nn.rich.background import Background
 from probvc.nn.rich.matching.fitting import TemplateFitter
-from probvc.nn.rich.matching.render import render
-from probvc.nn.rich.matching.templates import SPREAD, TemplateMemory
 from probvc.nn.rich.nodes import Nodes
+from probvc.nn.rich.render import render
+from probvc.nn.rich.templates import SPREAD, TemplateMemory
 from probvc.plots.grids import to_picture
 from probvc.training import train
 from probvc.training.rich.matching.statistics import measure

@@ -19,9 +19,9 @@ from probvc.inference.rich.traces import tree_of
 from probvc.models.rich import RICHModel
 from probvc.models.rich.scene import flat_parts, objects_and_parts, walk
 from probvc.nn.rich.frames import wrap
-from probvc.nn.rich.matching.render import owners
-from probvc.nn.rich.matching.templates import SPREAD, mean_color
 from probvc.nn.rich.nodes import Nodes
+from probvc.nn.rich.render import owners
+from probvc.nn.rich.templates import SPREAD, mean_color
 
 DIAMETER = 2 * math.sqrt(2) * SPREAD
 """A part's `size` over its frame's: the diameter of a disc whose foreground is spread as widely as the part's."""

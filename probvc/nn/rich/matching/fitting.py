@@ -15,7 +15,7 @@ from torch.nn.functional import normalize, pad
 
 from probvc.nn.networks import shrink, ticks
 from probvc.nn.rich.frames import compose, glimpse, relative, through, wrap
-from probvc.nn.rich.matching.templates import SIDE, TemplateMemory, to_mask
+from probvc.nn.rich.templates import SIDE, TemplateMemory, to_mask
 
 HUE_TOLERANCE = 0.03
 TURNS = 60  # angles tried; a multiple of 2 to 6, so that a symmetric template meets itself

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import max_pool2d, pad
 
 from probvc.nn.rich.frames import through
-from probvc.nn.rich.matching.templates import SIDE, SPREAD
+from probvc.nn.rich.templates import SIDE, SPREAD
 
 
 class Component(NamedTuple):

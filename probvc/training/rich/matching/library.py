@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from probvc.nn.networks import lattice, shrink
-from probvc.nn.rich.matching.templates import EMPTY, MANY_HUES, SIDE, TemplateMemory, to_mask
+from probvc.nn.rich.templates import EMPTY, MANY_HUES, SIDE, TemplateMemory, to_mask
 from probvc.training.rich.matching.statistics import Statistics
 
 DIRECTIONS = 48

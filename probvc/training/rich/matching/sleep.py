@@ -16,8 +16,8 @@ from torch.nn.functional import pad
 from probvc.config import RICHConfig, RICHTraining
 from probvc.models.rich import RICHModel
 from probvc.nn.rich.frames import relative
-from probvc.nn.rich.matching.render import paste
 from probvc.nn.rich.matching.search import TopDownSearch
+from probvc.nn.rich.render import paste
 from probvc.training.rich.matching.layouts import Outlines, Parts, centre_of, choose, grow, scatter
 from probvc.training.rich.matching.library import PartLibrary
 from probvc.training.rich.matching.replay import Replay

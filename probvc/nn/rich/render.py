@@ -17,8 +17,8 @@ from torch import Tensor
 
 from probvc.nn.networks import ticks
 from probvc.nn.rich.frames import invert, map_grid, sample
-from probvc.nn.rich.matching.templates import foreground_radius, to_mask
 from probvc.nn.rich.nodes import Nodes, alive
+from probvc.nn.rich.templates import foreground_radius, to_mask
 
 FAINT = 1e-3  # a relaxed presence below this is not drawn
 _EPSILON = 1e-9
