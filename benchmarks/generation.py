@@ -10,7 +10,7 @@ import tyro
 
 import probvc
 from probvc.data.synthetic.shapes2d import TYPES
-from probvc.evaluation.rich.matching import DetectionTally
+from probvc.evaluation.rich.square import DetectionTally
 from probvc.metrics.generation import same_type
 
 

@@ -10,7 +10,7 @@ import tyro
 from pyro import poutine
 
 import probvc
-from probvc.evaluation.rich.matching import DetectionTally
+from probvc.evaluation.rich.square import DetectionTally
 from probvc.inference import Importance, importance, refine
 from probvc.inference.batching import batches
 from probvc.inference.latents import latents

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
+import torch
 from torch import Tensor
 
 from probvc.distributions import Estimate
@@ -80,3 +81,9 @@ def map_nested(function: Callable[[Any], Any], nested: Nested, kind: type = Tens
         return nested
     mapped = [map_nested(function, each, kind) for each in nested]
     return cast(Nested, mapped if isinstance(nested, list) else type(nested)(*mapped))
+
+
+def take(nested: Nested, index: Tensor) -> Nested:
+    """`field[row, index[row]]` for each row of every tensor."""
+    rows = torch.arange(len(index), device=index.device).view(-1, *[1] * (index.dim() - 1))
+    return map_nested(lambda field: field[rows, index], nested)

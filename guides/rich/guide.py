@@ -1,7 +1,7 @@
 """RICH's guide: read the image once, then draw the tree from the top down, each latent from prior times evidence."""
 
-from contextlib import ExitStack
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import pyro
@@ -15,7 +15,7 @@ from probvc.errors import InputError, need
 from probvc.guides.base import Guide
 from probvc.guides.rich.evidence import BackgroundEvidence, Encoder, Evidence, map_nested
 from probvc.guides.rich.kinds import Kinds
-from probvc.guides.rich.learned import LearnedEncoder
+from probvc.guides.rich.learned import LearnedEncoder, TreeEncoder
 from probvc.guides.rich.lesson import Lesson
 from probvc.guides.rich.matching.encoder import MatchingEncoder
 from probvc.guides.rich.tiled import TiledEncoder
@@ -61,11 +61,19 @@ class RICHGuide(Renamed, Guide):
     def __init__(self, model: RICHModel, encoder: Encoder | None = None) -> None:
         super().__init__(model)
         if encoder is None:
-            encoder = LearnedEncoder(model.config) if model.config.tiled else MatchingEncoder(model.config)
+            config = model.config
+            encoder = (LearnedEncoder if config.tiled else MatchingEncoder if config.matches else TreeEncoder)(config)
         elif isinstance(encoder, TiledEncoder) != model.config.tiled:
             raise InputError("a TiledEncoder goes with a tiled model, which RICHConfig(guide='learned') makes")
         need(encoder, nn.Module, "an encoder must be a torch module")
         self.encoder = encoder
+        self.register_load_state_dict_pre_hook(RICHGuide._follow_weights)
+
+    def _follow_weights(self, weights: dict[str, Tensor], prefix: str, *_: Any) -> None:
+        """Given the matching guide's weights, become it. Those of format 1 load into `RICHGuide(RICHModel())`."""
+        if type(self.encoder) is TreeEncoder and any(key.startswith(f"{prefix}encoder.search.") for key in weights):
+            self.model.config = replace(self.model.config, guide="matching")
+            self.encoder = MatchingEncoder(self.model.config).to(next(self.parameters())).train(self.training)
 
     def settle(self) -> None:
         """The matching encoder is made for the windows' sizes. It keeps the weights whose shapes those leave alone."""
@@ -136,7 +144,7 @@ class RICHGuide(Renamed, Guide):
 
     def _encode(self, x: Tensor, visible: Tensor | None) -> Evidence:
         evidence = self.encoder(x, visible, self.model)
-        return evidence._replace(pixels=x if evidence.contrast is None else evidence.contrast)
+        return evidence._replace(pixels=evidence.contrast if self.model.config.tiled else x)
 
     def given_background(self, contrast: Tensor) -> dict[str, Nodes]:
         """The guide of `RICHModel.given_background`."""
@@ -153,7 +161,7 @@ class RICHGuide(Renamed, Guide):
             The nodes of each level, by its name.
         """
         x = None if evidence.pixels is None else evidence.pixels.unflatten(-4, (-1, *[1] * len(evidence.levels)))
-        with self.model.images_plate(evidence.scene_what.loc.shape[-2 - len(evidence.levels)]):
+        with self.model.images_plate(evidence.scene_what.loc.shape[-2 - len(evidence.levels)]), self._learning():
             tree = self._sample_nodes(evidence, x)
             if evidence.background_what is not None:
                 pyro.sample("background_what", ladder(self.model.background_prior(), evidence.background_what))
@@ -163,6 +171,11 @@ class RICHGuide(Renamed, Guide):
                 raise InputError("this model has a background, so its encoder must give background_what")
             self.sample_own(self.model.image_latents(), x)
         return tree
+
+    def _learning(self) -> AbstractContextManager[None]:
+        """Like dropout, hard samples are relaxed while the tree's networks learn: an absent node has no gradient."""
+        learning = isinstance(self.encoder, TreeEncoder) and self.encoder.learning
+        return self.model.using("relaxed") if learning and self.model.mode == "hard" else nullcontext()
 
     def _sample_background(self, seen: BackgroundEvidence) -> None:
         if self.model.scenery.has_scenes:

@@ -13,6 +13,7 @@ from probvc.distributions import GaussianMixture
 from probvc.nn.codebook import Components
 from probvc.nn.networks import mlp
 from probvc.nn.rich.cells import Cells
+from probvc.nn.rich.layouts import Layouts
 from probvc.nn.rich.templates import TemplateMemory
 from probvc.nn.rich.tiles import Shape, Tiles
 
@@ -35,16 +36,32 @@ class Level(nn.Module):
 
     pose_spread: Tensor
 
-    def __init__(self, name: str, dim: int, cells: Cells | Tiles, parent_dim: int, appearance: "Appearance") -> None:
+    def __init__(
+        self, name: str, dim: int, cells: Cells | Tiles, parent: int | Components, appearance: "Appearance"
+    ) -> None:
+        """`parent` is the length of its z_what, for a network to read; or its types, which have a layout each."""
         super().__init__()
         self.name, self.dim, self.appearance, self.cells = name, dim, appearance, cells
         self.priors = len(cells)
         # Tiles keep a broad prior over poses. A learned one narrows onto the usual object, and large ones then split.
         self.sizes = [1, 0 if isinstance(cells, Tiles) else 2 * 5, appearance.kinds]
-        self.net = mlp(parent_dim, 128, self.priors * sum(self.sizes))
         # The initial deviation of each number of a pose, and the unit in which the net moves their means.
         spread = [0.6, 0.6, 0.3, 0.15, 1.0] if isinstance(cells, Tiles) else [0.4, 0.4, 0.2, 1.5, 2.0]
         self.register_buffer("pose_spread", torch.tensor(spread), persistent=False)
+        self.net: nn.Module
+        if isinstance(parent, Components):
+            self.net = Layouts(parent, self.fixed_cells, self.pose_spread, appearance.kinds)
+        else:
+            self.net = self._network(parent)
+        self.register_load_state_dict_pre_hook(Level._follow_weights)
+
+    def _network(self, parent_dim: int) -> nn.Module:
+        return mlp(parent_dim, 128, self.priors * sum(self.sizes))
+
+    def _follow_weights(self, weights: dict[str, Tensor], prefix: str, *_: Any) -> None:
+        """Those of a run with the matching guide, as all of format 1 are, have a network in place of layouts."""
+        if isinstance(self.net, Layouts) and (first := weights.get(f"{prefix}net.0.weight")) is not None:
+            self.net = self._network(first.shape[1]).to(self.net.table).train(self.training)
 
     @property
     def fixed_cells(self) -> Cells:
@@ -77,6 +94,9 @@ class Composite(nn.Module):
         self.kinds = config.components
         # A mixture, since objects come in types: one Gaussian has to put mass on the layouts between them.
         self.components = Components(config.components, config.what_dim)
+        if not config.matches:  # each has a layout of its own, so they start apart
+            self.components.loc.data *= 2
+            self.components.log_scale.data -= 2
         self.ratio_net = mlp(config.what_dim, 32, 2 * 2)
 
     def what_prior(self, kind_logits: Tensor) -> GaussianMixture:

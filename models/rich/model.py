@@ -18,6 +18,7 @@ from probvc.models.program import Model
 from probvc.models.rich.level import ChildPrior, Composite, Level, Patch, Primitive
 from probvc.models.rich.likelihood import CorrelatedHeavyTails, CorrelatedNormal, OnBackground
 from probvc.models.rich.scene import Scene, walk
+from probvc.nn.codebook import Components
 from probvc.nn.rich.background import Background
 from probvc.nn.rich.cells import Cells
 from probvc.nn.rich.frames import compose
@@ -93,9 +94,12 @@ class RICHModel(Model):
         else:
             self.memory = TemplateMemory(config.templates, config.shape_dim, bool(config.textured))
             self.background = Background(_BACKGROUND_DIM) if config.background else None
+            parent: int | Components = config.what_dim
             for name, dim, cells in _cells(config):
                 appearance = Primitive(self.memory) if dim == -1 else Composite(config)
-                levels.append(Level(name, dim, cells, config.what_dim, appearance))
+                levels.append(Level(name, dim, cells, parent, appearance))
+                if isinstance(appearance, Composite) and not config.matches:
+                    parent = appearance.components
         self.levels = cast(Sequence[Level], nn.ModuleList(levels))
 
     def forward(

@@ -10,7 +10,7 @@ from probvc.guides.rich import RICHGuide
 from probvc.inference.rich.editing import Edit
 from probvc.inference.rich.finding import Selection, find
 from probvc.plots.rich.learned import outlined
-from probvc.plots.rich.matching import overlay
+from probvc.plots.rich.square import overlay
 
 
 def parse_objects(guide: RICHGuide, images: Source, count: int, wanted: Selection, refine: bool) -> Parses:

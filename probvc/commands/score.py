@@ -60,9 +60,9 @@ def score(
     from PIL import Image
 
     from probvc.guides import RICHGuide
-    from probvc.inference.rich.matching.surprise import Designs
     from probvc.inference.rich.scoring import surprises, threshold_from
-    from probvc.plots.rich.matching import blame_grid
+    from probvc.inference.rich.square.surprise import Designs
+    from probvc.plots.rich.square import blame_grid
 
     guide = guide_of(loaded := open_run(run, device), RICHGuide, "score needs a rich run", run)
     if not guide.model.config.tiled:

@@ -99,7 +99,7 @@ class Row:
 
 
 def _rich(name: str, config: type[RICHTraining], own: Mapping[str, TrainingConfig]) -> list[Row]:
-    """A row for each guide."""
+    """A row for the tiled model, and one for each guide of the square one."""
     shared: dict[str, Any] = dict(
         name=name,
         config=config,
@@ -114,6 +114,7 @@ def _rich(name: str, config: type[RICHTraining], own: Mapping[str, TrainingConfi
         quick_images=320,
         next_command="parse {run} {data} --limit 20 --out parsed",
     )
+    square = shared | dict(figures="plots.rich.figures:draw_trees", evaluate="evaluation.rich.square:tree_scores")
     return [
         Row(
             when=lambda config: config.model.tiled,
@@ -123,11 +124,11 @@ def _rich(name: str, config: type[RICHTraining], own: Mapping[str, TrainingConfi
             **shared,
         ),
         Row(
+            when=lambda config: config.model.matches,
             objective="training.rich.matching.objective:MatchingObjective",
-            figures="plots.rich.figures:draw_trees",
-            evaluate="evaluation.rich.matching:tree_scores",
-            **shared,
+            **square,
         ),
+        Row(objective="training.rich.learned.tree:TreeObjective", **square),
     ]
 
 

@@ -15,18 +15,21 @@ SMALLEST_OBJECT = 4.0
 GuideName = Literal["learned", "matching"]
 Polarity = Literal["brighter", "darker", "either"]
 
-ONLY_FOR: dict[GuideName, tuple[str, ...]] = {
-    "learned": (
+ONLY_FOR: dict[Literal["tiles", "square", "matching"], tuple[str, ...]] = {
+    "tiles": (
         *("model.object_size", "model.scenes", "model.polarity", "model.contrast", "model.noise"),
         "model.image_shape",
     ),
-    "matching": (
+    "square": (
         *("model.objects", "model.parts", "model.groups", "model.shape_dim", "model.max_angle", "model.components"),
-        *("model.background", "model.textured", "model.proposals"),
-        *("sleep_weight", "dreams", "ratio_noise", "boundary_weight", "occlusion"),
+        *("model.background", "model.textured", "ratio_noise", "boundary_weight"),
     ),
+    "matching": ("model.proposals", "sleep_weight", "dreams", "occlusion"),
 }
-"""The settings that only one guide has. To change one is to choose that guide."""
+"""The settings that only a tiled model has, only a square one, and only its matching guide. Changing one chooses."""
+
+MOST_CHILDREN = 5
+"""Of an inner node, for the learned guide, which tries them in every order."""
 
 
 def _top_level(flag: str) -> Any:
@@ -86,7 +89,7 @@ class RICHConfig(ImageConfig):
     groups: LevelConfig = LevelConfig(overlap=3.0)
     """With depth 3, the cells that hold a scene's groups."""
     guide: Annotated[GuideName | None, _top_level("guide")] = open_field(None)
-    """learned, for real images of any size; or matching, for a few clean sprites. By default the images decide."""
+    """learned, which the ELBO trains; or matching, for a few clean sprites. By default the images decide."""
     object_size: Annotated[float, _top_level("object-size")] = open_field(0.0, 0)
     """The usual object's width, in the images' own pixels; 0 to estimate it."""
     scenes: int | None = open_field(None)
@@ -99,6 +102,8 @@ class RICHConfig(ImageConfig):
     """The height and width of the scenes, and of samples. By default, the commonest among the images."""
     noise: float = open_field(0.0, 0)
     """The noise in the contrast, as a multiple of sigma; 0 to estimate it from the objects' texture."""
+    tiles: bool | None = open_field(None)
+    """Find whole objects in images of any size, rather than a tree in a square. By default the images decide."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -108,17 +113,34 @@ class RICHConfig(ImageConfig):
             raise InputError(f"scenes must be between 0 and 32, not {self.scenes}")
         if min(self.usual_shape) < 1:
             raise InputError(f"image-shape must be a positive height and width, not {self.image_shape}")
-        if self.tiled:
+        if self.tiles and self.guide == "matching":
+            raise InputError("tiles are for the learned guide, not the matching one")
+        if self.tiles:
             if self.depth > 2:
-                raise InputError(
-                    "the learned guide finds objects but no groups; --model.depth 3 needs --guide matching"
-                )
+                raise InputError("tiles hold whole objects, and no groups; --model.depth 3 needs a tree in a square")
             object.__setattr__(self, "depth", 1)  # each object is its own single part
+        if self.guide == "learned" and not self.tiled and self.most_children > MOST_CHILDREN:
+            raise InputError(
+                f"the learned guide takes up to {MOST_CHILDREN} children of an object or a group, not "
+                f"{self.most_children}; use --guide matching"
+            )
 
     @property
     def tiled(self) -> bool:
-        """Whether cells tile an image of any shape, as the learned guide needs."""
-        return self.guide == "learned"
+        """Whether one level of cells tiles an image of any shape. If not, the model is a tree in a square."""
+        return self.guide == "learned" and self.depth < 3 if self.tiles is None else self.tiles
+
+    @property
+    def matches(self) -> bool:
+        """Whether the guide is the matching one: by name, or as the only one that suits these settings."""
+        if self.guide or self.tiles:
+            return self.guide == "matching"
+        return self.most_children > MOST_CHILDREN or self.proposals != RICHConfig.proposals
+
+    @property
+    def most_children(self) -> int:
+        """That an inner node can have."""
+        return max((level.degree for level in list(self.levels.values())[1:]), default=0)
 
     @property
     def input_size(self) -> int | None:
@@ -137,7 +159,8 @@ class RICHConfig(ImageConfig):
     def levels(self) -> dict[str, LevelConfig]:
         """The levels below the scene, from the top; the names begin the names of their sites."""
         usual = [("group", self.groups, 1.0), ("object", self.objects, 0.5), ("part", self.parts, 0.25)]
-        return {name: dataclasses.replace(level, size=level.size or size) for name, level, size in usual[-self.depth :]}
+        own = usual[-1 if self.tiled else -self.depth :]
+        return {name: dataclasses.replace(level, size=level.size or size) for name, level, size in own}
 
 
 @dataclass(frozen=True)
@@ -159,11 +182,16 @@ class RICHTraining(TrainingConfig):
     """How far a simulated object may reach behind another, as a share of half a part's window; 0 keeps them apart."""
 
     def implied_by(self, names: set[str]) -> Self:
-        """A flag of the matching guide chooses it even if it repeats the default. Every preset is that guide's, too."""
-        own = *ONLY_FOR["matching"], "sleep_samples", "model.depth", "model.image_size", "preset"
-        if not any(f"{name}.".startswith(f"{each}.") for name in names for each in own):
-            return self
-        return dataclasses.replace(self, model=dataclasses.replace(self.model, guide="matching"))
+        """A flag chooses what has it, even if it repeats the default. Every preset is for a square model."""
+
+        def named(*settings: str) -> bool:
+            return any(f"{name}.".startswith(f"{each}.") for name in names for each in settings)
+
+        if named(*ONLY_FOR["matching"], "sleep_samples"):
+            return dataclasses.replace(self, model=dataclasses.replace(self.model, guide="matching"))
+        if named(*ONLY_FOR["square"], "model.depth", "model.image_size", "preset"):
+            return dataclasses.replace(self, model=dataclasses.replace(self.model, tiles=False))
+        return self
 
 
 @dataclass(frozen=True)

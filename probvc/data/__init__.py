@@ -20,6 +20,7 @@ from probvc.data.readers.paths import open_path
 from probvc.data.source import Source
 from probvc.data.splits import SPLITS
 from probvc.data.synthetic.digits import Digits
+from probvc.data.synthetic.gaps import Gaps
 from probvc.data.synthetic.generated import OBJECT_COUNTS
 from probvc.data.synthetic.objects_room import ObjectsRoom
 from probvc.data.synthetic.room import Room
@@ -34,6 +35,7 @@ Config = TypeVar("Config", bound=TrainingConfig)
 
 BUILT_IN: dict[str, Callable[..., Source]] = {
     "shapes2d": Shapes2D,
+    "gaps": Gaps,
     "digits": Digits,
     "shapes3d": Shapes3D,
     "room": Room,
@@ -41,7 +43,7 @@ BUILT_IN: dict[str, Callable[..., Source]] = {
     "objects-room": ObjectsRoom,
 }
 _HELD = " in memory"
-_WITH_OPTIONS = re.compile(r"(?:shapes2d|shapes3d)@[\d,]*|digits(?:@[\d,]*)?(?::.*)?", re.DOTALL)
+_WITH_OPTIONS = re.compile(r"(?:shapes2d|gaps|shapes3d)@[\d,]*|digits(?:@[\d,]*)?(?::.*)?", re.DOTALL)
 
 
 def load(

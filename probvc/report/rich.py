@@ -18,7 +18,7 @@ from probvc.nn.rich.tiles import OBJECT_WIDTH
 from probvc.plots.grids import to_picture
 from probvc.plots.rich.figures import template_pictures
 from probvc.plots.rich.learned import outlined
-from probvc.plots.rich.matching import blame_grid
+from probvc.plots.rich.square import blame_grid
 from probvc.report.counts import count_sections
 
 _SHOWN = 12

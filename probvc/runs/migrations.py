@@ -20,6 +20,7 @@ ADDED: dict[int, dict[str, Any]] = {
         "model.image_shape": None,
         "model.convolutional": False,
         "muon": False,  # the VAE's; VCT's runs all have their own
+        "model.tiles": False,
     },
 }
 """For each format, the settings that it added, with the values under which older runs behave as they did."""

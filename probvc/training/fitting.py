@@ -135,12 +135,8 @@ def _as_built(config: Any, guide: Guide, images: Source) -> Any:
     row = row_of(config)
     if row.objective.inherit(config) != config:
         raise InputError("this model's config must be that of the run that it learns from")
-    if row.choose:
-        if row_of(chosen := row.choose(config, images)) is not row:
-            log.warning("these images suit a tiled RICH better: make the model with RICHConfig(guide='learned')")
-            chosen = row.choose(config.implied_by({"preset"}), images)
-        config = chosen
-    return row.objective.for_guide(config, guide, images)
+    config = row.objective.for_guide(config, guide, images)
+    return row.choose(config, images) if row.choose else config
 
 
 def _check_overrides(config: TrainingConfig, guide: Guide) -> None:

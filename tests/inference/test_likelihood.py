@@ -9,7 +9,7 @@ from pyro import poutine
 
 from probvc import InputError
 from probvc.config import LevelConfig, RICHConfig, VAEConfig
-from probvc.evaluation.rich.matching import DetectionTally
+from probvc.evaluation.rich.square import DetectionTally
 from probvc.guides import RICHGuide, VAEGuide
 from probvc.inference import Importance, importance, nll, refine
 from probvc.inference.latents import latents

@@ -1,5 +1,6 @@
-"""The `learned` guide's encoder."""
+"""The `learned` guide's encoders: for a tiled model, and for a tree."""
 
 from probvc.guides.rich.learned.encoder import LearnedEncoder
+from probvc.guides.rich.learned.tree import TreeEncoder
 
-__all__ = ["LearnedEncoder"]
+__all__ = ["LearnedEncoder", "TreeEncoder"]

@@ -14,7 +14,8 @@ from torch.nn.functional import pad
 
 from probvc.config import RICHConfig
 from probvc.distributions import Estimate
-from probvc.guides.rich.evidence import Evidence, Nested, NodeEvidence, map_nested
+from probvc.guides.rich.evidence import Evidence, Nested, NodeEvidence, map_nested, take
+from probvc.guides.rich.square import against_background, under_parent
 from probvc.guides.rich.matching.heads import InnerHead, LeafHead
 from probvc.models.rich import ChildPrior, Level, RICHModel
 from probvc.nn.networks import mlp
@@ -57,7 +58,7 @@ class MatchingEncoder(nn.Module):
             parent = self._enclose(siblings, candidates[level - 1]) if level else x.new_zeros(len(x), 4)
             local = relative(parent[:, None], siblings.placement.loc[..., :4])
             order = cells[level].assign(local[..., :2], siblings.pres_logit.sigmoid())
-            layout = _take(_layout(siblings, local, cells[level]), order).flatten(1)
+            layout = take(_layout(siblings, local, cells[level]), order).flatten(1)
             levels.insert(0, (nodes, order.unflatten(0, (len(x), -1))))
             if level:
                 parents = self.inner[level - 1](candidates[level - 1].logit.flatten(), parent, siblings, local, layout)
@@ -70,16 +71,7 @@ class MatchingEncoder(nn.Module):
         return Evidence(scene_what, self._into_plates(levels), background_what, crowded)
 
     def locate(self, level: Level, prior: ChildPrior, seen: NodeEvidence, parent: Tensor) -> Estimate:
-        """Restate where a node was seen in the image as a pose under its parent's *sampled* frame.
-
-        The node so stays on its pixels wherever the parent's sample fell.
-        """
-        pose, log_slope = level.fixed_cells.unconstrain(relative(parent, seen.placement.loc[..., :4]))
-        log_slope = log_slope + pad(parent[..., 2:3].expand(*parent.shape[:-1], 2), (0, 2))
-        mean, deviation = prior.pose.mean[..., 3:4], prior.pose.stddev[..., 3:4]
-        angle = _likeliest_angle(pose[..., 3:], seen.turn_scores, mean, deviation)
-        loc = pad(pose[..., :3], (0, 2)) + pad(angle, (3, 1)) + pad(seen.placement.loc[..., 4:], (4, 0))
-        return Estimate(loc, seen.placement.log_precision + 2 * pad(log_slope, (0, 1)))
+        return under_parent(level, prior, seen, parent)
 
     def glimpse(self, model: RICHModel, evidence: Evidence, seen: NodeEvidence, placed: Nodes) -> NodeEvidence:
         """Every glimpse was cut before any sampling."""
@@ -126,30 +118,9 @@ class MatchingEncoder(nn.Module):
         index = torch.zeros_like(levels[0][1][..., 0])
         plated = []
         for depth, (nodes, order) in enumerate(levels, start=1):
-            index = (index[..., None] * order.shape[-1] + _take(order, index)).flatten(1)
-            plated.append(_take(nodes, index.unflatten(1, (*self.degrees[:depth], *[1] * (len(levels) - depth)))))
+            index = (index[..., None] * order.shape[-1] + take(order, index)).flatten(1)
+            plated.append(take(nodes, index.unflatten(1, (*self.degrees[:depth], *[1] * (len(levels) - depth)))))
         return plated
-
-
-@torch.no_grad()
-def against_background(x: Tensor, visible: Tensor | None, model: RICHModel) -> tuple[Tensor, Estimate | None]:
-    """The images less their backgrounds, on which parts of any colour stand out as if on black; and those latents."""
-    if model.background is None:
-        return x, None
-    z, precision = model.background.fit(x, model.config.sigma, visible)
-    contrast, precision = x - model.background(z, x.shape[-1]), precision + 1e-6
-    # `z` has heard the prior already, and the ladder will apply it again.
-    return contrast if visible is None else contrast * visible, Estimate(z * (1 + 1 / precision), precision.log())
-
-
-def _likeliest_angle(angle: Tensor, turn_scores: Tensor | None, mean: Tensor, deviation: Tensor) -> Tensor:
-    """Of the angles that look alike (a whole turn, or a quarter of one for a square), the nearest to the prior."""
-    with torch.no_grad():
-        options = wrap(angle - mean + (0 if turn_scores is None else turns(angle)))
-        if turn_scores is not None:
-            options = options.gather(-1, (turn_scores - 0.5 * (options / deviation) ** 2).argmax(-1, keepdim=True))
-        shift = mean + options - angle
-    return angle + shift
 
 
 def _with_depth(nodes: NodeEvidence, in_front: InFront, degree: int) -> NodeEvidence:
@@ -179,7 +150,3 @@ def _regroup(nested: Nested, shape: tuple[int, int]) -> Nested:
     return map_nested(lambda field: field.flatten(0, 1).unflatten(0, shape), nested)
 
 
-def _take(nested: Nested, index: Tensor) -> Nested:
-    """`field[row, index[row]]` for each row of every tensor."""
-    rows = torch.arange(len(index), device=index.device).view(-1, *[1] * (index.dim() - 1))
-    return map_nested(lambda field: field[rows, index], nested)

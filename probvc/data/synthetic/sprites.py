@@ -68,11 +68,15 @@ class SpriteScenes(GeneratedSource):
             objects.append({**point(sum(centres) / len(centres)), "type": sprite.kind, "parts": parts})
         return objects
 
+    def place(self, sprites: list[Sprite], rng: np.random.Generator) -> list[tuple[int, int]] | None:
+        """Each object's centre, or None if they did not fit."""
+        return _place(sprites, rng)
+
     def _compose(self, index: int) -> list[tuple[Sprite, tuple[int, int]]]:
         split, rng, count = self.begin(index)
         # A crowded scene is placed again with the same objects, so counts and types stay equally likely.
         sprites = [self._sprite(split, rng) for _ in range(count)]
-        while (places := _place(sprites, rng)) is None:
+        while (places := self.place(sprites, rng)) is None:
             pass
         return list(zip(sprites, places, strict=True))
 

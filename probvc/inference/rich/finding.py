@@ -16,9 +16,9 @@ from probvc.guides.rich import RICHGuide
 from probvc.inference.batching import batches
 from probvc.inference.rich import refinement
 from probvc.inference.rich.counts import count
-from probvc.inference.rich.matching import trees
-from probvc.inference.rich.matching.diagnosis import crowding_warnings
 from probvc.inference.rich.parsing import parse_pixels
+from probvc.inference.rich.square import trees
+from probvc.inference.rich.square.diagnosis import crowding_warnings
 from probvc.inference.rich.traces import trace_evidence, tree_of
 from probvc.models.rich.scene import walk
 from probvc.nn.rich.nodes import Nodes

@@ -18,9 +18,9 @@ from probvc.inference.latents import takes_any_shape, trace_likeliest
 from probvc.inference.rich.counts import count
 from probvc.inference.rich.display import Parse, Parses
 from probvc.inference.rich.learned.mosaic import is_large, parse_in_tiles
-from probvc.inference.rich.matching.trees import Pixels, add_boxes, masks_of, records
 from probvc.inference.rich.outlines import Outlines
 from probvc.inference.rich.refinement import refine
+from probvc.inference.rich.square.trees import Pixels, add_boxes, masks_of, records
 from probvc.inference.rich.traces import presence_of, tree_of
 from probvc.models.images import Images, as_images
 

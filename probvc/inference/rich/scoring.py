@@ -13,10 +13,10 @@ from probvc.errors import InputError, need
 from probvc.guides.rich import RICHGuide, TreeGuide
 from probvc.inference.batching import as_pixels, batches
 from probvc.inference.rich.learned.surprise import worst_place
-from probvc.inference.rich.matching.diagnosis import crowding_warnings
-from probvc.inference.rich.matching.surprise import surprise_of
-from probvc.inference.rich.matching.trees import Pixels
 from probvc.inference.rich.parsing import parse_pixels
+from probvc.inference.rich.square.diagnosis import crowding_warnings
+from probvc.inference.rich.square.surprise import surprise_of
+from probvc.inference.rich.square.trees import Pixels
 from probvc.models.images import Images, as_images
 
 log = logging.getLogger(__name__)

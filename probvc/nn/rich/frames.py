@@ -14,6 +14,7 @@ from torch.nn.functional import grid_sample
 from probvc.nn.networks import ticks
 
 Frame = Float[Tensor, "*batch 4"]
+TURNS = 60  # a multiple of 2 to 6, so that a symmetric template meets itself
 
 
 def compose(parent: Frame, child: Frame) -> Frame:
@@ -38,6 +39,11 @@ def relative(parent: Frame, frame: Frame) -> Frame:
 def wrap(angle: Tensor) -> Tensor:
     """The same angle, in [-π, π)."""
     return (angle + math.pi) % (2 * math.pi) - math.pi
+
+
+def turns(like: Tensor) -> Float[Tensor, " count"]:
+    """The angles at which an encoder may say how well a part fits."""
+    return wrap(torch.arange(TURNS, dtype=like.dtype, device=like.device) * (2 * math.pi / TURNS))
 
 
 def map_grid(

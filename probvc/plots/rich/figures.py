@@ -16,7 +16,7 @@ from probvc.models.images import Images, as_images
 from probvc.models.rich import RICHModel
 from probvc.plots.grids import image_grid
 from probvc.plots.rich.learned import parse_sheet, patch_pictures
-from probvc.plots.rich.matching import mask_pictures, tree_sheet
+from probvc.plots.rich.square import mask_pictures, tree_sheet
 
 
 def parse_grid(model: RICHModel, guide: Callable[..., Any], x: Images) -> Image.Image:

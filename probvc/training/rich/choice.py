@@ -1,14 +1,15 @@
 """Choose RICH's guide, from the settings or else from the images."""
 
-import operator
+import logging
 from dataclasses import replace
+from operator import attrgetter
 
 import numpy as np
 import torch
 from torch.nn.functional import max_pool2d
 
 from probvc import data
-from probvc.config import RICHTraining
+from probvc.config import RICHTraining, presets
 from probvc.config.base import IN_MEMORY, flag
 from probvc.config.rich import ONLY_FOR, GuideName
 from probvc.data import Source
@@ -19,38 +20,65 @@ from probvc.runs.folder import RunFolder
 from probvc.training.rich.learned.components import components
 from probvc.training.rich.learned.statistics import Sample, estimate_polarity
 
+log = logging.getLogger(__name__)
+
 
 def with_guide(config: RICHTraining, images: Source) -> RICHTraining:
-    """`config`, with its guide settled."""
-    if config.init is not None and config.init != IN_MEMORY and config.model.guide:
-        _check_start(config.init, config.model.guide)
-    guide = _asked_for(config)
-    if guide is None:
-        guide = "matching" if data.is_built_in(config.data) or looks_like_sprites(images) else "learned"
-    return replace(config, model=replace(config.model, guide=guide))
+    """`config`, with its guide and its model's form settled."""
+    model, asked = config.model, _asked_for(config)
+    if config.init is not None and config.init != IN_MEMORY and model.guide:
+        _check_start(config.init, model.guide)
+    if "tiles" in asked or "square" in asked or "matching" in asked:
+        tiles = "tiles" in asked
+    else:
+        tiles = not (data.is_built_in(config.data) or looks_like_sprites(images))
+    return replace(config, model=replace(model, guide=model.guide or ("learned" if tiles else "matching"), tiles=tiles))
+
+
+def as_built(config: RICHTraining, images: Source) -> RICHTraining:
+    """`config`, for a model that is made already, so that the images can no longer choose."""
+    model = config.model
+    if not model.tiled and with_guide(config, images).model.tiled:
+        log.warning("these images suit a tiled RICH better: make the model with RICHConfig(guide='learned')")
+    return replace(config, model=replace(model, guide="matching" if model.matches else "learned", tiles=model.tiled))
 
 
 def _check_start(init: str, guide: GuideName) -> None:
     start = RunFolder.find(init).read_config()
-    if isinstance(start, RICHTraining) and start.model.tiled != (guide == "learned"):
+    if isinstance(start, RICHTraining) and start.model.matches != (guide == "matching"):
         raise InputError(
             f"--init {init} has the {start.model.guide} guide, so it cannot start a run with --guide {guide}; "
             "leave out one of the two"
         )
 
 
-def _asked_for(config: RICHTraining) -> GuideName | None:
-    defaults = RICHTraining()
+def _asked_for(config: RICHTraining) -> dict[str, str]:
+    """Which of the keys of `ONLY_FOR` the settings ask for, each with a flag that does."""
+    model = config.model
 
-    def changed(names: tuple[str, ...]) -> list[str]:
-        return [name for name in names if operator.attrgetter(name)(config) != operator.attrgetter(name)(defaults)]
+    def changed(names: tuple[str, ...], *defaults: RICHTraining) -> list[str]:
+        return [name for name in names if attrgetter(name)(config) not in map(attrgetter(name), defaults)]
 
-    wishes = {guide: flag(names[0]) for guide, own in ONLY_FOR.items() if (names := changed(own))}
-    if config.model.guide:
-        wishes[config.model.guide] = f"--guide {config.model.guide}"
-    if len(wishes) > 1:
-        raise InputError(f"{wishes['learned']} is for the learned guide, and {wishes['matching']} for the matching one")
-    return next(iter(wishes), "matching" if changed(("model.depth", "model.image_size")) else None)
+    asked: dict[str, str] = {}
+    for form, own in ONLY_FOR.items():
+        # A preset serves both guides, and the learned one has no use for some of its values.
+        defaults = presets.RICH.values() if form == "matching" and model.guide == "learned" else [RICHTraining()]
+        if names := changed(own, *defaults):
+            asked[form] = flag(names[0])
+    if model.guide == "matching":
+        asked["matching"] = "--guide matching"
+    if model.tiles is not None:
+        asked.setdefault(
+            "tiles" if model.tiles else "square", "--model.tiles True" if model.tiles else "--model.tiles False"
+        )
+    elif model.depth == 3 or "tiles" not in asked and changed(("model.depth", "model.image_size"), RICHTraining()):
+        asked.setdefault("square", "--model.depth")
+    learned = "--guide learned" if model.guide == "learned" else asked.get("tiles")
+    if learned and "matching" in asked:
+        raise InputError(f"{learned} is for the learned guide, and {asked['matching']} for the matching one")
+    if "tiles" in asked and "square" in asked:
+        raise InputError(f"{asked['tiles']} is for a tiled model, and {asked['square']} for a tree in a square")
+    return asked
 
 
 @torch.no_grad()

@@ -17,7 +17,7 @@ from probvc.config import LevelConfig, RICHConfig, RICHTraining, SPAIRTraining
 from probvc.evaluation.scores import evaluate
 from probvc.guides import RICHGuide
 from probvc.inference import Edit, importance, masks, parse, refine
-from probvc.inference.rich.matching.diagnosis import diagnose
+from probvc.inference.rich.square.diagnosis import diagnose
 from probvc.models import RICHModel
 from probvc.nn.networks import lattice
 from probvc.nn.rich.background import Background
@@ -27,7 +27,7 @@ from probvc.nn.rich.render import render
 from probvc.nn.rich.templates import SPREAD, TemplateMemory
 from probvc.plots.grids import to_picture
 from probvc.training import train
-from probvc.training.rich.matching.statistics import measure
+from probvc.training.rich.square.statistics import measure
 
 
 def lit(count, side=128):

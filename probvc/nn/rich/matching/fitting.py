@@ -4,7 +4,6 @@ At sigma 0.3 the true posterior of a part's position is a tenth of a pixel wide,
 Least squares does, and its curvature is the likelihood's precision: what a ladder posterior asks for.
 """
 
-import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -14,11 +13,9 @@ from torch import Tensor
 from torch.nn.functional import normalize, pad
 
 from probvc.nn.networks import shrink, ticks
-from probvc.nn.rich.frames import compose, glimpse, relative, through, wrap
+from probvc.nn.rich.frames import TURNS, compose, glimpse, relative, through, turns, wrap
+from probvc.nn.rich.hues import HUE_TOLERANCE, same_hue
 from probvc.nn.rich.templates import SIDE, TemplateMemory, to_mask
-
-HUE_TOLERANCE = 0.03
-TURNS = 60  # angles tried; a multiple of 2 to 6, so that a symmetric template meets itself
 
 
 class Fit(NamedTuple):
@@ -71,11 +68,6 @@ class _View(NamedTuple):
     trust: Float[Tensor, "n points"]  # `nats`, less whatever seems to belong to another part
     mask: Float[Tensor, "n points"]
     neighbours: Float[Tensor, "pairs points"]  # for each pair (i, j), j's mask in i's window
-
-
-def turns(like: Tensor) -> Float[Tensor, " turns"]:
-    """The angles that `Fit.turn_scores` refers to."""
-    return wrap(torch.arange(TURNS, dtype=like.dtype, device=like.device) * (2 * math.pi / TURNS))
 
 
 class TemplateFitter:
@@ -268,14 +260,6 @@ class TemplateFitter:
             misfit=misfit,
             in_front=(in_front - in_front.T) / 2,
         )
-
-
-def same_hue(
-    pixels: Float[Tensor, "n 3 points"], color: Float[Tensor, "n 3"], tolerance: Tensor | float = HUE_TOLERANCE
-) -> Float[Tensor, "n points"]:
-    """The colour filter: near one for any blend of `color` with black, near zero for other colours."""
-    off_colour = pixels.square().sum(1) - _along(normalize(color, dim=-1), pixels).square()
-    return (off_colour.clamp(0, 0.5) / -tolerance).exp()
 
 
 def _along(color: Float[Tensor, "n 3"], pixels: Float[Tensor, "n 3 points"]) -> Float[Tensor, "n points"]:

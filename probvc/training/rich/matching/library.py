@@ -9,7 +9,7 @@ from torch.nn.functional import pad
 
 from probvc.nn.networks import lattice, shrink
 from probvc.nn.rich.templates import EMPTY, MANY_HUES, SIDE, TemplateMemory, to_mask
-from probvc.training.rich.matching.statistics import Statistics
+from probvc.training.rich.square.statistics import Statistics
 
 DIRECTIONS = 48
 

@@ -1,72 +1,60 @@
 """The objective of the `matching` guide: Pyro's ELBO on real images, plus the sleep term on simulated ones."""
 
-import logging
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Self, cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
 
 from probvc.config import RICHTraining
 from probvc.data import Source
 from probvc.guides.rich import RICHGuide
 from probvc.guides.rich.matching.encoder import MatchingEncoder
-from probvc.inference.rich.matching.diagnosis import diagnose
-from probvc.models.rich import Composite, RICHModel, Scene
-from probvc.models.rich.scene import flat_parts, walk
+from probvc.models.rich import Composite, Scene
+from probvc.models.rich.scene import walk
 from probvc.nn.optimizer import split_for_muon
-from probvc.nn.rich.frames import glimpse
-from probvc.nn.rich.matching.fitting import same_hue
 from probvc.nn.rich.matching.search import TopDownSearch
 from probvc.training import ranks
-from probvc.training.objective import Group, Objective, frozen, negative_elbo, ramp, weight_sites
+from probvc.training.objective import Group, frozen, negative_elbo, ramp, weight_sites
+from probvc.training.rich.choice import as_built
 from probvc.training.rich.matching.library import PartLibrary
 from probvc.training.rich.matching.replay import Replay
 from probvc.training.rich.matching.sleep import simulate, sleep_loss
-from probvc.training.rich.matching.statistics import measure
+from probvc.training.rich.square.objective import SquareObjective, boundary_loss, some_of
+from probvc.training.rich.square.statistics import measure
 
 _SLEEP_ALONE_UNTIL = 0.08  # the share of a run before the guide is worth showing real images
 _ANNEALED_BY = 0.6
 
-log = logging.getLogger(__name__)
 
-
-class MatchingObjective(Objective):
+class MatchingObjective(SquareObjective):
     """loss = -ELBO + boundary_weight · boundary + sleep_weight · sleep.
 
     The ELBO is taken with relaxed samples and noisy boxes, so it is logged as a `surrogate`: it bounds nothing.
     Without the sleep term there is no KL warm-up either, which leaves the paper's objective.
     """
 
-    config: RICHTraining
-    model: RICHModel
-    guide: RICHGuide
     library: PartLibrary
     """Only `for_images` gives it one; without it an objective can hold weights, but not simulate."""
 
     def __init__(self, config: RICHTraining, guide: RICHGuide | None = None) -> None:
         super().__init__(config, guide)
-        self.model.memory.deformation_weight.zero_()  # the templates form first
         self.replay = Replay(config.model, wary=config.occlusion > 0)
-        self._parsed: tuple[Tensor, Scene] | None = None
 
     @classmethod
     def for_guide(cls, config: RICHTraining, guide: RICHGuide, images: Source) -> RICHTraining:
         """The sleep term teaches the matching encoder's search, so any other encoder learns from the ELBO alone."""
+        config = as_built(config, images)
         return config if isinstance(guide.encoder, MatchingEncoder) else replace(config, sleep_weight=0.0)
 
     @classmethod
     def for_images(cls, config: RICHTraining, images: Source, guide: RICHGuide | None = None) -> Self:
-        found = measure(images.images(_some(images, max(64, 20 * config.batch_size))), config.model)
+        found = measure(images.images(some_of(images, max(64, 20 * config.batch_size))), config.model)
         objective = cls(replace(config, model=found.config), guide)
+        objective.start_from(found)
         if objective.matches:
             objective.library = PartLibrary(found, objective.search.resolution)
-        if (background := objective.model.background) is not None:
-            background.start_from(found.backgrounds)
-        if (color_variance := objective.model.memory.color_variance) is not None:
-            color_variance.fill_(found.cutouts.variances()[1])
         return objective
 
     @property
@@ -78,12 +66,6 @@ class MatchingObjective(Objective):
     def search(self) -> TopDownSearch:
         """The part of the guide that the sleep term trains."""
         return cast(MatchingEncoder, self.guide.encoder).search
-
-    def describe(self) -> str:
-        model = self.config.model
-        width = model.levels["part"].size * model.image_size
-        background = "smooth" if model.background else "black"
-        return f"guide matching; parts' window {width:.0f} of {model.image_size} pixels; background {background}"
 
     def forward(self, x: Tensor, progress: float) -> dict[str, Tensor]:
         with self.model.memory.decoded_once():
@@ -138,50 +120,20 @@ class MatchingObjective(Objective):
         ]
         return [group for group in groups if group.params]
 
-    def check(self, images: Source) -> None:
-        for warning in diagnose(self.guide, images.images(_some(images, 64), self.replay.rows.device)):
-            log.warning(warning)
-
     @torch.no_grad()
     def after_step(self, step: int, progress: float) -> None:
         if self._parsed is None:
             return
         (x, scene), memory, progress = self._parsed, self.model.memory, self._stage(progress)
         self.replay.remember(x, scene, memory.rare())
-        parts = flat_parts(scene.nodes)
-        assert parts.addr is not None
-        memory.count(ranks.gather(parts.addr * parts.pres[..., None]).sum((0, 1, 2)))
+        self.count_usage(scene)
         # First every template is put to work; then copies of one shape are left to die out.
         if progress < 0.35 and step % 10 == 0:
             memory.reseed()
         if step % 20 == 0:
             self.replay.review()
         for level, (_, nodes, alive) in zip(self.model.levels, walk(scene.nodes), strict=True):
-            if isinstance(level.appearance, Composite):
-                level.appearance.count(what := ranks.gather(nodes.what)[ranks.gather(alive) > 0.5])
-                if progress < 0.7:
-                    level.appearance.components.reseed(what)
+            if isinstance(level.appearance, Composite) and progress < 0.7:
+                level.appearance.components.reseed(ranks.gather(nodes.what)[ranks.gather(alive) > 0.5])
         memory.deformation_weight.fill_(ramp(progress, 0.5, 0.6))
         memory.usage_bias.fill_(8 * ramp(progress, 0.35, 0.5))
-
-    def _stage(self, progress: float) -> float:
-        """A run that starts from trained weights has its annealing behind it."""
-        return progress if self.config.init is None else 1.0
-
-
-def _some(images: Source, most: int) -> list[int]:
-    """Up to `most` indices, evenly spread; fewer of very large images, which would fill the memory."""
-    count = min(len(images), most, 2**24 // (images.size or 128) ** 2)
-    return [index * len(images) // count for index in range(count)]
-
-
-def boundary_loss(x: Tensor, scene: Scene, side: int = 16) -> Tensor:
-    """Points of a part's own colour on the rim of its glimpse, per image: signs that it holds only a piece (A.2)."""
-    parts = flat_parts(scene.nodes)
-    alive, color = parts.pres.detach() > 0.5, scene.contrast(parts).detach()
-    x = x if scene.background is None else x - scene.background.detach()
-    pixels, _ = glimpse(x, alive.nonzero()[:, 0], parts.frame[alive], side)
-    rim = pad(x.new_zeros(side - 2, side - 2, dtype=torch.bool), (1, 1, 1, 1), value=True)
-    pixels, color = pixels[..., rim], color[alive]
-    brightness = (pixels * color[..., None]).sum(1) / (color.square().sum(-1, keepdim=True) + 0.01)
-    return (brightness * same_hue(pixels, color)).sum() / len(x)

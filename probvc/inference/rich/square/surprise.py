@@ -21,13 +21,12 @@ from probvc.errors import InputError
 from probvc.guides.rich import TreeGuide
 from probvc.guides.rich.evidence import Evidence
 from probvc.inference.latents import exact_samples
-from probvc.inference.rich.matching.trees import Pixels
+from probvc.inference.rich.square.trees import Pixels
 from probvc.inference.rich.traces import trace_evidence, tree_of
 from probvc.machine import seeded
 from probvc.models.rich import Primitive, RICHModel
 from probvc.models.rich.scene import objects_and_parts
-from probvc.nn.rich.frames import wrap
-from probvc.nn.rich.matching.fitting import TURNS, turns
+from probvc.nn.rich.frames import TURNS, turns, wrap
 
 _DESIGNS = 256
 _WORST = 15.0  # nats; no single fault costs more, so that the rest of the object still decides which design it is
@@ -86,10 +85,12 @@ def surprise_of(guide: TreeGuide, evidence: Evidence, sources: Sequence[Pixels])
     designs, tree = Designs.of(guide.model), tree_of(trace_evidence(guide, evidence))
     results: list[dict[str, Any]] = []
     (objects, parts), seen = objects_and_parts(tree), evidence.levels[-1]
-    assert parts.addr is not None and seen.turn_scores is not None
+    assert parts.addr is not None
     # A part's turn scores are counted from the angle at which it was seen.
     frames = torch.cat([parts.frame[..., :3], seen.placement.loc[..., 3:4].view(*parts.pres.shape, 1)], -1)
-    turn_scores = seen.turn_scores.view(*parts.pres.shape, TURNS)
+    turn_scores = frames.new_zeros(*parts.pres.shape, TURNS)  # without them, no angle is held against a part
+    if seen.turn_scores is not None:
+        turn_scores = seen.turn_scores.view_as(turn_scores)
     for image, pixels in enumerate(sources):
         verdicts = []
         for cell in objects.pres[image, :, 0].nonzero()[:, 0]:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from probvc.guides.rich import RICHGuide
-from probvc.guides.rich.matching.encoder import against_background
+from probvc.guides.rich.square import against_background
 from probvc.inference.latents import reconstruct
 
 _BUSY = {"group": 0.0, "object": 0.0, "part": 0.1}  # a spare proposal for a part is now and then a mistake

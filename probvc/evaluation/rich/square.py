@@ -1,4 +1,4 @@
-"""Score the trees that the `matching` guide samples against labelled ones."""
+"""Score the trees that a square model's guide samples against labelled ones."""
 
 import math
 from collections import Counter, defaultdict
@@ -15,8 +15,8 @@ from probvc.data.source import Objects, Source
 from probvc.evaluation.scores import Budget, detection_scores, likelihood_scores, mask_scores
 from probvc.guides.rich import RICHGuide
 from probvc.inference.batching import batches, over_images
-from probvc.inference.rich.matching.trees import Pixels
 from probvc.inference.rich.parsing import masks
+from probvc.inference.rich.square.trees import Pixels
 from probvc.metrics import Detection, match_centres, purity
 from probvc.models.rich.scene import walk
 

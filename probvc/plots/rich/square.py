@@ -1,4 +1,4 @@
-"""Pictures of the `matching` guide's trees: parses drawn over their images, faults, and the templates."""
+"""Pictures of a square model's trees: parses drawn over their images, faults, and the templates."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from probvc.data.source import letterbox, letterbox_margins
 from probvc.inference.latents import latents, rendering, trace_likeliest
-from probvc.inference.rich.matching.trees import DIAMETER, Pixels
+from probvc.inference.rich.square.trees import DIAMETER, Pixels
 from probvc.inference.rich.traces import tree_of
 from probvc.models.rich import RICHModel
 from probvc.models.rich.scene import flat_parts, walk

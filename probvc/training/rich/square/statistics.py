@@ -17,7 +17,7 @@ from torch import Tensor
 from probvc.config.rich import SMALLEST_WINDOW, RICHConfig
 from probvc.nn.rich.background import Background
 from probvc.nn.rich.templates import SPREAD
-from probvc.training.rich.matching.components import Component, CutOuts, cut_out, find_components, lone_parts
+from probvc.training.rich.square.components import Component, CutOuts, cut_out, find_components, lone_parts
 
 _BLACK = 0.03
 

@@ -1,0 +1,116 @@
+"""The networks that read a tree's leaves: one finds parts in the image, and two look at each through a glimpse."""
+
+import math
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor, nn
+from torch.nn.functional import layer_norm, max_pool2d, pad
+
+from probvc.config import RICHConfig
+from probvc.distributions import Estimate
+from probvc.guides.rich.evidence import NodeEvidence, take
+from probvc.guides.rich.learned.colors import MIDDLE, MIDDLE_SIDE, ColorFilter, Planes, Upright, look
+from probvc.guides.rich.learned.orientation import orient
+from probvc.models.rich import RICHModel
+from probvc.nn.networks import lattice, mlp, shrink
+from probvc.nn.rich.detector import detector
+from probvc.nn.rich.frames import glimpse
+from probvc.nn.rich.templates import COLOR_MEAN, COLOR_SCALE, SPREAD, TemplateMemory, to_mask
+from probvc.nn.rich.tiles import STRIDE, resample
+
+ABSENT = -30.0  # log odds
+_GLIMPSE = 16
+_CELLS, _MOST_CELLS = 3, 64  # across a part's window, and across the image
+_BLANK = 0.05
+
+
+class PartNetworks(nn.Module):
+    """`find` gives the evidence for presence and pose, and `describe`, once a pose is drawn, that for appearance."""
+
+    def __init__(self, config: RICHConfig) -> None:
+        super().__init__()
+        width = max(2, 2 * config.width // 3)
+        self.features = detector(width)
+        self.cell = nn.Linear(2 * width, 1 + 3)
+        self.cell.weight.data *= 0.1
+        self.cell.bias.data.zero_()
+        self.colors = ColorFilter()
+        self.corrector = mlp(2 * _GLIMPSE**2, 96, 3 + 3 + 1 + 5)
+        self.appearance = mlp(2 * _GLIMPSE**2, 96, 2 * (3 + config.shape_dim))
+        self.log_attention = nn.Parameter(torch.zeros(()))
+
+    def find(self, planes: Planes, model: RICHModel, most: int, least: float) -> NodeEvidence:
+        """Up to `most` parts of each image, from the surest. Those whose log odds are under `least` are `ABSENT`."""
+        half = model.config.levels["part"].size
+        logit, frame = self._propose(planes[:, :3], half)
+        logit = logit.where(logit > least, ABSENT)
+        logit, frame = take([logit, frame], _surest(logit, 16 * most))
+        logit = logit.where(self.colors.distinct(planes, frame), ABSENT)
+        logit, frame = take([logit, frame], _surest(logit, 3 * most))
+        frame, depth, sharpness = self._correct(planes, frame)
+        logit = logit.where(self.colors.distinct(planes, frame), ABSENT)  # two may now have met
+        logit, frame, depth, sharpness = take([logit, frame, depth, sharpness], _surest(logit, most))
+
+        angle, turn_scores, addr_logits = orient(model, self.colors, planes, frame)
+        usual = frame.new_tensor([0.04 * half, 0.04 * half, 0.04, 0.1, 1.0])
+        placement = Estimate(torch.cat([frame, angle, depth], -1), 2 * (3 * sharpness.tanh() - usual.log()))
+        return NodeEvidence(logit, placement, addr_logits=addr_logits, turn_scores=turn_scores)
+
+    def _propose(self, contrast: Planes, half: float) -> tuple[Float[Tensor, "images cells"], Upright]:
+        """The log odds and the frame of a part for each cell of a grid."""
+        grid = min(round(_CELLS / half), _MOST_CELLS)
+        pixels = resample(contrast, (STRIDE * grid, STRIDE * grid))
+        features = self.features(pixels.contiguous(memory_format=torch.channels_last)).flatten(2).mT
+        # Presence nearly always pays, so unnormalised features would grow until the other outputs saturated.
+        logit, offset, size = self.cell(layer_norm(features, features.shape[-1:])).split([1, 2, 1], -1)
+        offset, log_size = 1.5 * (offset / 3).tanh(), math.log(half) + 0.65 * (size / 2).tanh()
+        # Of the cells that see one part, the nearest should be the surest.
+        logit = 12 * ((2 * logit[..., 0] - 1) / 12).tanh() - 4 * offset.detach().square().sum(-1)
+        blank = max_pool2d(pixels.abs().amax(1), STRIDE).flatten(1) < _BLANK
+        return logit.masked_fill(blank, ABSENT), torch.cat([lattice(grid, contrast) + 2 / grid * offset, log_size], -1)
+
+    def _correct(self, planes: Planes, frame: Upright) -> tuple[Upright, Tensor, Tensor]:
+        """From a first glimpse: a better frame, the depth, and how sure the pose is.
+
+        The frame moves towards the moments of the part's own pixels, as far as the network trusts them. It never goes
+        all the way, or the proposals would get no gradient.
+        """
+        points, size = lattice(_GLIMPSE, frame), frame[..., 2:].detach().exp()
+        own, other = self.colors.masks(look(planes, frame, points), self.colors.color_in(planes, frame))
+        weight = own * (points.norm(dim=-1) < 1.1) + 1e-3
+        weight = weight / weight.sum(-1, keepdim=True)
+        centre = weight @ points
+        variance = weight @ points.square().sum(-1, keepdim=True) - centre.square().sum(-1, keepdim=True)
+        moments = torch.cat([centre, (0.5 * (variance / SPREAD**2).log()).clamp(-0.4, 0.4)], -1)
+        trust, shift, depth, sharpness = self.corrector(torch.cat([own, other], -1)).split([3, 3, 1, 5], -1)
+        shift = 0.7 * trust.sigmoid() * moments + 0.08 * shift.tanh()
+        return frame + shift * torch.cat([size, size, torch.ones_like(size)], -1), 3 * depth, sharpness
+
+    def describe(
+        self, planes: Planes, image: Int[Tensor, " n"], frame: Float[Tensor, "n 4"], memory: TemplateMemory
+    ) -> tuple[Float[Tensor, "n templates"], Estimate]:
+        """From the glimpse at each `frame`: the address, by attention over the memory, and z_what."""
+        middle, _ = glimpse(planes, image, frame + frame.new_tensor([0, 0, math.log(MIDDLE), 0]), MIDDLE_SIDE)
+        color = self.colors.color(middle.flatten(2))
+        own, other = self.colors.masks(glimpse(planes, image, frame, _GLIMPSE)[0].flatten(2), color)
+        with torch.no_grad():
+            keys = shrink(to_mask(memory.templates()[:, :1]), _GLIMPSE).flatten(1)
+        fits = 2 * ((1 - other) * own) @ keys.T - (1 - other) @ keys.square().T  # another part may hide this one
+        addr_logits = 2 * (3 * self.log_attention).exp() * (fits - fits.amax(1, keepdim=True))
+        what, sharpness = self.appearance(torch.cat([own, other], 1)).chunk(2, -1)
+        z_color = (color[:, -3:, 0] - COLOR_MEAN) / COLOR_SCALE + 0.3 * what[:, :3]
+        return addr_logits, Estimate(torch.cat([z_color, what[:, 3:]], 1), (4 + 2 * sharpness).clamp(-4, 10))
+
+
+def _surest(logit: Float[Tensor, "images n"], most: int) -> Int[Tensor, "images some"]:
+    """Up to `most` places in each row, and no more than the fullest row needs."""
+    needed = int((logit > ABSENT).sum(1).max())
+    return logit.argsort(dim=1, descending=True, stable=True)[:, : min(max(needed, 1), most)]
+
+
+def filled_up(nodes: NodeEvidence, count: int) -> NodeEvidence:
+    """`nodes` [images, n], with absent ones after them up to `count`."""
+    found = nodes.pres_logit.shape[1]
+    places = torch.arange(count, device=nodes.pres_logit.device).clamp(max=found - 1).expand(len(nodes.pres_logit), -1)
+    return take(nodes, places)._replace(pres_logit=pad(nodes.pres_logit, (0, count - found), value=ABSENT))

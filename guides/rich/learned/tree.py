@@ -1,0 +1,101 @@
+"""The `learned` guide's encoder for a tree: find the parts, then group them level by level from the bottom up."""
+
+import math
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from probvc.config import RICHConfig
+from probvc.distributions import Estimate, logits_of
+from probvc.guides.rich.evidence import Evidence, NodeEvidence, map_nested, take
+from probvc.guides.rich.learned.colors import Planes
+from probvc.guides.rich.learned.parents import Edges, ParentHead
+from probvc.guides.rich.learned.parts import ABSENT, PartNetworks, filled_up
+from probvc.guides.rich.square import against_background, under_parent
+from probvc.models.rich import ChildPrior, Composite, Level, RICHModel
+from probvc.nn.networks import mlp
+from probvc.nn.rich.nodes import Nodes
+from probvc.nn.rich.windows import Present
+
+_TRIED, _BELIEVED = -4.0, -1.0  # the least log odds of a part that is given a cell: while learning, and otherwise
+_UNSEEN = -30.0  # the log precision of the evidence about an absent part
+
+
+class TreeEncoder(nn.Module):
+    """Maps square images to `Evidence` for a tree of any depth. The ELBO trains all of its weights."""
+
+    def __init__(self, config: RICHConfig) -> None:
+        super().__init__()
+        self.parts = PartNetworks(config)
+        self.parents = nn.ModuleList(ParentHead(depth, config.components) for depth in range(config.depth - 1))
+        self.scene = mlp(next(iter(config.levels.values())).degree, 64, 2 * config.what_dim)
+
+    @property
+    def learning(self) -> bool:
+        """Whether this pass is for a gradient step."""
+        return self.training and torch.is_grad_enabled()
+
+    def forward(self, x: Tensor, visible: Tensor | None, model: RICHModel) -> Evidence:
+        degrees, plates = [len(level.cells) for level in model.levels], (len(x), *[1] * len(model.levels), -1)
+        contrast, background_what = against_background(x, visible, model)
+        least = _TRIED if self.learning else _BELIEVED
+        parts = self.parts.find(_planes(contrast, x, model), model, math.prod(degrees) + 1, least)
+
+        levels, edges = [parts], []
+        for depth, head in reversed(list(enumerate(self.parents))):
+            parents, to_children = head(model, levels[0], math.prod(degrees[: depth + 1]), self.learning)
+            levels, edges = [parents, *levels], [to_children, *edges]
+
+        # The top level's nodes take the nearest cells, and which of these they fill is all that is said of the scene.
+        level, top = model.levels[0], filled_up(levels[0], degrees[0])
+        order = level.fixed_cells.assign(top.placement.loc[..., :2], top.pres_logit.sigmoid())
+        top = take(top, order)
+        loc, log_precision = self.scene(top.pres_logit.detach().sigmoid()).view(plates).chunk(2, -1)
+        scene_what = Estimate(3 * loc, (log_precision - 1).clamp(max=8))
+        with torch.no_grad():  # the guide adds the prior's log odds again
+            child = level.prior(scene_what.loc * scene_what.log_precision.sigmoid())
+            expected = logits_of(model.pres_prior(level, child)).expand_as(child.pres_logit).flatten(1)
+        top = top._replace(pres_logit=top.pres_logit - expected)
+
+        plated = _into_plates([top, *levels[1:]], order, edges, degrees)
+        placed = (plated[-1].pres_logit > ABSENT / 2).flatten(1).sum(1)
+        crowded = pad(((parts.pres_logit > 0).sum(1) > placed)[:, None], (0, len(degrees) - 1))
+        return Evidence(scene_what, plated, map_nested(lambda each: each.view(plates), background_what), crowded, contrast)
+
+    def locate(self, level: Level, prior: ChildPrior, seen: NodeEvidence, parent: Tensor) -> Estimate:
+        """As `under_parent`. An inner node's size is the unit of its layout, so the prior's pull on it is undone."""
+        loc, log_precision = under_parent(level, prior, seen, parent)
+        if isinstance(level.appearance, Composite):
+            pull = (prior.pose.mean - loc) / (prior.pose.variance * log_precision.exp())
+            loc = loc - pad(pull[..., 2:3], (2, 2))
+        return Estimate(loc, log_precision)
+
+    def glimpse(self, model: RICHModel, evidence: Evidence, seen: NodeEvidence, placed: Nodes) -> NodeEvidence:
+        """Add what each present part's glimpse, cut at its sampled pose, says. For an inner node, its children have."""
+        if seen.what is not None:
+            return seen
+        assert evidence.contrast is not None and evidence.pixels is not None
+        planes = _planes(evidence.contrast.flatten(0, -4), evidence.pixels.flatten(0, -4), model)
+        present, depth = Present.of(placed), len(model.levels)
+        images = torch.arange(present.plates[:-depth].numel(), device=planes.device) % len(planes)  # particles share
+        image, order = present.take(images.view(*present.plates[:-depth], *[1] * depth), 0).sort(stable=True)
+        present = present._replace(places=tuple(each[order] for each in present.places))
+        addr_logits, what = self.parts.describe(planes, image, present.take(placed.frame).detach(), model.memory)
+        what = Estimate(present.put(what.loc), present.put(what.log_precision - _UNSEEN) + _UNSEEN)
+        return seen._replace(addr_logits=present.put(addr_logits), what=what)
+
+
+def _planes(contrast: Tensor, x: Tensor, model: RICHModel) -> Planes:
+    return x if model.background is None else torch.cat([contrast, x], 1)
+
+
+def _into_plates(levels: list[NodeEvidence], order: Tensor, edges: list[Edges], degrees: list[int]) -> list[NodeEvidence]:
+    """Follow the `edges` down from the top level, whose nodes have been put in this `order`."""
+    flat = levels[:1]
+    for nodes, (child, pres_logit) in zip(levels[1:], edges, strict=True):
+        order, pres_logit = (each.flatten(1) for each in take([child, pres_logit], order))
+        flat.append(take(nodes, order)._replace(pres_logit=pres_logit))
+    shapes = [(*degrees[:depth], *[1] * (len(degrees) - depth)) for depth in range(1, len(degrees) + 1)]
+    return [map_nested(partial(torch.unflatten, dim=1, sizes=shape), each) for each, shape in zip(flat, shapes, strict=True)]

@@ -1,1 +1,0 @@
-"""Inference that only a run of the `matching` guide has: nested trees, their surprise, and crowding."""
