@@ -2,7 +2,8 @@
 
     python benchmarks/rich_tables.py shapes2d digits shapes3d
 
-A run that was stopped goes on where it left off, and one that is finished is only scored.
+The model `rich` has the matching guide, and `learned` is RICH with the learned one. A run that was stopped goes on
+where it left off, and one that is finished is only scored.
 """
 
 import dataclasses
@@ -20,9 +21,9 @@ from probvc.training import train
 
 
 def main(
-    sets: tuple[Literal["shapes2d", "digits", "shapes3d"], ...],
+    sets: tuple[Literal["shapes2d", "gaps", "digits", "shapes3d"], ...],
     /,
-    models: tuple[Literal["rich", "vae"], ...] = ("rich", "vae"),
+    models: tuple[Literal["rich", "learned", "vae"], ...] = ("rich", "vae"),
     experiments: tuple[Literal["all", "generalisation"], ...] = ("all", "generalisation"),
     seeds: tuple[int, ...] = (0,),
     vae_steps: int = default_config("vae").steps,
@@ -37,7 +38,9 @@ def main(
         for trained_on, tested_on in map(splits.get, experiments):
             for model in models:
                 for seed in seeds:
-                    config = default_config(model, name)
+                    config = default_config("vae" if model == "vae" else "rich", name)
+                    if model == "learned":
+                        config = dataclasses.replace(config, model=dataclasses.replace(config.model, guide="learned"))
                     steps = vae_steps if model == "vae" else config.steps
                     config = dataclasses.replace(config, data=name + trained_on, seed=seed, steps=steps)
                     folder = out / f"{model}-{config.data}-{seed}"

@@ -42,5 +42,3 @@ def _likeliest_angle(angle: Tensor, turn_scores: Tensor | None, mean: Tensor, de
             options = options.gather(-1, (turn_scores - 0.5 * (options / deviation) ** 2).argmax(-1, keepdim=True))
         shift = mean + options - angle
     return angle + shift
-
-

@@ -75,7 +75,9 @@ class ColorFilter(nn.Module):
         kept = visible = _length(color)[..., 0, 0] > _FAINTEST
         for _ in range(6):  # one that is dropped claims nothing
             heard = log_unclaimed * kept[image, earlier, None]
-            unclaimed = torch.zeros_like(weight).flatten(0, 1).index_add_(0, image * frame.shape[1] + later, heard).exp()
+            unclaimed = (
+                torch.zeros_like(weight).flatten(0, 1).index_add_(0, image * frame.shape[1] + later, heard).exp()
+            )
             kept = visible & ((unclaimed.view_as(weight) * weight).sum(-1) > needed)
         return kept
 

@@ -144,7 +144,9 @@ def group(scorer: LayoutScorer, nodes: NodeEvidence, most: int) -> Families:
         if len(image):
             score, fit = scorer(frames[image[:, None], members], addr_probs[image[:, None], members])
             images.append(image)
-            gains.append(score + scorer.log_rate(fit.frame[:, :2]) + _CLUSTERING + worth[image[:, None], members].sum(1))
+            gains.append(
+                score + scorer.log_rate(fit.frame[:, :2]) + _CLUSTERING + worth[image[:, None], members].sum(1)
+            )
             families.append(fit._replace(children=pad(members, (1, 0), value=-1).gather(1, fit.children + 1)))
 
     image, candidates = torch.cat(images), Families(*map(torch.cat, zip(*families, strict=True)))

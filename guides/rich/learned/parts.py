@@ -21,7 +21,7 @@ from probvc.nn.rich.tiles import STRIDE, resample
 
 ABSENT = -30.0  # log odds
 _GLIMPSE = 16
-_CELLS, _MOST_CELLS = 3, 64  # across a part's window, and across the image
+_MOST_CELLS = 64  # across the image
 _BLANK = 0.05
 
 
@@ -43,7 +43,8 @@ class PartNetworks(nn.Module):
     def find(self, planes: Planes, model: RICHModel, most: int, least: float) -> NodeEvidence:
         """Up to `most` parts of each image, from the surest. Those whose log odds are under `least` are `ABSENT`."""
         half = model.config.levels["part"].size
-        logit, frame = self._propose(planes[:, :3], half)
+        cells = 4 if model.config.textured else 3  # shaded parts are solids, and some show only a sliver
+        logit, frame = self._propose(planes[:, :3], half, cells)
         logit = logit.where(logit > least, ABSENT)
         logit, frame = take([logit, frame], _surest(logit, 16 * most))
         logit = logit.where(self.colors.distinct(planes, frame), ABSENT)
@@ -57,9 +58,9 @@ class PartNetworks(nn.Module):
         placement = Estimate(torch.cat([frame, angle, depth], -1), 2 * (3 * sharpness.tanh() - usual.log()))
         return NodeEvidence(logit, placement, addr_logits=addr_logits, turn_scores=turn_scores)
 
-    def _propose(self, contrast: Planes, half: float) -> tuple[Float[Tensor, "images cells"], Upright]:
-        """The log odds and the frame of a part for each cell of a grid."""
-        grid = min(round(_CELLS / half), _MOST_CELLS)
+    def _propose(self, contrast: Planes, half: float, cells: int) -> tuple[Float[Tensor, "images cells"], Upright]:
+        """The log odds and the frame of a part for each cell of a grid, which has `cells` across a part's window."""
+        grid = min(round(cells / half), _MOST_CELLS)
         pixels = resample(contrast, (STRIDE * grid, STRIDE * grid))
         features = self.features(pixels.contiguous(memory_format=torch.channels_last)).flatten(2).mT
         # Presence nearly always pays, so unnormalised features would grow until the other outputs saturated.

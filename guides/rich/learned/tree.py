@@ -62,7 +62,9 @@ class TreeEncoder(nn.Module):
         plated = _into_plates([top, *levels[1:]], order, edges, degrees)
         placed = (plated[-1].pres_logit > ABSENT / 2).flatten(1).sum(1)
         crowded = pad(((parts.pres_logit > 0).sum(1) > placed)[:, None], (0, len(degrees) - 1))
-        return Evidence(scene_what, plated, map_nested(lambda each: each.view(plates), background_what), crowded, contrast)
+        return Evidence(
+            scene_what, plated, map_nested(lambda each: each.view(plates), background_what), crowded, contrast
+        )
 
     def locate(self, level: Level, prior: ChildPrior, seen: NodeEvidence, parent: Tensor) -> Estimate:
         """As `under_parent`. An inner node's size is the unit of its layout, so the prior's pull on it is undone."""
@@ -91,11 +93,15 @@ def _planes(contrast: Tensor, x: Tensor, model: RICHModel) -> Planes:
     return x if model.background is None else torch.cat([contrast, x], 1)
 
 
-def _into_plates(levels: list[NodeEvidence], order: Tensor, edges: list[Edges], degrees: list[int]) -> list[NodeEvidence]:
+def _into_plates(
+    levels: list[NodeEvidence], order: Tensor, edges: list[Edges], degrees: list[int]
+) -> list[NodeEvidence]:
     """Follow the `edges` down from the top level, whose nodes have been put in this `order`."""
     flat = levels[:1]
     for nodes, (child, pres_logit) in zip(levels[1:], edges, strict=True):
         order, pres_logit = (each.flatten(1) for each in take([child, pres_logit], order))
         flat.append(take(nodes, order)._replace(pres_logit=pres_logit))
     shapes = [(*degrees[:depth], *[1] * (len(degrees) - depth)) for depth in range(1, len(degrees) + 1)]
-    return [map_nested(partial(torch.unflatten, dim=1, sizes=shape), each) for each, shape in zip(flat, shapes, strict=True)]
+    return [
+        map_nested(partial(torch.unflatten, dim=1, sizes=shape), each) for each, shape in zip(flat, shapes, strict=True)
+    ]

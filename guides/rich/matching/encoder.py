@@ -148,5 +148,3 @@ def _layout(children: NodeEvidence, local: Tensor, cells: Cells) -> Tensor:
 def _regroup(nested: Nested, shape: tuple[int, int]) -> Nested:
     """Reshape the first two dimensions of every tensor."""
     return map_nested(lambda field: field.flatten(0, 1).unflatten(0, shape), nested)
-
-
