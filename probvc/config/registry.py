@@ -62,7 +62,7 @@ class Row:
     guide: Lazy[Callable[..., Guide]] = Lazy()
     """guide(model)."""
     choose: Lazy[Callable[..., TrainingConfig] | None] = Lazy()
-    """choose(config, images) settles whatever `when` asks about, before training."""
+    """choose(config, images, built=False) settles whatever `when` asks about, before training."""
     objective: Lazy[type[Objective]] = Lazy("training.objective:Objective")
     figures: Lazy[Callable[..., None]] = Lazy("plots.figures:draw_reconstructions")
     """figures(guide, images, folder) saves pictures at each checkpoint."""
@@ -114,7 +114,9 @@ def _rich(name: str, config: type[RICHTraining], own: Mapping[str, TrainingConfi
         quick_images=320,
         next_command="parse {run} {data} --limit 20 --out parsed",
     )
-    square = shared | dict(figures="plots.rich.figures:draw_trees", evaluate="evaluation.rich.square:tree_scores")
+    square: dict[str, Any] = shared | dict(
+        figures="plots.rich.figures:draw_trees", evaluate="evaluation.rich.square:tree_scores"
+    )
     return [
         Row(
             when=lambda config: config.model.tiled,

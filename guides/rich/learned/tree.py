@@ -43,7 +43,8 @@ class TreeEncoder(nn.Module):
         least = _TRIED if self.learning else _BELIEVED
         parts = self.parts.find(_planes(contrast, x, model), model, math.prod(degrees) + 1, least)
 
-        levels, edges = [parts], []
+        levels = [parts]
+        edges: list[Edges] = []
         for depth, head in reversed(list(enumerate(self.parents))):
             parents, to_children = head(model, levels[0], math.prod(degrees[: depth + 1]), self.learning)
             levels, edges = [parents, *levels], [to_children, *edges]

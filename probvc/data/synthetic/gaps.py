@@ -21,7 +21,8 @@ class Gaps(Shapes2D):
     def place(self, sprites: list[Sprite], rng: np.random.Generator) -> list[tuple[int, int]] | None:
         """Put each object anywhere that it is wholly in view, and touches an earlier one without covering it."""
         outside = np.pad(np.zeros((SIDE, SIDE), bool), SPRITE // 2, constant_values=True)
-        filled, places = np.zeros_like(outside), []
+        filled = np.zeros_like(outside)
+        places: list[tuple[int, int]] = []
         for sprite in sprites:
             # One correlation counts both: a pixel that is taken outweighs all that are beside one.
             ground = np.where(outside | filled, SPRITE**2, ndimage.binary_dilation(filled))

@@ -11,7 +11,7 @@ _AXIS = np.arange(PATCH, dtype=np.float32) + 0.5
 _SIDES = {"triangle": 3, "square": 4}
 
 # `size` is a circle's diameter or a polygon's side. Later parts are drawn over earlier ones.
-TYPES = (
+TYPES: tuple[tuple[Part, ...], ...] = (
     (Part("circle", 0, 26),),
     (Part("triangle", 0, 26),),
     (Part("square", 0, 24),),

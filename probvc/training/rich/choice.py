@@ -23,24 +23,18 @@ from probvc.training.rich.learned.statistics import Sample, estimate_polarity
 log = logging.getLogger(__name__)
 
 
-def with_guide(config: RICHTraining, images: Source) -> RICHTraining:
-    """`config`, with its guide and its model's form settled."""
-    model, asked = config.model, _asked_for(config)
+def with_guide(config: RICHTraining, images: Source, built: bool = False) -> RICHTraining:
+    """`config`, with its guide and its model's form settled. Once they are `built`, the images can no longer choose."""
+    model = config.model
+    if built:
+        if not model.tiled and with_guide(config, images).model.tiled:
+            log.warning("these images suit a tiled RICH better: make the model with RICHConfig(guide='learned')")
+        model = replace(model, guide="matching" if model.matches else "learned", tiles=model.tiled)
+    asked = _asked_for(replace(config, model=model))
     if config.init is not None and config.init != IN_MEMORY and model.guide:
         _check_start(config.init, model.guide)
-    if "tiles" in asked or "square" in asked or "matching" in asked:
-        tiles = "tiles" in asked
-    else:
-        tiles = not (data.is_built_in(config.data) or looks_like_sprites(images))
+    tiles = "tiles" in asked if asked else not (data.is_built_in(config.data) or looks_like_sprites(images))
     return replace(config, model=replace(model, guide=model.guide or ("learned" if tiles else "matching"), tiles=tiles))
-
-
-def as_built(config: RICHTraining, images: Source) -> RICHTraining:
-    """`config`, for a model that is made already, so that the images can no longer choose."""
-    model = config.model
-    if not model.tiled and with_guide(config, images).model.tiled:
-        log.warning("these images suit a tiled RICH better: make the model with RICHConfig(guide='learned')")
-    return replace(config, model=replace(model, guide="matching" if model.matches else "learned", tiles=model.tiled))
 
 
 def _check_start(init: str, guide: GuideName) -> None:

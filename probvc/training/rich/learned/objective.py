@@ -19,7 +19,6 @@ from probvc.nn.optimizer import split_for_muon
 from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.tiles import DISC, USUAL_HALF
 from probvc.training.objective import Group, Objective, negative_elbo, ramp, weight_sites
-from probvc.training.rich.choice import as_built
 from probvc.training.rich.learned import statistics
 from probvc.training.rich.learned.crops import Crops
 from probvc.training.rich.learned.kinds import find_kinds
@@ -51,10 +50,6 @@ class LearnedObjective(Objective):
         kept = [name for name in names if getattr(config.model, name) == getattr(start.model, name)]
         reopened = {name: getattr(RICHTraining.model, name) for name in kept}
         return replace(config, model=replace(config.model, **reopened))
-
-    @classmethod
-    def for_guide(cls, config: RICHTraining, guide: RICHGuide, images: Source) -> RICHTraining:
-        return as_built(config, images)
 
     @classmethod
     def bypassed(cls, config: RICHTraining) -> tuple[tuple[str, ...], tuple[str, ...], str]:

@@ -13,7 +13,6 @@ from probvc.guides.rich.learned.tree import TreeEncoder
 from probvc.models.rich.scene import walk
 from probvc.nn.optimizer import split_for_muon
 from probvc.training.objective import Group, negative_elbo, ramp
-from probvc.training.rich.choice import as_built
 from probvc.training.rich.square.objective import SquareObjective, boundary_loss, some_of
 from probvc.training.rich.square.statistics import measure
 
@@ -25,10 +24,6 @@ class TreeObjective(SquareObjective):
 
     The ELBO is taken with relaxed samples and noisy boxes, so it is logged as a `surrogate`: it bounds nothing.
     """
-
-    @classmethod
-    def for_guide(cls, config: RICHTraining, guide: RICHGuide, images: Source) -> RICHTraining:
-        return as_built(config, images)
 
     @classmethod
     def for_images(cls, config: RICHTraining, images: Source, guide: RICHGuide | None = None) -> Self:
@@ -51,12 +46,12 @@ class TreeObjective(SquareObjective):
 
     def parameter_groups(self) -> list[Group]:
         encoder, background = self.guide.encoder, self.model.background
+        convolutions = split_for_muon(encoder.parts.features)[0] if isinstance(encoder, TreeEncoder) else []
+        priors = [each for level in self.model.levels for each in level.parameters()]
         groups = [
-            Group(
-                split_for_muon(encoder.parts.features)[0] if isinstance(encoder, TreeEncoder) else [], 2.0, muon=True
-            ),
+            Group(convolutions, 2.0, muon=True),
             Group(list(self.model.memory.parameters()), 1.5),
-            Group(list(self.model.levels.parameters())),  # clipped apart, since their gradients are far smaller
+            Group(priors),  # clipped apart, since their gradients are far smaller
             Group([] if background is None else list(background.parameters()), 0.003),  # it starts nearly right
         ]
         taken = {each for group in groups for each in group.params}

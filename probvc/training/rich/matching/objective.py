@@ -17,7 +17,6 @@ from probvc.nn.optimizer import split_for_muon
 from probvc.nn.rich.matching.search import TopDownSearch
 from probvc.training import ranks
 from probvc.training.objective import Group, frozen, negative_elbo, ramp, weight_sites
-from probvc.training.rich.choice import as_built
 from probvc.training.rich.matching.library import PartLibrary
 from probvc.training.rich.matching.replay import Replay
 from probvc.training.rich.matching.sleep import simulate, sleep_loss
@@ -45,7 +44,6 @@ class MatchingObjective(SquareObjective):
     @classmethod
     def for_guide(cls, config: RICHTraining, guide: RICHGuide, images: Source) -> RICHTraining:
         """The sleep term teaches the matching encoder's search, so any other encoder learns from the ELBO alone."""
-        config = as_built(config, images)
         return config if isinstance(guide.encoder, MatchingEncoder) else replace(config, sleep_weight=0.0)
 
     @classmethod
