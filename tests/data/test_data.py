@@ -42,6 +42,17 @@ def test_labels_sit_on_the_foreground_and_objects_keep_four_pixels_apart(scenes)
     assert 4 < min(gaps) < 4.5
 
 
+def test_in_gaps_parts_stand_apart_and_each_object_touches_another():
+    scenes, apart = data.load("gaps", "validation"), []
+    for index in range(40):
+        masks = [scenes.masks[index] == number for number in range(1, len(scenes.objects(index)) + 1)]
+        for mask, item in zip(masks, scenes.objects(index), strict=True):
+            apart += [ndimage.label(mask)[1] == len(item["parts"])] * (len(item["parts"]) > 1)
+            others = (scenes.masks[index] > 0) & ~mask
+            assert len(masks) == 1 or (ndimage.binary_dilation(mask, iterations=2) & others).any()
+    assert np.mean(apart) > 0.9
+
+
 def test_scenes_are_repeatable_and_splits_differ(scenes):
     x = scenes.images([5, 5, -1])
     assert x.dtype == torch.float32 and x.min() == 0 and 0.7 < x.max() <= 1

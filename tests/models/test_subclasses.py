@@ -22,11 +22,12 @@ from probvc.models.rich.likelihood import CorrelatedHeavyTails, CorrelatedNormal
 from probvc.plots import parse_grid
 
 TREE = RICHConfig(image_size=32, width=4, templates=2, components=2, what_dim=2)
+MATCHING = replace(TREE, guide="matching")
 TILED = RICHConfig(guide="learned", width=4, templates=2, what_dim=2, object_size=17, scenes=0)
 VAE = VAEConfig(image_size=32, width=4, latent_dim=2)
 JOINT = VCTConfig(image_size=32, tokenizer="joint", grid=2, width=4, hidden=8, concepts=2)
 MASKS = MaskConfig(image_size=32, width=4, hidden=8, concepts=2, starts=1)
-FORMS = pytest.mark.parametrize("config", [TREE, TILED], ids=["tree", "tiled"])
+FORMS = pytest.mark.parametrize("config", [TREE, MATCHING, TILED], ids=["tree", "matching", "tiled"])
 PRIORS = "scene", "pres", "pose", "addr", "what", "ratio"
 
 
@@ -107,7 +108,7 @@ def test_every_override_is_trained_saved_and_weighed(config, x, tmp_path):
     if not config.tiled:  # an untrained tree has no parts
         model.shift["pres"].data += 21
     before = {name: weight.clone() for name, weight in own_weights(guide).items()}
-    probvc.fit(model, guide, x, steps=3, batch_size=2, out=tmp_path, **({} if config.tiled else {"dreams": 1}))
+    probvc.fit(model, guide, x, steps=3, batch_size=2, out=tmp_path, **({"dreams": 1} if config.matches else {}))
     unmoved = {name for name, weight in own_weights(guide).items() if torch.equal(weight, before[name])}
     assert not unmoved
     assert (tmp_path / "figures/parses.png").exists()
@@ -203,7 +204,8 @@ def test_a_latent_that_the_guide_leaves_out_is_weighed_under_its_prior(x):
     torch.testing.assert_close(bound(idle, guide := VAEGuide(plain), x), bound(plain, guide, x))
 
 
-def test_a_tree_learns_from_an_encoder_of_ones_own(x):
+@pytest.mark.parametrize("config", [TREE, MATCHING])
+def test_a_tree_learns_from_an_encoder_of_ones_own(config, x):
     class Blind(nn.Module):
         def __init__(self):
             super().__init__()
@@ -224,8 +226,8 @@ def test_a_tree_learns_from_an_encoder_of_ones_own(x):
         def glimpse(self, model, evidence, seen, placed):
             return seen
 
-    run = probvc.fit(model := RICHModel(TREE), RICHGuide(model, encoder := Blind()), x, steps=2, batch_size=2)
-    assert encoder.loc.all() and run.config.sleep_weight == 0 and len(parse(run.guide, x)) == 2
+    run = probvc.fit(model := RICHModel(config), RICHGuide(model, encoder := Blind()), x, steps=2, batch_size=2)
+    assert encoder.loc.all() and not (config.matches and run.config.sleep_weight) and len(parse(run.guide, x)) == 2
 
 
 def lit(self):

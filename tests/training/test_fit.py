@@ -194,7 +194,7 @@ def test_a_run_of_a_subclass_never_opens_or_resumes_as_the_plain_model(cli, tmp_
 
 @pytest.mark.filterwarnings("ignore:.*requires_grad=False")
 def test_what_the_images_settle_reaches_a_given_model_and_the_command_line_opens_its_run(cli, tmp_path, no_figures):
-    config = RICHConfig(image_size=32, width=4, templates=2, components=2)
+    config = RICHConfig(image_size=32, width=4, templates=2, components=2, guide="matching")
     x = 0.3 + 0.7 * probvc.data.load("shapes2d", size=32).images(range(8))
     np.save(data := tmp_path / "grey.npy", x.numpy())
     (model := RICHModel(config)).levels.requires_grad_(False)

@@ -73,7 +73,8 @@ class LayoutScorer:
     ) -> tuple[Float[Tensor, " sets"], Families]:
         """The log density of each set as one family; and its likeliest layout, with the set's members from 0.
 
-        The layout and the order of the children are summed out, and the parent's frame is integrated out.
+        The layout and the order of the children are summed out, and the parent's frame is integrated out. That takes
+        the layouts to be centred, as they become, since a parent is placed at its children's mean.
         """
         size, (layouts, degree) = frames.shape[1], self.pres_logit.shape
         orders = sorted(set(itertools.permutations([*range(size), *[-1] * (degree - size)])))

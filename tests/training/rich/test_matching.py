@@ -25,7 +25,8 @@ from probvc.training.rich.matching.replay import Replay
 from probvc.training.rich.matching.sleep import simulate
 from probvc.training.stepper import Stepper
 
-SMALL = RICHTraining(model=RICHConfig(image_size=32, width=8), steps=6, batch_size=2, dreams=2, log_every=1)
+MATCHING = RICHConfig(guide="matching")
+SMALL = RICHTraining(replace(MATCHING, image_size=32, width=8), steps=6, batch_size=2, dreams=2, log_every=1)
 
 
 def weights(folder):
@@ -37,7 +38,7 @@ def log(folder):
 
 
 def test_a_short_run_learns_to_find_objects_and_parts(tmp_path, scenes):
-    config = RICHTraining(steps=120, batch_size=6, dreams=12)
+    config = RICHTraining(MATCHING, steps=120, batch_size=6, dreams=12)
     fresh = MatchingObjective(config)
     untrained = Run(fresh.model, fresh.guide, config)
     before, after = (
@@ -88,7 +89,7 @@ def test_the_elbo_alone_repairs_a_damaged_prior_and_keeps_the_detection(run, sce
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_stopped_and_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch, stop):
-    config = replace(SMALL, model=RICHConfig(), init="rich-shapes2d")  # trained, so that the replay fills
+    config = replace(SMALL, model=MATCHING, init="rich-shapes2d")  # trained, so that the replay fills
     train(config, tmp_path / "whole")
     step = Stepper.step
 
@@ -156,6 +157,7 @@ def test_the_deformable_preset_trains_on_one_image(tmp_path, scenes):
     ],
 )
 def test_sleep_samples_show_their_parts_where_their_trees_say(config, scenes):
+    config = replace(config, model=replace(config.model, guide="matching"))
     objective = MatchingObjective.for_images(replace(config, batch_size=1), scenes)
     simulated = simulate(objective.model, objective.library, objective.replay, replace(config, dreams=32), 128, 0.0)
     assert [len(level.present[0]) for level in simulated.levels] == list(

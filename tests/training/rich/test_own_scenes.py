@@ -137,12 +137,14 @@ TREES = {
 }
 
 
+@pytest.mark.parametrize("kind", ["learned", "matching"])
 @pytest.mark.parametrize("name", TREES)
-def test_any_tree_is_a_pyro_program_whose_parses_and_masks_agree(name):
-    model, side = RICHModel(TREES[name]), TREES[name].image_size
+def test_any_tree_is_a_pyro_program_whose_parses_and_masks_agree(name, kind):
+    model, side = RICHModel(replace(TREES[name], guide=kind, tiles=False)), TREES[name].image_size
     guide, x = RICHGuide(model), torch.rand(2, 3, side, side)
-    for proposer in guide.encoder.search.proposers:
-        proposer.head.bias.data[0] = 4  # every cell present
+    encoder = guide.encoder
+    for head in [encoder.parts.cell] if kind == "learned" else [each.head for each in encoder.search.proposers]:
+        head.bias.data[0] = 4  # every cell present
     loss = TraceMeanField_ELBO(2, vectorize_particles=True).differentiable_loss(model, guide, x)
     loss.backward()
     assert loss.isfinite() and all(each.grad.isfinite().all() for each in guide.parameters() if each.grad is not None)
@@ -155,12 +157,13 @@ def test_any_tree_is_a_pyro_program_whose_parses_and_masks_agree(name):
         assert ("groups" in scene) == (name == "groups") == all("group" in item for item in scene["objects"])
 
 
+@pytest.mark.parametrize("guide", [["--guide", "learned"], ["--dreams", 2]])
 @pytest.mark.parametrize(
     "flags", [["spair"], ["rich", "--model.depth", 3, "--model.objects.grid", 1, "--model.objects.slots", 3]]
 )
-def test_other_depths_train_resume_and_parse(cli, tmp_path, flags, few_images):
-    small = ["--model.image-size", 64, "--model.width", 8, "--batch-size", 2, "--dreams", 2, "--out", tmp_path / "run"]
-    assert cli("train", *flags, *small, "--steps", 3)[0] == 0
+def test_other_depths_train_resume_and_parse(cli, tmp_path, flags, guide, few_images):
+    small = ["--model.image-size", 64, "--model.width", 8, "--batch-size", 2, "--out", tmp_path / "run"]
+    assert cli("train", *flags, *guide, *small, "--steps", 3)[0] == 0
     assert cli("train", flags[0], "--resume", "--steps", 4, "--out", tmp_path / "run")[0] == 0
     assert cli("parse", tmp_path / "run", "shapes2d", "--limit", 1, "--masks", "--out", tmp_path / "parsed")[0] == 0
     status, _, error = cli(

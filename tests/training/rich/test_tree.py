@@ -1,0 +1,80 @@
+"""The learned guide of the whole tree, which the ELBO alone trains."""
+
+import itertools
+import math
+
+import pytest
+import torch
+from pyro.infer import SVI, TraceMeanField_ELBO
+from pyro.optim import ClippedAdam
+from torch.distributions import Normal, VonMises
+from torch.utils.data import DataLoader
+
+import probvc
+from probvc.config import LevelConfig, RICHConfig
+from probvc.evaluation.rich.square import DetectionTally
+from probvc.guides import RICHGuide
+from probvc.guides.rich.learned import grouping
+from probvc.inference import parse
+from probvc.models import RICHModel
+from probvc.runs.folder import SHIPPED
+
+
+def f1(guide, scenes):
+    (tally := DetectionTally()).add(guide, scenes, range(32), samples=1)
+    return {name: tally.levels[name].f1 for name in ("object", "part")}
+
+
+def test_plain_pyro_trains_a_fresh_model_and_guide(scenes):
+    guide = RICHGuide(model := RICHModel())
+    before = f1(guide, scenes)
+    svi = SVI(model, guide, ClippedAdam({"lr": 1e-3}), TraceMeanField_ELBO())
+    for x in itertools.islice(DataLoader(probvc.data.load("shapes2d"), 4), 100):
+        svi.step(x)
+    after = f1(guide, scenes)
+    print(before, after)
+    assert after["part"] > max(0.85, before["part"] + 0.2) and after["object"] > max(0.7, before["object"] + 0.1)
+
+
+def test_released_weights_load_into_the_default_model_and_guide(run, x):
+    default, matching = (RICHGuide(RICHModel(config)).eval() for config in (None, RICHConfig(guide="matching")))
+    for guide in default, matching:
+        guide.load_state_dict(torch.load(SHIPPED / "rich-shapes2d/weights.pt", weights_only=True))
+    assert parse(default, x) == parse(matching, x) and all(scene["objects"] for scene in parse(default, x))
+    (model := RICHModel()).load_state_dict(run.model.state_dict())
+    torch.testing.assert_close(model.state_dict(), run.model.state_dict())
+
+
+@pytest.mark.parametrize("max_angle", [180, 45])
+def test_a_familys_score_is_the_literal_integral_over_its_parents_frame(max_angle):
+    """Over x, y, log scale and angle on a grid, for every layout and every way to fill its cells."""
+    config = RICHConfig(32, parts=LevelConfig(grid=1, slots=2), templates=2, components=2, max_angle=max_angle)
+    scorer = grouping.LayoutScorer(RICHModel(config), 0, learning=False)
+    scorer.precision, scorer.size_precision = (40 + 40 * torch.rand(2, 2, 1)).expand(2, 2, 2)
+    place = torch.tensor([[0.3, -0.3], [0.45j, -0.45j]])  # centred, since a parent stands at its children's mean
+    scorer.place = torch.view_as_real(place)
+    seen = place[1] * torch.tensor(0.05 + 0.3j).exp()
+    log_size, addr = scorer.log_size[1] + 0.05, torch.tensor([[0.9, 0.1], [0.2, 0.8]])
+    frames = torch.stack([scorer.half_side * seen.real, scorer.half_side * seen.imag, log_size, torch.zeros(2)], -1)
+
+    axes = [*[torch.linspace(-0.4, 0.4, 11)] * 2, torch.linspace(-0.4, 0.4, 17), torch.arange(-30, 30) * math.pi / 30]
+    x, y, log_scale, angle = torch.meshgrid(*axes, indexing="ij")
+    parent = Normal(0, 0.1).log_prob(log_scale) + VonMises(0.0, scorer.uprightness).log_prob(angle)
+    terms = []
+    for layout, cells in itertools.product(range(2), itertools.permutations(range(2))):
+        joint = parent + scorer.log_share[layout] + scorer.pres_logit[layout].sigmoid().log().sum()
+        for child, at in enumerate((layout, cell) for cell in cells):
+            miss = torch.complex(x, y) + torch.complex(log_scale, angle).exp() * place[at] - seen[child]
+            joint = joint + Normal(0, scorer.precision[at] ** -0.5).log_prob(torch.view_as_real(miss)).sum(-1)
+            size = Normal(scorer.log_size[at] + log_scale, scorer.size_precision[at] ** -0.5)
+            joint = joint + size.log_prob(log_size[child]) + addr[child] @ scorer.log_addr[at]
+        terms.append(joint.flatten().logsumexp(0))
+    literal = torch.stack(terms).logsumexp(0) + sum((axis[1] - axis[0]).log() for axis in axes)
+    assert scorer(frames[None], addr[None])[0].item() == pytest.approx(literal.item(), abs=0.1)
+
+
+def test_too_many_children_for_the_learned_guide_are_refused_or_go_to_the_matching_one():
+    wide = LevelConfig(grid=3)
+    assert RICHConfig(parts=wide).matches
+    with pytest.raises(probvc.InputError, match="up to 5 children"):
+        RICHConfig(parts=wide, guide="learned", tiles=False)
