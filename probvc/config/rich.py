@@ -114,7 +114,7 @@ class RICHConfig(ImageConfig):
         if min(self.usual_shape) < 1:
             raise InputError(f"image-shape must be a positive height and width, not {self.image_shape}")
         if self.tiles and self.guide == "matching":
-            raise InputError("tiles are for the learned guide, not the matching one")
+            raise InputError("--guide matching cannot read a tiled model, from --model.tiles or --init")
         if self.tiles:
             if self.depth > 2:
                 raise InputError("tiles hold whole objects, and no groups; --model.depth 3 needs a tree in a square")

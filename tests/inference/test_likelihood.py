@@ -1,5 +1,6 @@
 import itertools
 import math
+from dataclasses import replace
 
 import pyro
 import pyro.distributions as dist
@@ -11,22 +12,25 @@ from probvc import InputError
 from probvc.config import LevelConfig, RICHConfig, VAEConfig
 from probvc.evaluation.rich.square import DetectionTally
 from probvc.guides import RICHGuide, VAEGuide
+from probvc.guides.rich.square import under_parent
 from probvc.inference import Importance, importance, nll, refine
 from probvc.inference.latents import latents
 from probvc.inference.likelihood import nll_floor
 from probvc.models import RICHModel, VAEModel
+from probvc.nn.rich.layouts import Layouts
 
 DISCRETE = ("object_pres", "part_pres", "part_addr")
 
 
-@pytest.fixture
-def tiny():
+@pytest.fixture(params=["learned", "matching"])
+def tiny(request):
     """One object of up to four parts, two templates, and a likelihood weak enough for every tree to matter."""
     config = RICHConfig(16, 1.5, 4, LevelConfig(1.0, grid=1), LevelConfig(0.6), templates=2, components=2)
-    model = RICHModel(config)
+    model = RICHModel(replace(config, guide=request.param, tiles=False))
     model.memory.embeddings.data *= 4
     for level in model.levels:
-        level.net[-1].bias.data.view(len(level.cells), -1)[:, 0] = 0.6
+        outputs = level.net.table.data if isinstance(level.net, Layouts) else level.net[-1].bias.data
+        outputs.view(-1, sum(level.sizes))[:, 0] = 0.12 if isinstance(level.net, Layouts) else 0.6
     return model
 
 
@@ -76,22 +80,26 @@ def test_nll_with_the_real_guide_matches_plain_monte_carlo_over_the_prior(tiny):
     x = 0.1 * torch.rand(1, 3, 16, 16)
     guide = RICHGuide(tiny)
     guide.encoder.forward = lambda *args, read=guide.encoder.forward: _vague(read(*args))
+    if not tiny.config.matches:  # it looks again once a pose is drawn
+        guide.encoder.locate = under_parent
+        guide.encoder.glimpse = lambda *args, look=guide.encoder.glimpse: _weakened(look(*args))
     with torch.no_grad(), pyro.plate("draws", 4000, dim=-4):
         site = poutine.trace(tiny).get_trace(x).nodes["image"]
     marginal = site["fn"].log_prob(site["value"]).logsumexp(0).item() - math.log(4000)
     assert -nll(tiny, guide, x, 4000).item() == pytest.approx(marginal, abs=0.12)
 
 
+def _weakened(seen):
+    estimates = {name: value for name, value in seen._asdict().items() if hasattr(value, "log_precision")}
+    vague = {name: each._replace(log_precision=each.log_precision * 0 - 5) for name, each in estimates.items()}
+    addr_logits = None if seen.addr_logits is None else seen.addr_logits.tanh()
+    return seen._replace(pres_logit=seen.pres_logit * 0 - 0.7, addr_logits=addr_logits, **vague)
+
+
 def _vague(evidence):
     """An untrained guide is confidently wrong; weaken it until importance sampling converges."""
-
-    def weaken(seen):
-        estimates = {name: value for name, value in seen._asdict().items() if hasattr(value, "log_precision")}
-        vague = {name: each._replace(log_precision=each.log_precision * 0 - 5) for name, each in estimates.items()}
-        return seen._replace(pres_logit=seen.pres_logit * 0 - 0.7, **vague)
-
     scene = evidence.scene_what._replace(log_precision=evidence.scene_what.log_precision - 4)
-    return evidence._replace(scene_what=scene, levels=[weaken(seen) for seen in evidence.levels])
+    return evidence._replace(scene_what=scene, levels=[_weakened(seen) for seen in evidence.levels])
 
 
 def test_a_relaxed_model_is_weighed_with_hard_samples(run, x):

@@ -124,7 +124,9 @@ def test_every_override_is_trained_saved_and_weighed(config, x, tmp_path):
 @FORMS
 def test_parses_refinement_and_figures_follow_the_overrides(config, x):
     guide = EverythingGuide(model := Everything(config)).eval()
-    model.shift["pres"].data += 50
+    # The learned tree's posterior over presence is its detector's alone.
+    presence = model.shift["pres"].data if config != TREE else guide.encoder.parts.cell.bias.data[0]
+    presence += 50
 
     def refined():
         torch.manual_seed(0)
@@ -140,7 +142,7 @@ def test_parses_refinement_and_figures_follow_the_overrides(config, x):
     guide.heads["part_step"].bias.data += 1
     assert (places() - before).median() == pytest.approx(0.1 if config.tiled else 0.1 * 32 / 2, abs=0.02)
 
-    model.shift["pres"].data -= 100
+    presence -= 100
     assert not len(places())
     dark, picture = reconstruct(model, guide, x), parse_grid(model, guide, x)
     guide.heads["light"].bias.data += 5

@@ -56,8 +56,8 @@ def test_every_site_but_the_mixture_has_a_closed_form_kl_and_the_same_order(run,
         assert kl_divergence(q.nodes[name]["fn"], p.nodes[name]["fn"]).min() > -1e-4
 
 
-def test_presence_starts_sparse(x):
-    model = RICHModel()
+def test_presence_starts_sparse_for_the_matching_guide(x):
+    model = RICHModel(RICHConfig(guide="matching"))
     for program in (model, RICHGuide(model)):
         sites = poutine.trace(program).get_trace(x).nodes
         assert max(sites[name]["fn"].probs.max() for name in ("object_pres", "part_pres")) < 0.15
@@ -158,7 +158,7 @@ def test_a_tree_of_another_depth_is_another_tuple_of_levels(names):
                 for depth, (name, grid) in enumerate(zip(names, itertools.cycle([2, 3])), 1)
             }
 
-    model = RICHModel(Config(image_size=32, width=8))
+    model = RICHModel(Config(image_size=32, width=8, guide="matching"))
     guide, x = RICHGuide(model), torch.rand(2, 3, 32, 32)
     for proposer in guide.encoder.search.proposers:
         proposer.head.bias.data[0] = 3  # every cell present
