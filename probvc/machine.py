@@ -26,6 +26,12 @@ def tune_process() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 2**29)
 
 
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether this is a CPU that multiplies bfloat16 itself; others emulate it, slowly. PROBVC_FLOAT32=1 says no."""
+    native = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+    return device.type == "cpu" and native and os.environ.get("PROBVC_FLOAT32", "0") in ("", "0")
+
+
 def choose_device(name: str) -> torch.device:
     """The device called `name`; `auto` is CUDA where there is one. Under `torchrun` each process has its own GPU."""
     if name == "auto":

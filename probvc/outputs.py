@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from filelock import FileLock, Timeout
 from PIL import Image
@@ -57,9 +57,9 @@ class Output:
         (path := self.staging / name).parent.mkdir(parents=True, exist_ok=True)
         return path
 
-    def save(self, picture: Image.Image, name: str) -> None:
+    def save(self, picture: Image.Image, name: str, **options: Any) -> None:
         try:
-            picture.save(self.path(name))
+            picture.save(self.path(name), **options)
         except (ValueError, KeyError) as error:
             raise InputError(f"cannot write {self.folder / name}: {error}; try .png") from error
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 
@@ -24,8 +26,8 @@ if TYPE_CHECKING:
 Split = Literal["train", "validation", "test"]
 ReadingFlags = Annotated[Reading, tyro.conf.arg(name="")]
 Words = tuple[str, ...]
-Parses = Iterator[tuple[dict[str, Any], Image, Pixels, dict[str, NDArray[Any]]]]
-"""Each image's line of scenes.jsonl, its overlay, its pixels, and the mask of each level."""
+Parses = Iterator[tuple[dict[str, Any], Callable[[], Image], Pixels, dict[str, NDArray[Any]]]]
+"""Each image's line of scenes.jsonl, what draws its overlay, its pixels, and the mask of each level."""
 UNAMBIGUOUS = Reading()
 
 
@@ -34,11 +36,12 @@ G = TypeVar("G")
 
 def open_run(run: str, device: str, seed: int = 0) -> AnyRun:
     """Load a run, and seed what follows."""
-    import pyro
-    import torch
+    with _importing_torch():
+        import pyro
+        import torch
 
-    from probvc.machine import choose_device, tune_process
-    from probvc.runs.run import load
+        from probvc.machine import choose_device, tune_process
+        from probvc.runs.run import load
 
     tune_process()
     pyro.enable_validation(False)
@@ -46,6 +49,20 @@ def open_run(run: str, device: str, seed: int = 0) -> AnyRun:
     loaded = load(run, choose_device(device))
     torch.manual_seed(seed)
     return loaded
+
+
+@contextmanager
+def _importing_torch() -> Iterator[None]:
+    """What it makes lasts as long as the process, so the collector need not search it: neither now, nor at exit."""
+    if "torch" in sys.modules or not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def check_seed(seed: int) -> None:

@@ -42,6 +42,7 @@ def parse(
     labels: Path | None = None,
     threshold: float = 0.5,
     kinds: Words = (),
+    overlays: bool = True,
 ) -> None:
     """Write each image's likeliest tree of objects and parts to scenes.jsonl, and draw it over the image.
 
@@ -60,13 +61,15 @@ def parse(
         labels: Your own COCO file of these images. coco.json takes its ids, so that it can be scored against it.
         threshold: Report only objects that are at least this probable.
         kinds: Report only objects of these kinds.
+        overlays: Draw each parse over its image.
     """
     at_least(1, limit=limit)
+    loaded = open_run(run, device)
     from probvc.guides import RICHGuide
     from probvc.inference.rich.finding import Selection, kinds_of
     from probvc.plots.grids import label_picture
 
-    wanted, loaded = Selection(threshold, kinds), open_run(run, device)
+    wanted = Selection(threshold, kinds)
     parser = having(row_of(loaded.config).parse, "parse needs a rich run", run, loaded.config)
     if csv or coco or wanted != Selection():
         guide_of(loaded, RICHGuide, "--csv, --coco, --threshold and --kinds need a rich run", run)
@@ -79,15 +82,16 @@ def parse(
     sheets, detections, seen = Sheets(taught), Coco(taught, masks, theirs), set[int | str]()
     files = [SCENES, *[OBJECTS, COUNTS] * csv, *[COCO] * coco]
     with outputs.writing(out, "parse", overwrite) as output, output.path(SCENES).open("w") as file:
-        output.claim([*files, *pictures])
-        parses = parser(loaded.guide, images, len(names), wanted, refine)
-        for index, (scene, picture, pixels, levels) in enumerate(parses):
+        output.claim([*files, *pictures * overlays])
+        parses = parser(loaded.guide, images, len(names), wanted, refine, overlays or masks or csv or coco)
+        for index, (scene, overlay, pixels, levels) in enumerate(parses):
             if masks and not index:  # the model has now said which masks it has
                 output.claim(f"{MASKS}/{level}/{name}" for level in levels for name in pictures)
             scene = {"image": names[index], **scene, **({"used_labels": True} if taught else {})}
             file.write(json.dumps(scene) + "\n")
-            output.save(picture, pictures[index])
-            picture.close()  # a large image needs the room
+            if overlays:
+                output.save(picture := overlay(), pictures[index], compress_level=1)  # several times as fast
+                picture.close()  # a large image needs the room
             for level in levels if masks else ():
                 picture = label_picture(levels[level])
                 output.save(picture, f"{MASKS}/{level}/{pictures[index]}" + ".tif" * (picture.mode == "I"))
@@ -103,8 +107,8 @@ def parse(
             sheets.write_counts(output.path(COUNTS), columns)
         if coco:
             detections.write(output.path(COCO), columns)
-    beside = f"an overlay for each beside it{f', and masks in {out / MASKS}' * masks}"
-    print(f"Parsed {counted(len(names), 'image')}: {out / SCENES}, with {beside}.")
+    beside = ", and ".join(["an overlay for each beside it"] * overlays + [f"masks in {out / MASKS}"] * masks)
+    print(f"Parsed {counted(len(names), 'image')}: {out / SCENES}{beside and f', with {beside}'}.")
     if files[1:]:
         print(f"Also: {', '.join(str(out / name) for name in files[1:])}")
     if taught:

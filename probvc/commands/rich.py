@@ -1,10 +1,15 @@
 """How the verbs parse and edit with RICH."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 from PIL import Image
 
 from probvc.commands.common import Parses
 from probvc.commands.edit import Editor
 from probvc.data import Source
+from probvc.data.source import Pixels
 from probvc.errors import InputError
 from probvc.guides.rich import RICHGuide
 from probvc.inference.rich.editing import Edit
@@ -13,13 +18,19 @@ from probvc.plots.rich.learned import outlined
 from probvc.plots.rich.square import overlay
 
 
-def parse_objects(guide: RICHGuide, images: Source, count: int, wanted: Selection, refine: bool) -> Parses:
-    for scene, pixels, masks, tree in find(guide, images, range(count), wanted, refine):
+def parse_objects(
+    guide: RICHGuide, images: Source, count: int, wanted: Selection, refine: bool, masked: bool
+) -> Parses:
+    for scene, pixels, masks, tree in find(guide, images, range(count), wanted, refine, masked):
         if tree is None:
             width = max(1, round(min(max(pixels.shape) / 400, guide.model.config.object_size / 16)))
-            yield scene, outlined(Image.fromarray(pixels), masks["objects"], width), pixels, masks
+            yield scene, partial(_drawn, pixels, outlined, masks.get("objects"), width), pixels, masks
         else:
-            yield scene, overlay(Image.fromarray(pixels), *tree), pixels, masks
+            yield scene, partial(_drawn, pixels, overlay, *tree), pixels, masks
+
+
+def _drawn(pixels: Pixels, draw: Callable[..., Image.Image], *found: Any) -> Image.Image:
+    return draw(Image.fromarray(pixels), *found)
 
 
 def edit_tree(guide: RICHGuide, editor: Editor) -> Image.Image:

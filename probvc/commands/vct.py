@@ -2,6 +2,7 @@
 
 import logging
 import math
+from functools import partial
 
 import torch
 from PIL import Image
@@ -22,7 +23,7 @@ from probvc.plots.vct.concepts import EXAMPLES, swap_grid, traversal_grid
 from probvc.plots.vct.masks import overlay
 
 
-def parse_tokens(guide: MaskGuide, images: Source, count: int, wanted: object, refine: bool) -> Parses:
+def parse_tokens(guide: MaskGuide, images: Source, count: int, wanted: object, refine: bool, masked: bool) -> Parses:
     if refine:
         raise InputError("--refine needs a rich run, but this is a vct-masks run")
     for batch in batches(count, "parsing"):
@@ -30,7 +31,7 @@ def parse_tokens(guide: MaskGuide, images: Source, count: int, wanted: object, r
         for index, labels in zip(batch, segment(guide, x).cpu(), strict=True):
             scene = record(labels, guide.model.config.concepts, *images.shape(index))
             pixels, own = images.pixels(index), unletterbox_labels(labels.short().numpy(), *images.shape(index))
-            yield scene, overlay(pixels, labels, scene), pixels, {"objects": own}
+            yield scene, partial(overlay, pixels, labels, scene), pixels, {"objects": own}
 
 
 def edit_tokens(guide: MaskGuide, editor: Editor) -> Image.Image:

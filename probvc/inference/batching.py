@@ -1,7 +1,10 @@
 """Work through many images, a few at a time."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby, islice
 from typing import Any
 
 import numpy as np
@@ -9,7 +12,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from probvc.data.source import Source, progress
+from probvc.data.readers.folder import ImageFolder
+from probvc.data.source import Pixels, Source, progress
+
+_AHEAD, _LARGEST_AHEAD = 8, 2**22  # images, and the pixels of one
 
 
 def batches(count: int, label: str, size: int = 32) -> Iterator[range]:
@@ -18,6 +24,30 @@ def batches(count: int, label: str, size: int = 32) -> Iterator[range]:
         for start in range(0, count, size):
             yield (batch := range(start, min(start + size, count)))
             bar.update(len(batch))
+
+
+def read_ahead(source: Source, indices: Sequence[int]) -> Iterator[Pixels]:
+    """The images at their own sizes. A folder's next few are decoded meanwhile, unless they are large.
+
+    Other sources stay on this thread, since a renderer is bound to it and a user's `Dataset` may be.
+    """
+    if not isinstance(source, ImageFolder) or any(math.prod(source.shape(at)) > _LARGEST_AHEAD for at in indices):
+        yield from map(source.pixels, indices)
+        return
+    with ThreadPoolExecutor(1) as decoder:
+        waiting = deque(decoder.submit(source.pixels, index) for index in indices[:_AHEAD])
+        for index in indices[_AHEAD:]:
+            waiting.append(decoder.submit(source.pixels, index))
+            yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+
+
+def alike(images: Iterable[Pixels], room: Callable[[tuple[int, ...]], int]) -> Iterator[list[Pixels]]:
+    """The images in order, in groups of one shape and of at most `room(shape)`."""
+    for shape, run in groupby(images, lambda pixels: pixels.shape):
+        while group := list(islice(run, room(shape))):
+            yield group
 
 
 @torch.no_grad()

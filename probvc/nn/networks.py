@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
@@ -94,6 +95,13 @@ def ticks(count: int, like: Tensor) -> Float[Tensor, " count"]:
 def lattice(count: int, like: Tensor) -> Float[Tensor, "count*count 2"]:
     """The (x, y) centres of count x count cells of the square, row by row."""
     return torch.stack(torch.meshgrid(ticks(count, like), ticks(count, like), indexing="xy"), -1).flatten(0, 1)
+
+
+def ascending(values: Tensor) -> Tensor:
+    """Sorted along the last dimension. NumPy's vectorised sort is many times as fast as torch's on a CPU."""
+    if not values.is_cpu or values.requires_grad:
+        return values.sort().values
+    return torch.from_numpy(np.sort(values.numpy()))
 
 
 class Residual(nn.Sequential):

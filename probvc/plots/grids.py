@@ -1,10 +1,10 @@
 """Lay images out in rows."""
 
 from collections.abc import Iterable
+from colorsys import hsv_to_rgb
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 from torch import Tensor
@@ -86,6 +86,6 @@ def label_picture(labels: NDArray[Any]) -> Image.Image:
     return picture
 
 
-def label_color(label: int) -> tuple[int, ...]:
+def label_color(label: int, darkest: int = 90) -> tuple[int, ...]:
     hue = label * 0.381966 % 1  # the golden angle keeps any few labels apart
-    return tuple(round(90 + 165 * channel) for channel in colormaps["hsv"](hue)[:3])
+    return tuple(round(darkest + (255 - darkest) * channel) for channel in hsv_to_rgb(hue, 1, 1))

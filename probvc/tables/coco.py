@@ -14,6 +14,7 @@ from probvc.data import Labels
 from probvc.data.formats.text import plain
 from probvc.data.labels.annotations.geometry import masks_in
 from probvc.data.labels.annotations.index import CocoIds
+from probvc.tables.spool import Spool
 
 
 class Coco:
@@ -24,7 +25,7 @@ class Coco:
         self._known = labels.ids if labels else CocoIds()
         self._fresh = _ids_after(self._known.taken)
         self._images: list[dict[str, Any]] = []
-        self._annotations: list[tuple[int | str, dict[str, Any]]] = []
+        self._annotations = Spool()
 
     def add(self, index: int, scene: dict[str, Any], labels: NDArray[Any]) -> None:
         """The line of `scenes.jsonl` for the source's image `index`, and its objects' mask."""
@@ -48,10 +49,12 @@ class Coco:
             "licenses": [],
             "images": self._images,
             "categories": [{"id": each, "name": name} for each, name in names.items()],
-            "annotations": [each | {"category_id": ids[kind]} for kind, each in self._annotations],
         }
         with path.open("w") as file:
-            json.dump(coco, file)
+            file.write(json.dumps(coco).removesuffix("}") + ', "annotations": [')
+            for number, (kind, each) in enumerate(self._annotations):
+                file.write(", " * bool(number) + json.dumps(each | {"category_id": ids[kind]}))
+            file.write("]}")
 
     def _categories(self, kinds: Sequence[int | str]) -> tuple[dict[Any, str], dict[int | str, Any]]:
         """Each category's name by its id, and each kind's id. If the labels have one class, every kind is of it."""

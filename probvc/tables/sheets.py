@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from probvc.data.formats.text import as_cell
 from probvc.data.source import Pixels
+from probvc.tables.spool import Spool
 
 _BOX = "box_x", "box_y", "box_width", "box_height"
 _ROWS_AT_ONCE = 256
@@ -21,7 +22,7 @@ class Sheets:
 
     def __init__(self, taught: bool) -> None:
         self._taught = taught
-        self._objects: list[list[Any]] = []
+        self._objects = Spool()
         self._counts: list[tuple[list[Any], Counter[int | str]]] = []
 
     def add(self, scene: dict[str, Any], pixels: Pixels, labels: NDArray[Any]) -> None:

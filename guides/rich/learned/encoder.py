@@ -1,6 +1,7 @@
 """The encoder of the `learned` guide: take the background away, look in every cell, and glimpse what is there."""
 
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,7 @@ from probvc.distributions import Estimate
 from probvc.guides.rich.evidence import Evidence, NodeEvidence
 from probvc.guides.rich.lesson import Lesson
 from probvc.guides.rich.tiled import TiledEncoder
+from probvc.machine import has_bfloat16
 from probvc.models.rich import RICHModel
 from probvc.nn.networks import mlp
 from probvc.nn.rich.detector import detector
@@ -23,6 +25,7 @@ from probvc.nn.rich.windows import Present, glimpses
 _SURE = 30.0  # an absent node's evidence has minus this log precision
 _Dims = tuple[int, ...]
 _UPRIGHT: tuple[_Dims, ...] = (), (-1,)
+_HALF_TURN: tuple[_Dims, ...] = (), (-2, -1)
 _ANY_WAY_UP = (*_UPRIGHT, (-2,), (-2, -1))
 
 
@@ -30,6 +33,7 @@ class LearnedEncoder(TiledEncoder):
     """Maps images of any shape, at the model's scale, to `Evidence`. The ELBO trains all of its weights."""
 
     lesson: Lesson | None = None
+    _in_bfloat16 = False
 
     def __init__(self, config: RICHConfig) -> None:
         super().__init__()
@@ -41,17 +45,26 @@ class LearnedEncoder(TiledEncoder):
         self.sizes = [config.templates, 3 + config.what_dim, 3 + config.what_dim]
         self.appearance = nn.Sequential(nn.Linear(3 * SIDE**2, 192), nn.SiLU(), nn.Linear(192, sum(self.sizes)))
 
+    @contextmanager
+    def quickly(self) -> Iterator[None]:
+        """Within this context the convolutions alone run in bfloat16, on a CPU that has instructions for it."""
+        before, self._in_bfloat16 = self._in_bfloat16, has_bfloat16(self.cell.weight.device)
+        try:
+            yield
+        finally:
+            self._in_bfloat16 = before
+
     def detect(self, contrast: Tensor, model: RICHModel) -> Evidence:
         """What each cell says about its node's presence and pose, and all of them about the scene."""
         level = model.levels[0]
-        mirrors = _UPRIGHT if model.scenery.has_scenes else _ANY_WAY_UP  # a fixed camera's objects have a top
+        # A fixed camera's objects have a top. A taught run spends more views on what its labels have paid for.
+        mirrors = _UPRIGHT if model.scenery.has_scenes else _ANY_WAY_UP if self.lesson else _HALF_TURN
         summary, logit, pose, sharpness = self._look(contrast) if self.training else self._average(contrast, mirrors)
         scene_what = Estimate(*self.scene(summary).clamp(-8, 8).chunk(2, -1))
         logit, pose = logit[..., 0], level.pose_spread * pose
         if not self.training:
             drop_slivers = self.lesson is None or self.lesson.drop_slivers
-            merged = map(partial(merge, by_rule=self.lesson is None, drop_slivers=drop_slivers), logit, pose, contrast)
-            logit, pose = (torch.stack(each) for each in zip(*merged, strict=True))
+            logit, pose = merge(logit, pose, contrast, by_rule=self.lesson is None, drop_slivers=drop_slivers)
             logit = logit + (self.lesson.shift if self.lesson else 0)
         # The sampler adds the prior's log odds again.
         logit = logit - level.prior(scene_what.loc * scene_what.log_precision.sigmoid()).pres_logit
@@ -60,8 +73,10 @@ class LearnedEncoder(TiledEncoder):
 
     def _look(self, contrast: Tensor, mirrored: _Dims = ()) -> tuple[Tensor, ...]:
         """The mean feature, and each cell's log odds, pose and sharpness, as seen with these dimensions mirrored."""
-        features = self.features(contrast.flip(mirrored).contiguous(memory_format=torch.channels_last))
-        features = features.flip(mirrored).flatten(2).mT
+        view = contrast.flip(mirrored) if mirrored else contrast
+        with torch.autocast("cpu", torch.bfloat16) if self._in_bfloat16 else nullcontext():
+            features = self.features(view.contiguous(memory_format=torch.channels_last))
+        features = (features.flip(mirrored) if mirrored else features).flatten(2).mT.to(contrast.dtype)
         logit, pose, sharpness = self.cell(features).split([1, 5, 5], -1)
         sign = pose.new_tensor([-1 if -1 in mirrored else 1, -1 if -2 in mirrored else 1, 1, 1, 1])
         return features.mean(1, keepdim=True), (2 * logit - 2.5).clamp(-12, 12), sign * pose, sharpness

@@ -1,7 +1,6 @@
 """A test of grouping: the objects of `shapes2d` with gaps between their parts, each touching another object."""
 
 import numpy as np
-from scipy import ndimage, signal
 
 from probvc.data.synthetic.generated import SIDE
 from probvc.data.synthetic.shapes2d import TYPES, Shapes2D
@@ -20,6 +19,8 @@ class Gaps(Shapes2D):
 
     def place(self, sprites: list[Sprite], rng: np.random.Generator) -> list[tuple[int, int]] | None:
         """Put each object anywhere that it is wholly in view, and touches an earlier one without covering it."""
+        from scipy import ndimage, signal  # slow to import, and every verb imports this module
+
         outside = np.pad(np.zeros((SIDE, SIDE), bool), SPRITE // 2, constant_values=True)
         filled = np.zeros_like(outside)
         places: list[tuple[int, int]] = []

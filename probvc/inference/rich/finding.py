@@ -1,6 +1,7 @@
 """The objects that a user asks for in a source's images, with either guide, in each image's own pixels."""
 
 import logging
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -10,13 +11,14 @@ import torch
 from numpy.typing import NDArray
 
 from probvc.data.formats.text import plain
-from probvc.data.source import Pixels, Source, unletterbox_labels
+from probvc.data.source import Pixels, Source, progress, unletterbox_labels
 from probvc.errors import InputError
 from probvc.guides.rich import RICHGuide
-from probvc.inference.batching import batches
+from probvc.inference.batching import alike, batches, read_ahead
 from probvc.inference.rich import refinement
 from probvc.inference.rich.counts import count
-from probvc.inference.rich.parsing import parse_pixels
+from probvc.inference.rich.learned.mosaic import is_large
+from probvc.inference.rich.parsing import parse_pixels, parse_whole
 from probvc.inference.rich.square import trees
 from probvc.inference.rich.square.diagnosis import crowding_warnings
 from probvc.inference.rich.traces import trace_evidence, tree_of
@@ -24,6 +26,7 @@ from probvc.models.rich.scene import walk
 from probvc.nn.rich.nodes import Nodes
 
 LEAST_PROBABILITY = 0.1  # below this, cells that point at one object are not merged, so it would be listed many times
+_PIXELS_AT_ONCE = 2**20
 
 log = logging.getLogger(__name__)
 
@@ -57,9 +60,17 @@ class Found(NamedTuple):
 
 
 def find(
-    guide: RICHGuide, images: Source, indices: Sequence[int], wanted: Selection, refine: bool = False
+    guide: RICHGuide,
+    images: Source,
+    indices: Sequence[int],
+    wanted: Selection,
+    refine: bool = False,
+    masks: bool = True,
 ) -> Iterator[Found]:
-    """Parse the images at `indices`, behind a progress bar, and warn if the run or the selection does not suit them."""
+    """Parse the images at `indices`, behind a progress bar, and warn if the run or the selection does not suit them.
+
+    Without `masks`, those of a result may be left out.
+    """
     known, seen = list(map(str, kinds_of(guide))), set[str]()
     if known and (unknown := [kind for kind in wanted.kinds if plain(kind) not in map(plain, known)]):
         raise InputError(f"this run has no kind {unknown[0]!r}; choose from {', '.join(known)}")
@@ -69,7 +80,7 @@ def find(
         return wanted.keeps(item)
 
     if guide.model.config.tiled:
-        yield from _outlines(guide, images, indices, keeps, max(wanted.threshold, LEAST_PROBABILITY), refine)
+        yield from _outlines(guide, images, indices, keeps, max(wanted.threshold, LEAST_PROBABILITY), refine, masks)
         if not seen and wanted.threshold <= 0.5:
             log.warning(
                 "found nothing; this run looks for objects about %g pixels wide", guide.model.config.object_size
@@ -92,19 +103,39 @@ Keeps = Callable[[dict[str, Any]], bool]
 
 
 def _outlines(
-    guide: RICHGuide, images: Source, indices: Sequence[int], keeps: Keeps, threshold: float, refine: bool
+    guide: RICHGuide, images: Source, indices: Sequence[int], keeps: Keeps, threshold: float, refine: bool, masks: bool
 ) -> Iterator[Found]:
-    """With the `learned` guide: an image at a time, since each keeps its own shape."""
-    for (at,) in batches(len(indices), "parsing", size=1):
-        pixels = images.pixels(indices[at])
-        scene, labels = parse_pixels(guide, pixels, min(threshold, 0.5), refine)
-        kept = np.array([False, *map(keeps, scene["objects"])])
-        objects = [each for each, stays in zip(scene["objects"], kept[1:], strict=True) if stays]
-        numbers = (kept.cumsum() * kept).astype(labels.dtype)
-        for row in labels:  # in place, since an image may be very large
-            row[:] = numbers[row]
-        scene |= {"objects": objects, "count": count(objects, guide.lesson)}
-        yield Found(scene, pixels, {"objects": labels, "parts": labels})
+    """With a tiled model, for which each image keeps its own shape."""
+    config, threshold = guide.model.config, min(threshold, 0.5)
+
+    def room(shape: tuple[int, ...]) -> int:
+        area = max(math.prod(shape[:2]), math.prod(guide.model.seen_as((shape[0], shape[1]))))
+        return 1 if refine or is_large(shape, config) else max(1, _PIXELS_AT_ONCE // area)
+
+    with progress("parsing", len(indices)) as bar:
+        for group in alike(read_ahead(images, indices), room):
+            drawn: list[NDArray[Any] | None]
+            if is_large(group[0].shape, config):
+                scene, whole = parse_pixels(guide, group[0], threshold, refine)
+                scenes, drawn = [scene], [whole]
+            else:
+                scenes, outlines = parse_whole(guide, group, threshold, refine)
+                drawn = list(outlines.labels().int().cpu().numpy()) if masks else [None] * len(group)
+            for pixels, scene, labels in zip(group, scenes, drawn, strict=True):
+                levels = {} if labels is None else {"objects": labels, "parts": labels}
+                yield Found(_selected(guide, scene, labels, keeps), pixels, levels)
+                bar.update()
+
+
+def _selected(guide: RICHGuide, scene: dict[str, Any], labels: NDArray[Any] | None, keeps: Keeps) -> dict[str, Any]:
+    """The scene with only the objects to keep. `labels` are renumbered in place, since an image may be very large."""
+    if (kept := np.array([True, *map(keeps, scene["objects"])])).all():
+        return scene
+    objects = [each for each, stays in zip(scene["objects"], kept[1:], strict=True) if stays]
+    numbers = (kept.cumsum() - 1) * kept
+    for row in () if labels is None else labels:
+        row[:] = numbers[row]
+    return scene | {"objects": objects, "count": count(objects, guide.lesson)}
 
 
 def _trees(guide: RICHGuide, images: Source, indices: Sequence[int], keeps: Keeps, refine: bool) -> Iterator[Found]:

@@ -7,6 +7,7 @@ import torch
 from jaxtyping import Float, Int
 from scipy import ndimage
 from torch import Tensor
+from torch.nn.functional import pad
 
 from probvc.guides.rich.kinds import Kinds, Table
 from probvc.guides.rich.lesson import Lesson
@@ -16,7 +17,7 @@ from probvc.nn.networks import ticks
 from probvc.nn.rich.contrast import from_contrast
 from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.tiles import Shape, resample
-from probvc.nn.rich.windows import Boxes, Present, glimpses, windows
+from probvc.nn.rich.windows import Boxes, Present, windows
 
 _EDGE = 0.45  # an outline lies where a node's difference from the background falls to this share of its usual one
 _FINE = 48
@@ -44,13 +45,14 @@ class Outlines:
         inside, within_each = (strength > _EDGE).cpu().numpy(), ndimage.generate_binary_structure(2, 1)[None, None]
         holes = ndimage.binary_fill_holes(inside, within_each) & ~inside if len(inside) else inside
         self.strength = strength.masked_fill(torch.from_numpy(holes).to(strength.device), 1)
+        self._windows = list(windows(self.boxes, shape, strength.shape[-1]))
 
     def labels(self) -> Int[Tensor, "images height width"]:
         """In each pixel, the number from 1 of the object that draws it most strongly, or 0."""
         images, numbers = self.present.plates[0], self.present.take((self.nodes.pres > 0).cumsum(1), 0)
         most = self.strength.new_full((images * self.shape[0] * self.shape[1],), _EDGE)
         labels = torch.zeros_like(most, dtype=torch.long)
-        for each in windows(self.boxes, self.shape, self.strength.shape[-1]):
+        for each in self._windows:
             drawn = each.paint(self.strength)[:, 0]
             most.scatter_reduce_(0, each.pixels.flatten(), drawn.flatten(), "amax")
             wins = drawn == most[each.pixels]
@@ -74,17 +76,20 @@ class Outlines:
         """Each of the images `x` as a line of `scenes.jsonl`."""
         scenes: list[dict[str, Any]] = [{"width": x.shape[3], "height": x.shape[2], "objects": []} for _ in x]
         (centres, boxes), take = self.extents(), self.present.take
+        inside, (pixels, seen) = self.strength > _EDGE, self._glimpses(x)
+        colors = (pixels * inside).sum((2, 3)) / inside.sum((2, 3)).clamp(min=1)
         columns = self.boxes.image, centres, boxes, take(self.nodes.depth, 0), take(probability, 0)
-        looks = take(self.nodes.addr).argmax(-1), self._colors(x)
+        looks = take(self.nodes.addr).argmax(-1), colors.cpu().double().numpy().round(3)
         for image, centre, box, depth, chance, kind, color in zip(
             *(c.tolist() for c in (*columns, *looks)), strict=True
         ):
             node = {"x": round(centre[0], 2), "y": round(centre[1], 2), "size": round(max(box[2:]), 2), "angle": 0.0}
             node |= {"depth": round(depth, 3), "probability": round(chance, 4)}
-            part = node | {"template": kind, "color": np.round(color, 3).tolist()}
-            scenes[image]["objects"].append(node | {"box": np.round(box, 2).tolist(), "kind": kind, "parts": [part]})
+            part = node | {"template": kind, "color": color}
+            box = [round(each, 2) for each in box]
+            scenes[image]["objects"].append(node | {"box": box, "kind": kind, "parts": [part]})
         if self.kinds is not None:
-            features, images = self.features(x), self.boxes.image.cpu().numpy()
+            features, images = self._features(pixels, seen), self.boxes.image.cpu().numpy()
             for image, scene in enumerate(scenes):
                 own = features[images == image]  # doubtful objects, if they are listed, must change no other's kind
                 likely = own[np.array([each["probability"] >= 0.5 for each in scene["objects"]], bool)]
@@ -98,8 +103,18 @@ class Outlines:
         They are its log size, its elongation, its contrast (3), how its middle differs in colour (3), its texture,
         and how much of its ellipse it fills.
         """
-        side, half = self.strength.shape[-1], self.boxes.half
-        inside = (self.strength > _EDGE) + 1e-4
+        return self._features(*self._glimpses(x))
+
+    @torch.no_grad()
+    def _glimpses(self, x: Tensor) -> tuple[Float[Tensor, "n 3 side side"], Float[Tensor, "n 1 side side"]]:
+        """What lies in each box, and a plane that is 1 there but 0 beyond the image's edge."""
+        planes = x.new_zeros(len(self.strength), 4, *self.strength.shape[2:])
+        for each in self._windows:
+            planes[each.nodes] = each.shrink(pad(each.cut(x), (0, 0, 0, 0, 0, 1), value=1))
+        return planes[:, :3], planes[:, 3:]
+
+    def _features(self, pixels: Tensor, seen: Tensor) -> Table:
+        inside, half = (self.strength > _EDGE) + 1e-4, self.boxes.half
 
         def mean(planes: Tensor, weight: Tensor = inside) -> Tensor:
             return (planes * weight).sum((2, 3), True) / weight.sum((2, 3), True)
@@ -110,15 +125,9 @@ class Outlines:
         gap = torch.hypot(xx - yy, 2 * xy)
         long, short = ((xx + yy + sign * gap).clamp(min=1e-6).log() / 2 for sign in (1, -1))
         log_area = (inside.mean((1, 2, 3)) * half.prod(1)).log()
-        seen = glimpses(x.new_ones(()).expand_as(x[:, :1]), self.boxes, side)  # 0 beyond the image's edge
-        colors, shown = glimpses(x, self.boxes, side) / (seen + 1e-6), inside * seen + 1e-9
+        colors, shown = pixels / (seen + 1e-6), inside * seen + 1e-9
         colors = torch.einsum("ac,nchw->nahw", self.model.patches.opponents, colors - mean(colors, shown))
         middle = (-4 * points.square().sum(1, keepdim=True) / (xx + yy)[:, None, None, None]).exp() * seen + 1e-9
         columns = log_area / 2, long - short, self.present.take(self.nodes.what)[:, :3], mean(colors, middle).flatten(1)
         texture = mean(colors.square().sum(1, keepdim=True), shown).sqrt().flatten()
         return torch.column_stack([*columns, texture, log_area - long - short]).double().cpu().numpy()
-
-    def _colors(self, x: Tensor) -> Float[Tensor, "n 3"]:
-        """The mean colour of the images within each outline."""
-        inside = self.strength > _EDGE
-        return (glimpses(x, self.boxes, inside.shape[-1]) * inside).sum((2, 3)) / inside.sum((2, 3)).clamp(min=1)

@@ -1,6 +1,7 @@
 """The likeliest tree of an image, as latents, as a picture, and as the records of `scenes.jsonl`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch import Tensor
 from probvc.data.source import Objects
 from probvc.errors import need
 from probvc.guides.rich import RICHGuide, TreeGuide
+from probvc.guides.rich.learned import LearnedEncoder
 from probvc.inference.batching import as_pixels, as_tensor
 from probvc.inference.latents import takes_any_shape, trace_likeliest
 from probvc.inference.rich.counts import count
@@ -55,7 +57,8 @@ def parse(guide: Callable[..., Any], x: Images) -> list[dict[str, Any]]:
     x = as_images(x, guide)
     if _needs_tiles(guide, x):
         return Parses(Parse(parse_pixels(cast(RICHGuide, guide), as_pixels(each))[0], each, True) for each in x)
-    trace = trace_likeliest(guide, x)
+    with _quickly(guide):
+        trace = trace_likeliest(guide, x)
     if takes_any_shape(guide):
         scenes = outlines_of(cast(TreeGuide, guide), trace, x).records(presence_of(trace), x)
         return Parses(Parse(scene, each, True) for scene, each in zip(scenes, x, strict=True))
@@ -72,11 +75,8 @@ def parse_pixels(
     """A tiled model's parse of one image [height, width, 3] of any size, in bytes or in [0, 1], and its labels."""
 
     def parse_tile(tile: NDArray[Any]) -> tuple[Objects, NDArray[Any]]:
-        x = as_tensor(tile, next(guide.parameters()).device)
-        fitted = refine(guide.model, guide, x) if refined else guide
-        with _PresentAbove(threshold):
-            outlines = outlines_of(guide, trace := trace_likeliest(fitted, x), x)
-        return outlines.records(presence_of(trace), x)[0]["objects"], outlines.labels()[0].cpu().numpy()
+        (scene,), outlines = parse_whole(guide, [tile], threshold, refined)
+        return scene["objects"], outlines.labels()[0].cpu().numpy()
 
     objects, labels = parse_in_tiles(pixels, guide.model.config, parse_tile)
     return {
@@ -85,6 +85,23 @@ def parse_pixels(
         "objects": objects,
         "count": count(objects, guide.lesson),
     }, labels
+
+
+def parse_whole(
+    guide: RICHGuide, images: Sequence[NDArray[Any]], threshold: float = 0.5, refined: bool = False
+) -> tuple[list[dict[str, Any]], Outlines]:
+    """The parses of several images at once, which are of one shape and need no tiles, and what gives their labels."""
+    x = as_images(torch.cat([as_tensor(each) for each in images]), guide)
+    # Calling the guide itself would also enter each of its weights in Pyro's store, which is slow.
+    fitted = refine(guide.model, guide, x) if refined else guide.forward
+    with _PresentAbove(threshold), _quickly(guide):
+        outlines = outlines_of(guide, trace := trace_likeliest(fitted, x), x)
+    return outlines.records(presence_of(trace), x), outlines
+
+
+def _quickly(guide: object) -> AbstractContextManager[None]:
+    encoder = getattr(guide, "encoder", None)
+    return encoder.quickly() if isinstance(encoder, LearnedEncoder) else nullcontext()
 
 
 class _PresentAbove(Messenger):
@@ -123,7 +140,8 @@ def masks(guide: TreeGuide, x: Images) -> Masks:
     if _needs_tiles(guide, x := as_images(x, guide)):
         labels = np.stack([parse_pixels(cast(RICHGuide, guide), as_pixels(each))[1] for each in x])
         return Masks(*[torch.from_numpy(labels).to(x.device, torch.long)] * 2)
-    trace = trace_likeliest(guide, x)
+    with _quickly(guide):
+        trace = trace_likeliest(guide, x)
     if takes_any_shape(guide):
         return Masks(*[outlines_of(guide, trace, x).labels()] * 2)
     return Masks(*masks_of(guide.model, tree_of(trace)))

@@ -5,7 +5,6 @@ import math
 
 import torch
 from jaxtyping import Float, Int
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 
 from probvc.nn.networks import lattice
@@ -59,6 +58,8 @@ class Cells(nn.Module):
         distance = (self.centres.reshape(-1, 1, 2) - nudged[:, None]).square().sum(-1)
         costs = (distance * weight[:, None]).nan_to_num()
         if len(self) > _FEW:
+            from scipy.optimize import linear_sum_assignment  # slow to import
+
             orders = [linear_sum_assignment(cost)[1].tolist() for cost in costs.cpu().numpy()]
             return torch.tensor(orders, device=position.device)
         return self.orders[costs[:, self.orders[0], self.orders].sum(-1).argmin(-1)]

@@ -11,6 +11,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from probvc.nn.networks import ascending
+
 Planes = Float[Tensor, "*n 3 height width"]
 
 _HUE = 2.0
@@ -23,7 +25,7 @@ def to_contrast(difference: Planes) -> Planes:
     """`difference` is (image - background) / unit."""
     stretched = _stretch_hue(difference, _HUE)
     length = _KNEE * _length(stretched)
-    return stretched * (SLOPE * length.asinh() / length)
+    return stretched * (SLOPE * _asinh(length) / length)
 
 
 def from_contrast(contrast: Planes) -> Planes:
@@ -34,7 +36,7 @@ def from_contrast(contrast: Planes) -> Planes:
 def log_jacobian(difference: Planes) -> Float[Tensor, "*n"]:
     """Of `to_contrast`. A pixel's colour is scaled by the compression's slope along itself, and its ratio across."""
     length = _KNEE * _length(_stretch_hue(difference, _HUE))
-    compression = 2 * (length.asinh() / length).log() - 0.5 * length.square().log1p()
+    compression = 2 * (_asinh(length) / length).log() - 0.5 * length.square().log1p()
     return (compression + 3 * math.log(SLOPE) + 2 * math.log(_HUE)).sum((-3, -2, -1))
 
 
@@ -46,13 +48,18 @@ def own_unit(difference: Float[Tensor, "n 3 height width"]) -> Float[Tensor, " n
 def usual_difference(difference: Float[Tensor, "n 3 height width"]) -> Float[Tensor, " n"]:
     """How far each image's objects usually are from its background. A few very bright ones do not set it."""
     step = max(1, round(math.sqrt(difference[0, 0].numel()) / 200))
-    lengths = _length(difference[..., ::step, ::step]).flatten(1).sort().values
+    lengths = ascending(_length(difference[..., ::step, ::step]).flatten(1))
     energy = lengths.square().cumsum(1)
     usual = lengths.gather(1, torch.searchsorted(energy, energy[:, -1:] / 2))
     for _ in range(4):  # the median of all that is at least a third as strong
         usual = lengths.gather(1, (torch.searchsorted(lengths, usual / 3) + lengths.shape[1] - 1) // 2)
     noise = lengths[:, lengths.shape[1] // 5]
     return torch.maximum(usual[:, 0], 6 * noise).clamp(min=_FAINTEST_UNIT)
+
+
+def _asinh(x: Tensor) -> Tensor:
+    """For x ≥ 0. torch's own is not vectorised on a CPU, and takes several times as long."""
+    return (x + x.square() / (1 + (1 + x.square()).sqrt())).log1p()
 
 
 def _length(planes: Planes) -> Tensor:

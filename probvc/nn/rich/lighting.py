@@ -7,7 +7,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from probvc.config.rich import Polarity
-from probvc.nn.networks import ticks
+from probvc.nn.networks import ascending, ticks
 from probvc.nn.rich.tiles import Shape
 
 _DEGREE = 4
@@ -38,17 +38,25 @@ def fit_light(x: Float[Tensor, "n 3 height width"], polarity: Polarity) -> Weigh
         fitted = pixels.gather(2, start.expand(-1, 3, -1))
     else:
         fitted = pixels.median(2, keepdim=True).values
-    roughness = _ORDERS.sum(1).square().diag().to(x)
+    terms, roughness = basis.T.contiguous(), _ORDERS.sum(1).square().diag().to(x)
+    products = (basis[:, :, None] * basis[:, None]).flatten(1)
     for stiffness in [1e-2] * 3 + [2e-4] * 7:  # the broadest shapes are fitted first
         error = pixels - fitted
         distance = error.square().sum(1, keepdim=True).sqrt()
-        tolerance = 2 * distance.quantile(0.2 if sign else 0.4, 2, keepdim=True) + 0.004
-        distance = distance.where(sign * error.mean(1, keepdim=True) >= 0, distance / 3)
-        trust = 1 / (1 + (distance / tolerance) ** 4)
-        gram = (basis.T * trust) @ basis + stiffness * trust.sum(2, keepdim=True) * roughness
-        weights = torch.linalg.solve(gram, (basis.T * trust) @ pixels.mT).mT
-        fitted = weights @ basis.T
+        tolerance = 2 * _quantile(distance, 0.2 if sign else 0.4) + 0.004
+        # On the side away from the objects, a distance counts for a third.
+        distance = distance / (1 + 2 * (-sign * error.sum(1, keepdim=True)).sign().relu())
+        trust = 1 / (1 + (distance / tolerance).square().square())
+        gram = (trust @ products).view(-1, TERMS, TERMS) + stiffness * trust.sum(2, keepdim=True) * roughness
+        weights = torch.linalg.solve(gram, ((trust * pixels) @ basis).mT).mT
+        fitted = weights.contiguous() @ terms
     return weights
+
+
+def _quantile(values: Tensor, share: float) -> Tensor:
+    """`torch.quantile` along the last dimension, which is kept."""
+    ordered, place = ascending(values), share * (values.shape[-1] - 1)
+    return ordered[..., math.floor(place), None].lerp(ordered[..., math.ceil(place), None], place % 1)
 
 
 def _step(shape: Shape) -> int:

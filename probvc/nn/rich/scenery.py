@@ -67,6 +67,13 @@ class Scenery(nn.Module):
 
     @torch.no_grad()
     def separate(self, x: Float[Tensor, "n 3 height width"]) -> Separation:
+        if self.has_scenes:
+            return self._separate_from_scenes(x)
+        shape, weights = (x.shape[2], x.shape[3]), fit_light(x, self.polarity)
+        never = self.switch_probs.logit(1e-7).expand(len(x), *shape)
+        return Separation(x.new_zeros(len(x), dtype=torch.long), never, weights, x - light(weights, shape))
+
+    def _separate_from_scenes(self, x: Tensor) -> Separation:
         shape, scene = (x.shape[2], x.shape[3]), self._nearest_scene(x)
         usual, other = resample(self.scenes[scene], shape).unbind(1)
         weights = fit_light(x - usual, self.polarity)

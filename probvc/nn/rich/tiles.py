@@ -71,13 +71,15 @@ class Tiles:
         """The x and y of the pose that puts each cell's node at `position`; NaN where that is out of its reach."""
         return _REACH * ((position - self.centres(position)) / (STRIDE * _REACH)).atanh()
 
-    def poses(self, position: Float[Tensor, " 2"], half: Float[Tensor, " 2"], cells: Tensor) -> Float[Tensor, "n 4"]:
+    def poses(
+        self, position: Float[Tensor, "*n 2"], half: Float[Tensor, "*n 2"], cells: Tensor
+    ) -> Float[Tensor, "*n 4"]:
         """For each of `cells`, the pose without depth that comes nearest to the box (`position`, `half`)."""
-        centres = STRIDE * (torch.stack([cells % self.grid[1], cells // self.grid[1]], 1) + 0.5)
+        centres = STRIDE * (torch.stack([cells % self.grid[1], cells // self.grid[1]], -1) + 0.5)
         offsets = ((position - centres) / (STRIDE * _REACH)).clamp(-0.95, 0.95)
-        width, height = (half / USUAL_HALF).log()
-        sides = torch.stack([width + height, width - height]) / 2
-        return torch.cat([_REACH * offsets.atanh(), sides.expand_as(offsets)], 1)
+        width, height = (half / USUAL_HALF).log().unbind(-1)
+        sides = torch.stack([width + height, width - height], -1) / 2
+        return torch.cat([_REACH * offsets.atanh(), sides.expand_as(offsets)], -1)
 
 
 def _log_sides(pose: Pose) -> Tensor:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
@@ -32,7 +33,7 @@ class Present(NamedTuple):
     @classmethod
     def of(cls, nodes: Nodes) -> "Present":
         vectors = (field.shape[:-1] for field in (nodes.frame, nodes.what, nodes.addr) if field is not None)
-        plates = torch.Size(torch.broadcast_shapes(nodes.pres.shape, *vectors))
+        plates = torch.Size(np.broadcast_shapes(nodes.pres.shape, *vectors))  # torch's own would import SymPy
         return cls(plates, (nodes.pres.expand(plates) > FAINT).nonzero(as_tuple=True))
 
     def take(self, field: Tensor | None, event_dims: int = 1) -> Tensor:
@@ -60,6 +61,16 @@ class Windows(NamedTuple):
     def paint(self, patches: Float[Tensor, "all c side side"]) -> Float[Tensor, "n c height width"]:
         return self.down @ patches[self.nodes] @ self.across.mT
 
+    def shrink(self, pixels: Float[Tensor, "n c height width"]) -> Float[Tensor, "n c side side"]:
+        across, down = (weights / (weights.sum(-2, keepdim=True) + 1e-3) for weights in (self.across, self.down))
+        narrow = (pixels.flatten(1, 2) @ across[:, 0]).unflatten(1, pixels.shape[1:3])  # one product for all channels
+        return down.mT @ narrow
+
+    def cut(self, images: Float[Tensor, "images c _ _"]) -> Float[Tensor, "n c height width"]:
+        (height, width), corner, (rows, columns) = self.pixels.shape[1:], self.pixels[:, 0, 0], images.shape[2:]
+        every = images.unfold(2, height, 1).unfold(3, width, 1)  # a view, from which whole windows are copied
+        return every[corner // (rows * columns), :, corner // columns % rows, corner % columns]
+
 
 def windows(boxes: Boxes, shape: Shape, side: int) -> Iterator[Windows]:
     """Windows for patches of `side` in the `boxes`, in a few sizes, so that small nodes do not pay for large ones."""
@@ -86,10 +97,9 @@ def _interpolation(centre: Tensor, half: Tensor, length: int, limit: int, side: 
 @torch.no_grad()
 def glimpses(images: Float[Tensor, "images c _ _"], boxes: Boxes, side: int) -> Float[Tensor, "n c side side"]:
     """What lies in each box. Each point of a glimpse is the mean of the pixels that it would paint."""
-    planes, seen = images.transpose(0, 1).flatten(1), images.new_zeros(len(boxes.image), images.shape[1], side, side)
+    seen = images.new_zeros(len(boxes.image), images.shape[1], side, side)
     for each in windows(boxes, (images.shape[2], images.shape[3]), side):
-        across, down = (weights / (weights.sum(-2, keepdim=True) + 1e-3) for weights in (each.across, each.down))
-        seen[each.nodes] = down.mT @ planes[:, each.pixels].transpose(0, 1) @ across
+        seen[each.nodes] = each.shrink(each.cut(images))
     return seen
 
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from matplotlib import colormaps
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 from torch import Tensor
@@ -17,7 +16,7 @@ from probvc.inference.rich.traces import tree_of
 from probvc.models.rich import RICHModel
 from probvc.nn.rich.contrast import from_contrast
 from probvc.nn.rich.tiles import resample
-from probvc.plots.grids import LEAST_SHARE, image_grid, to_picture
+from probvc.plots.grids import LEAST_SHARE, image_grid, label_color, to_picture
 
 _SIDE = 320
 _ROWS_AT_ONCE = 512
@@ -33,7 +32,8 @@ def outlined(picture: Image.Image, labels: Tensor | NDArray[Any], width: int = 1
         corners = (0, width), (2 * width, width), (width, 0), (width, 2 * width)
         edge = (own > 0) & np.any([padded[y : y + rows, x : x + columns] != own for y, x in corners], 0)
         lines = np.zeros((rows, columns, 4), np.uint8)
-        lines[edge] = 60 + 195 * colormaps["hsv"](own[edge] * 0.381966 % 1)  # the golden angle parts neighbours
+        shown, places = np.unique(own[edge], return_inverse=True)
+        lines[edge] = np.reshape([(*label_color(label, 60), 255) for label in shown.tolist()], (-1, 4))[places]
         layer = Image.fromarray(lines[above : above + _ROWS_AT_ONCE])
         picture.paste(layer, (0, top), layer)
     return picture

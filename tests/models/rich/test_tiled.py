@@ -89,7 +89,7 @@ def merged(mask, nodes):
     for cell, x, y, probability in nodes:
         logit[cell] = math.log(probability / (1 - probability))
         pose[cell, :4] = tiles.poses(torch.tensor([x, y]), torch.tensor([10.0, 10.0]), torch.tensor([cell]))[0]
-    logit, pose = merge(logit, pose, mask.expand(3, -1, -1))
+    (logit,), (pose,) = merge(logit[None], pose[None], mask.expand(1, 3, -1, -1))
     frame = tiles.frame(pose)
     return torch.cat([frame[:, :2], frame[:, 2:3].exp() * tiles.box(pose)], 1)[logit > 0]
 
@@ -110,14 +110,15 @@ def test_a_sliver_at_the_edge_is_no_object_but_half_of_one_is():
     assert [len(merged(discs((48, 48), [(x, 20)], 8), node)) for x in (-6.5, 0)] == [0, 1]
 
 
-@pytest.mark.parametrize("dim", [-1, -2])
-def test_a_mirror_image_has_the_mirrored_cells(dim, monkeypatch):
+@pytest.mark.parametrize(("dims", "scenes"), [((-1,), 1), ((-2, -1), 0)])
+def test_the_other_view_of_an_image_has_the_mirrored_cells(dims, scenes, monkeypatch):
     monkeypatch.setattr("probvc.guides.rich.learned.encoder.merge", lambda logit, pose, *_, **__: (logit, pose))
-    guide, x = RICHGuide(RICHModel(RICHConfig(guide="learned", width=8))).eval(), torch.randn(1, 3, 24, 32)
-    seen, mirrored = (guide.encoder.detect(each, guide.model).levels[0] for each in (x, x.flip(dim)))
-    torch.testing.assert_close(mirrored.pres_logit.view(3, 4).flip(dim), seen.pres_logit.view(3, 4))
-    pose = mirrored.placement.loc.view(3, 4, 5).flip(dim - 1).clone()
-    pose[..., -1 - dim] *= -1
+    guide = RICHGuide(RICHModel(RICHConfig(guide="learned", width=8, scenes=scenes))).eval()
+    x = torch.randn(1, 3, 24, 32)
+    seen, mirrored = (guide.encoder.detect(each, guide.model).levels[0] for each in (x, x.flip(dims)))
+    torch.testing.assert_close(mirrored.pres_logit.view(3, 4).flip(dims), seen.pres_logit.view(3, 4))
+    pose = mirrored.placement.loc.view(3, 4, 5).flip([dim - 1 for dim in dims]).clone()
+    pose[..., [-1 - dim for dim in dims]] *= -1
     torch.testing.assert_close(pose, seen.placement.loc.view(3, 4, 5))
 
 

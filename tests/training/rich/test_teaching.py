@@ -196,7 +196,7 @@ def test_a_taught_detector_finds_the_same_in_a_transposed_image():
 def test_a_lesson_says_whether_slivers_count(drop_slivers):
     contrast, pose = torch.zeros(3, 8, 8), torch.tensor([[-0.45, 0, 0, 0, 0]])
     contrast[..., :1] = 1
-    logit, _ = merge(torch.tensor([5.0]), pose, contrast, by_rule=False, drop_slivers=drop_slivers)
+    logit, _ = merge(torch.tensor([[5.0]]), pose[None], contrast[None], by_rule=False, drop_slivers=drop_slivers)
     assert (logit < 0).item() == drop_slivers
 
 
