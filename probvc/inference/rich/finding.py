@@ -1,7 +1,6 @@
 """The objects that a user asks for in a source's images, with either guide, in each image's own pixels."""
 
 import logging
-import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -17,7 +16,7 @@ from probvc.guides.rich import RICHGuide
 from probvc.inference.batching import alike, batches, read_ahead
 from probvc.inference.rich import refinement
 from probvc.inference.rich.counts import count
-from probvc.inference.rich.learned.mosaic import is_large
+from probvc.inference.rich.learned.mosaic import at_once, is_large
 from probvc.inference.rich.parsing import parse_pixels, parse_whole
 from probvc.inference.rich.square import trees
 from probvc.inference.rich.square.diagnosis import crowding_warnings
@@ -26,7 +25,6 @@ from probvc.models.rich.scene import walk
 from probvc.nn.rich.nodes import Nodes
 
 LEAST_PROBABILITY = 0.1  # below this, cells that point at one object are not merged, so it would be listed many times
-_PIXELS_AT_ONCE = 2**20
 
 log = logging.getLogger(__name__)
 
@@ -109,8 +107,7 @@ def _outlines(
     config, threshold = guide.model.config, min(threshold, 0.5)
 
     def room(shape: tuple[int, ...]) -> int:
-        area = max(math.prod(shape[:2]), math.prod(guide.model.seen_as((shape[0], shape[1]))))
-        return 1 if refine or is_large(shape, config) else max(1, _PIXELS_AT_ONCE // area)
+        return 1 if refine or is_large(shape, config) else at_once(shape, config)
 
     with progress("parsing", len(indices)) as bar:
         for group in alike(read_ahead(images, indices), room):

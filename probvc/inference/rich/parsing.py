@@ -1,6 +1,6 @@
 """The likeliest tree of an image, as latents, as a picture, and as the records of `scenes.jsonl`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, cast
 
@@ -15,11 +15,11 @@ from probvc.data.source import Objects
 from probvc.errors import need
 from probvc.guides.rich import RICHGuide, TreeGuide
 from probvc.guides.rich.learned import LearnedEncoder
-from probvc.inference.batching import as_pixels, as_tensor
+from probvc.inference.batching import alike, as_pixels, as_tensor
 from probvc.inference.latents import takes_any_shape, trace_likeliest
 from probvc.inference.rich.counts import count
 from probvc.inference.rich.display import Parse, Parses
-from probvc.inference.rich.learned.mosaic import is_large, parse_in_tiles
+from probvc.inference.rich.learned.mosaic import at_once, is_large, parse_in_tiles
 from probvc.inference.rich.outlines import Outlines
 from probvc.inference.rich.refinement import refine
 from probvc.inference.rich.square.trees import Pixels, add_boxes, masks_of, records
@@ -74,11 +74,12 @@ def parse_pixels(
 ) -> tuple[dict[str, Any], NDArray[np.int32]]:
     """A tiled model's parse of one image [height, width, 3] of any size, in bytes or in [0, 1], and its labels."""
 
-    def parse_tile(tile: NDArray[Any]) -> tuple[Objects, NDArray[Any]]:
-        (scene,), outlines = parse_whole(guide, [tile], threshold, refined)
-        return scene["objects"], outlines.labels()[0].cpu().numpy()
+    def parse_tiles(tiles: Iterator[NDArray[Any]]) -> Iterator[tuple[Objects, NDArray[Any]]]:
+        for group in alike(tiles, lambda shape: 1 if refined else at_once(shape, guide.model.config)):
+            scenes, outlines = parse_whole(guide, group, threshold, refined)
+            yield from zip((scene["objects"] for scene in scenes), outlines.labels().cpu().numpy(), strict=True)
 
-    objects, labels = parse_in_tiles(pixels, guide.model.config, parse_tile)
+    objects, labels = parse_in_tiles(pixels, guide.model.config, parse_tiles)
     return {
         "width": pixels.shape[1],
         "height": len(pixels),

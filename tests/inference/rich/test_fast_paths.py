@@ -16,7 +16,8 @@ import probvc
 from probvc.inference.batching import alike, as_tensor, read_ahead
 from probvc.inference.latents import trace_likeliest
 from probvc.inference.rich.finding import Selection, find
-from probvc.inference.rich.parsing import outlines_of
+from probvc.inference.rich.learned.mosaic import tiles_of
+from probvc.inference.rich.parsing import outlines_of, parse_pixels
 from probvc.inference.rich.traces import presence_of
 from probvc.machine import has_bfloat16
 from probvc.nn.rich.contrast import _asinh
@@ -64,6 +65,16 @@ def test_batches_give_what_the_guide_does_for_one_image(folder, guide, monkeypat
         assert len(plain["objects"]) == len(found.scene["objects"]) == 1 + index % 3
         assert (abs(table(plain) - table(found.scene)) <= tolerance).all()
         assert (outlines.labels()[0].numpy() != found.masks["objects"]).mean() < 0.002
+
+
+def test_tiles_give_together_what_they_give_singly(folder, guide, monkeypatch):
+    monkeypatch.setenv("PROBVC_FLOAT32", "1")
+    pixels = np.pad(probvc.data.load(folder).pixels(2), [(0, 0), (0, 707), (0, 0)], "symmetric")
+    scene, labels = parse_pixels(guide, pixels)
+    monkeypatch.setattr("probvc.inference.rich.learned.mosaic._PIXELS_AT_ONCE", 1)
+    plain, plain_labels = parse_pixels(guide, pixels)
+    assert len(tiles_of(pixels, guide.model.config)) > 3 and len(scene["objects"]) > 20
+    assert abs(table(scene) - table(plain)).max() < 0.011 and (labels != plain_labels).mean() < 1e-4
 
 
 def test_float32_can_be_asked_for(monkeypatch):

@@ -1,5 +1,7 @@
 """Large images, with connected components standing in for the guide."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import ndimage
@@ -31,7 +33,8 @@ def components(tile, jitter=lambda: 0):
 @pytest.mark.parametrize("seed", range(3))
 def test_nothing_is_lost_or_doubled_though_tiles_disagree_about_centres(seed):
     pixels = discs(rng := np.random.default_rng(seed), 300, 410)
-    objects, labels = parse_in_tiles(pixels, CONFIG, lambda tile: components(tile, lambda: rng.uniform(-1, 1)))
+    jittered = partial(components, jitter=lambda: rng.uniform(-1, 1))
+    objects, labels = parse_in_tiles(pixels, CONFIG, partial(map, jittered))
     whole, true = components(pixels)
     assert len(tiles_of(pixels, CONFIG)) > 40 and len(objects) == len(whole) == labels.max()
     assert len(np.unique(labels * 10**4 + true)) == len(whole) + 1  # the same regions, under other numbers
@@ -44,7 +47,7 @@ def test_a_montage_gives_what_its_pictures_do(gutter):
     rng, margins = np.random.default_rng(0), ((0, gutter), (0, gutter), (0, 0))
     pieces = [[discs(rng, 90, 100) + np.uint8(rng.integers(50)) for _ in range(4)] for _ in range(3)]
     rows = [np.hstack([np.pad(each, margins, constant_values=255) for each in row]) for row in pieces]
-    objects, _ = parse_in_tiles(np.vstack(rows), CONFIG, components)
+    objects, _ = parse_in_tiles(np.vstack(rows), CONFIG, partial(map, components))
     assert len(objects) == sum(len(components(each)[0]) for row in pieces for each in row)
 
 

@@ -12,13 +12,14 @@ from scipy.spatial import KDTree
 from probvc.config import RICHConfig
 from probvc.data.source import Objects, progress
 from probvc.inference.rich.learned.joins import strips
-from probvc.nn.rich.tiles import OBJECT_WIDTH
+from probvc.nn.rich.tiles import OBJECT_WIDTH, model_shape
 
 _SMALLEST, _LARGEST = 10, 30  # a tile's side, in objects' widths ...
 _MOST_PIXELS = 1400  # ... and in the image's pixels, unless its objects are so large that this would be too small
 _WHOLE = 3  # an image is parsed whole up to so many tiles' sides
 _MARGIN = 2  # objects' widths: room for half of the largest object, and for what lies around it
 _SAME = 0.4  # two tiles have found one object if its centres are nearer than this share of the usual width
+_PIXELS_AT_ONCE = 2**20
 
 Window = tuple[slice, slice]
 """Rows and columns."""
@@ -48,6 +49,12 @@ def is_large(shape: tuple[int, ...], config: RICHConfig) -> bool:
     return config.tiled and not config.scenes and max(shape[:2]) > _WHOLE * _tile_side(config)
 
 
+def at_once(shape: tuple[int, ...], config: RICHConfig) -> int:
+    """How many images or tiles of this (height, width) go through the guide together."""
+    seen_as = model_shape((shape[0], shape[1]), config.object_size)
+    return max(1, _PIXELS_AT_ONCE // max(math.prod(shape[:2]), math.prod(seen_as)))
+
+
 def tiles_of(pixels: NDArray[Any], config: RICHConfig) -> list[Tile]:
     """Tiles for an image [height, width, 3]: one if it is small, and none that crosses a join of a montage."""
     tiles, size = [], config.object_size or OBJECT_WIDTH
@@ -59,19 +66,24 @@ def tiles_of(pixels: NDArray[Any], config: RICHConfig) -> list[Tile]:
 
 
 def parse_in_tiles(
-    pixels: NDArray[Any], config: RICHConfig, parse: Callable[[NDArray[Any]], tuple[Objects, NDArray[Any]]]
+    pixels: NDArray[Any],
+    config: RICHConfig,
+    parse: Callable[[Iterator[NDArray[Any]]], Iterator[tuple[Objects, NDArray[Any]]]],
 ) -> tuple[Objects, NDArray[np.int32]]:
-    """The objects of an image [height, width, 3] and their labels [height, width], as `parse` gives those of a tile."""
+    """The objects of an image [height, width, 3] and their labels [height, width], as `parse` gives those of tiles."""
     tiles, reach = tiles_of(pixels, config), _SAME * (config.object_size or OBJECT_WIDTH)
     found: list[_Sighting] = []
-    for tile in progress("tiles", len(tiles), tiles, unit="tile") if len(tiles) > 1 else tiles:
-        objects, labels = parse(pixels[tile.seen])
+    by_shape = sorted(tiles, key=lambda tile: pixels[tile.seen].shape)  # so that `parse` can take several together
+    parses = zip(by_shape, parse(pixels[tile.seen] for tile in by_shape), strict=True)
+    for tile, (objects, labels) in progress("tiles", len(tiles), parses, unit="tile") if len(tiles) > 1 else parses:
         if tile.seen == (slice(0, len(pixels)), slice(0, pixels.shape[1])):
             return objects, labels.astype(np.int32)
         for number, each in enumerate((_moved(each, *tile.corner) for each in objects), start=1):
             if (depth := tile.depth(each["x"], each["y"])) > -reach:
                 found.append(_Sighting(each, tile, depth, np.flatnonzero(labels == number).astype(np.int32)))
 
+    places = {tile.corner: place for place, tile in enumerate(tiles)}
+    found.sort(key=lambda sighting: places[sighting.tile.corner])
     kept, labels = _once_each(found, reach), np.zeros(pixels.shape[:2], np.int32)
     for number, sighting in enumerate(kept, start=1):
         labels[sighting.tile.seen].flat[sighting.shown] = number
