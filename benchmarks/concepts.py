@@ -11,18 +11,16 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import torch
 import tyro
 
 import probvc
 from probvc.config import PRESETS
 from probvc.config.stored import from_dict
-from probvc.evaluation.scores import evaluate
 from probvc.machine import choose_device, tune_process
 from probvc.training import train
 
 ABLATIONS: dict[str, dict[str, Any]] = {
-    "default": {},
+    "compact": {},
     "vq": {"model": {"tokenizer": "vq"}},
     "joint": {"model": {"tokenizer": "joint"}},
     "patch": {"model": {"tokenizer": "patch"}},
@@ -37,13 +35,13 @@ STEP_SHARES = {"vq": 0.6, "joint": 0.35}
 def table1(
     data: tuple[str, ...] = ("room",),
     seeds: tuple[int, ...] = (0, 1, 2),
-    preset: Literal["compact", "paper"] = "compact",
+    preset: Literal["unmixed", "compact", "paper"] = "unmixed",
     steps: int | None = None,
     quick: bool = False,
     out: Path = Path("runs/table1"),
     device: str = "auto",
 ) -> None:
-    """Train on each source with each seed, and print the mean and deviation of the test scores."""
+    """Train on each source with each seed, and print the mean and deviation of the scores."""
     base = PRESETS["vct"][preset]
     for source in data:
         configs = (
@@ -61,7 +59,7 @@ def table2(
     out: Path = Path("runs/table2"),
     device: str = "auto",
 ) -> None:
-    """Compare the image tokenizers and the paper's main ablations, by the quick DCI."""
+    """Compare the image tokenizers and the paper's main ablations, from the preset compact, without swap accuracy."""
     base = dataclasses.replace(PRESETS["vct"]["compact"], data=probvc.data.absolute(data))
     if unknown := set(rows) - set(ABLATIONS):
         raise SystemExit(f"there is no row {unknown.pop()!r}; choose from {', '.join(ABLATIONS)}")
@@ -73,15 +71,13 @@ def table2(
 
 def _scores(config: Any, folder: Path, quick: bool, device: str) -> dict[str, float]:
     run = train(config, folder, resume=(folder / "config.json").exists(), device=choose_device(device))
-    torch.manual_seed(0)
-    images = probvc.data.load(config.data, "test", config.model.image_size)
-    scores = evaluate(run, images, limit=None, likelihood_limit=0, quick=quick)
+    scores = probvc.evaluate(run, quick=quick)
     print(json.dumps({"run": str(folder), **scores}), flush=True)
     return scores
 
 
 def _summarise(label: str, runs: list[dict[str, float]]) -> None:
-    columns = {name: [scores[name] for scores in runs] for name in runs[0] if name != "images"}
+    columns = {name: [scores[name] for scores in runs] for name in runs[0] if name not in ("images", "protocol")}
     print(
         f"{label}: " + ", ".join(f"{name} {np.mean(each):.3f} ± {np.std(each):.3f}" for name, each in columns.items())
     )

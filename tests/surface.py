@@ -67,7 +67,7 @@ def flags():
     ]
     for model, presets in PRESETS.items():
         yield from (f"preset {preset} of {model}" for preset in presets)
-        kinds = {type(settings): preset for preset, settings in reversed(presets.items())}
+        kinds = {(type(each), row_of(each).own_settings): preset for preset, each in reversed(presets.items())}
         verbs += [["train", model, "--preset", preset] for preset in kinds.values()]
     for verb in verbs:
         with contextlib.redirect_stdout(text := io.StringIO()), contextlib.suppress(SystemExit):

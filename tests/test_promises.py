@@ -29,7 +29,7 @@ def test_the_api_page_lists_every_public_name():
     assert not {name for module in surface.modules().values() for name in module.__all__} - words
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", [*MODELS, "vct-unmixed"])
 def test_a_stored_run_of_each_model_opens_scores_the_same_and_trains_on(model, tmp_path, monkeypatch):
     """expected.npz has the guide's first site, and some latents' log joint, as the code that wrote the run gave them.
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from probvc.guides.base import Guide
 from probvc.models.images import Images
 from probvc.models.vct import MaskModel, VCTModel
-from probvc.nn.vct.concepts import ConceptTokenizer
+from probvc.nn.vct.principal import concept_tokenizer
 
 
 class ConceptGuide(Guide):
@@ -58,7 +58,7 @@ class VCTGuide(ConceptGuide):
 
     def __init__(self, model: VCTModel, streams: tuple[int, ...] | None = None) -> None:
         super().__init__(model)
-        self.tokenizer = ConceptTokenizer(model.config, streams or model.image_tokenizer.streams)
+        self.tokenizer = concept_tokenizer(model.config, streams or model.image_tokenizer.streams)
         self.register_buffer("group_of", torch.arange(model.config.concepts))
 
     def encode(self, x: Images) -> Float[Tensor, "n concepts width"]:

@@ -12,6 +12,7 @@ from probvc.models.images import Images
 from probvc.models.vct.model import VCTModel
 from probvc.nn.vct.concepts import ConceptTokenizer
 from probvc.nn.vct.embeddings import Components, Spread
+from probvc.nn.vct.principal import concept_tokenizer
 
 _CHOICES = 48
 
@@ -30,6 +31,8 @@ class HubGuide(VCTGuide):
         assert isinstance(config, HubConfig)
         streams = (config.hidden,) * len(model.image_tokenizer.streams)
         super().__init__(model, streams)
+        if config.unmixed:  # it learns from a teacher, so it has nothing to unmix
+            self.tokenizer = ConceptTokenizer(config, streams)
         self.encoder = HubEncoder(config.encoder, config.grid)
         given, features = self.encoder.shape
         count = min(config.components, features)
@@ -60,7 +63,7 @@ class TextGuide(HubGuide):
         super().__init__(model)
         if not self.encoder.reads_text:
             raise InputError(f"{self.encoder.name} reads no text; name a CLIP-style encoder, or use --preset hub")
-        self.teacher = ConceptTokenizer(model.config, model.image_tokenizer.streams)
+        self.teacher = concept_tokenizer(model.config, model.image_tokenizer.streams)
         concepts, features = model.config.concepts, self.encoder.shape[-1]
         self.register_buffer("text_mean", torch.zeros(features))
         self.register_buffer("choices", torch.zeros(_CHOICES, *model.power.shape))

@@ -12,7 +12,15 @@ from probvc.models.images import Images
 from probvc.models.noise import noiseless
 from probvc.models.program import Model
 from probvc.nn.vct.concepts import ConceptDetokenizer
-from probvc.nn.vct.image_tokenizers import Autoencoder, Frozen, ImageTokenizer, Patches, VQAutoencoder
+from probvc.nn.vct.image_tokenizers import (
+    Autoencoder,
+    Frozen,
+    ImageTokenizer,
+    Patches,
+    PublishedVQAutoencoder,
+    VQAutoencoder,
+)
+from probvc.nn.vct.principal import GatedDetokenizer, PrincipalComponents
 
 
 class ConceptModel(Model):
@@ -48,9 +56,12 @@ class VCTModel(ConceptModel):
         super().__init__()
         self.config = config = config or VCTConfig()
         self.image_tokenizer = _image_tokenizer(config)
-        self.detokenizer = ConceptDetokenizer(config, len(self.image_tokenizer.streams), self.image_tokenizer.outputs)
+        streams, outputs = len(self.image_tokenizer.streams), self.image_tokenizer.outputs
+        self.detokenizer = (
+            GatedDetokenizer(config, outputs) if config.unmixed else ConceptDetokenizer(config, streams, outputs)
+        )
         self.register_buffer("power", torch.ones(config.concepts, config.token_width))
-        self.register_buffer("token_variance", torch.ones(()))
+        self.register_buffer("token_variance", torch.ones((outputs,) if config.unmixed else ()))
 
     def forward(self, x: Images | None = None, *, batch_size: int | None = None) -> Tensor:
         """Score images, or generate some.
@@ -141,8 +152,11 @@ class VCTModel(ConceptModel):
 def _image_tokenizer(config: VCTConfig) -> ImageTokenizer:
     if config.generator is not None:
         return Frozen(generators.find(config.generator), config.image_size, config.grid)
+    if config.tokenizer == "pca":
+        return PrincipalComponents(config.image_size)
     if config.tokenizer == "patch":
         return Patches(config.image_size, config.grid)
     if config.tokenizer == "vq":
-        return VQAutoencoder(config.image_size, config.grid, config.width, config.codes, config.commitment)
+        kind = PublishedVQAutoencoder if config.as_published else VQAutoencoder
+        return kind(config.image_size, config.grid, config.width, config.codes, config.commitment)
     return Autoencoder(config.image_size, config.grid, config.width)

@@ -49,9 +49,10 @@ def main(args: list[str]) -> None:
             out: The run folder.
             preset: A set of defaults. RICH and SPAIR have rigid; deformable, for handwriting, which --data digits
                 chooses; and solid, for upright things that hide each other, which --data shapes3d chooses. VCT
-                has compact; paper, which needs a GPU; objects and tetris, which find objects with the mask decoder, and
-                which --data objects-room and --data tetris choose; hub, which --model.encoder chooses; and text,
-                which teaches a CLIP-style encoder the concepts of another run. The VAE has default, for scenes; and
+                has unmixed; compact, which a flag for its tokenizers chooses; paper, which needs a GPU; objects and
+                tetris, which find objects with the mask decoder, and which --data objects-room and --data tetris
+                choose; hub, which --model.encoder chooses; and text, which teaches a CLIP-style encoder the concepts
+                of another run. The VAE has default, for scenes; and
                 beta-vae, which --beta chooses, and beta-tcvae, the baselines of VCT.
             resume: Continue the run in --out from its last checkpoint, with its own settings.
             device: cpu, cuda, or auto for CUDA where there is one.
@@ -97,7 +98,7 @@ def _defaults(name: str, flags: list[str]) -> TrainingConfig:
             raise InputError(f"{given.out if given.resume else given.init} is a {model_name(stored)} run, not {name}")
         return stored if given.resume else dataclasses.replace(stored, lr=FINE_TUNING_LR, conventions=CONVENTIONS)
     named = {flag.partition("=")[0] for flag in rest if flag.startswith("--")}
-    config = default_config(name, given.data or "", given.preset or suited_preset(name, named))
+    config = default_config(name, given.data or "", given.preset or suited_preset(name, named | {given.data or ""}))
     return config.implied_by({flag[2:].replace("-", "_") for flag in named} | ({"preset"} if given.preset else set()))
 
 

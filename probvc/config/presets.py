@@ -9,6 +9,38 @@ from probvc.config.vct import MaskConfig, MaskTraining, VCTConfig, VCTTraining
 TETRIS = MaskTraining(model=MaskConfig(image_size=35, concepts=3, reach=0.5), data="tetris")
 
 
+UNMIXED_VCT = VCTTraining(
+    model=VCTConfig(
+        tokenizer="pca",
+        detokenizer="mlp",
+        width=192,
+        grid=3,
+        concepts=48,
+        token_width=1,
+        noise=0.3,
+        hidden=32,
+        encoder_layers=1,
+    ),
+    steps=2400,
+    batch_size=128,
+    lr=6e-3,
+    save_every=1200,
+    pretraining=0.0,
+    rate_weight=0.002,
+    information_weight=0.012,
+    prune=False,
+    disentangling_weight=5.0,
+    disentangling_start=0.35,
+    swaps=24,
+)
+COMPACT_FLAGS = (
+    *("--model.tokenizer", "--model.detokenizer", "--model.generator", "--model.decoder-layers", "--model.codes"),
+    *("--model.commitment", "--model.concept-positions", "--model.no-concept-positions", "--model.token-width"),
+    *("--pretraining", "--pretraining-batch-size", "--pretraining-rate", "--prune", "--no-prune"),
+)
+"""These set what only the preset `compact` has, and so choose it."""
+
+
 PAPER_VCT = VCTTraining(
     model=VCTConfig(
         tokenizer="vq",
@@ -24,6 +56,7 @@ PAPER_VCT = VCTTraining(
         gated=True,
         fourier_bands=6,
         concept_positions=False,
+        as_published=True,
     ),
     steps=3_000_000,
     lr=1e-4,

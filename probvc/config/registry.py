@@ -81,6 +81,8 @@ class Row:
     """A family's first is its default ..."""
     suited: Mapping[str, str] = field(default_factory=dict)
     """... but for these built-in sets and these flags."""
+    own_settings: bool = False
+    """Whether its usual settings are its first preset, since the defaults of `config` are another row's."""
     quick_images: int = 64
     """So many are scored after training."""
     report_images: int = 96
@@ -145,11 +147,26 @@ ROWS = [
     Row(
         name="vct",
         config=VCTTraining,
+        when=lambda config: config.model.unmixed,
+        model="models.vct:VCTModel",
+        guide="guides.vct:VCTGuide",
+        objective="training.vct.unmixed:UnmixedObjective",
+        figures="plots.vct.concepts:draw_concepts_and_factors",
+        presets={"unmixed": presets.UNMIXED_VCT},
+        own_settings=True,
+        quick_images=3000,
+        report_images=1500,
+        **_CONCEPTS,
+    ),
+    Row(
+        name="vct",
+        config=VCTTraining,
         model="models.vct:VCTModel",
         guide="guides.vct:VCTGuide",
         objective="training.vct.objective:VCTObjective",
         figures="plots.vct.concepts:draw_concepts_and_factors",
         presets={"compact": VCTTraining(), "paper": presets.PAPER_VCT},
+        suited=dict.fromkeys(presets.COMPACT_FLAGS, "compact"),
         quick_images=3000,
         report_images=1500,  # the factor matrix needs many
         **_CONCEPTS,
@@ -228,6 +245,12 @@ def row_of(config: TrainingConfig) -> Row:
     """The first row that takes these settings, for the nearest of their classes."""
     rows = *ROWS, CUSTOM
     return next(row for kind in type(config).__mro__ for row in rows if row.config is kind and row.when(config))
+
+
+def usual_settings(config: TrainingConfig) -> TrainingConfig:
+    """The defaults of the row that `config` belongs to."""
+    row = row_of(config)
+    return next(iter(row.presets.values())) if row.own_settings else type(config)()
 
 
 def model_name(config: TrainingConfig) -> str:

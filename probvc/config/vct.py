@@ -1,7 +1,7 @@
 """The settings of VCT, with pixels, a hub encoder or text as its input, and of its mask model."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
 from probvc.config.base import ImageConfig, TrainingConfig, bounded
@@ -10,14 +10,15 @@ from probvc.errors import InputError
 
 @dataclass(frozen=True)
 class VCTConfig(ImageConfig):
-    """VCT's model and guide."""
+    """VCT's model and guide. The defaults are those of the preset `compact`."""
 
     image_size: int = bounded(64, 16, 1024)
     """Images are padded to a square and resized to this side."""
     sigma: float = bounded(0.05, 1e-3)
     """The standard deviation of the Gaussian likelihood over pixels."""
-    tokenizer: Literal["ae", "vq", "joint", "patch"] = "ae"
-    """The image tokenizer: a pretrained autoencoder or VQ-VAE, an autoencoder trained jointly, or plain patches."""
+    tokenizer: Literal["ae", "vq", "joint", "patch", "pca"] = "ae"
+    """The image tokenizer: a pretrained autoencoder or VQ-VAE, an autoencoder trained jointly, plain patches, or
+    principal components, with which the concept tokens are unmixed by ICA."""
     grid: int = bounded(4, 1, 64)
     """An image is grid x grid image tokens."""
     concepts: int = bounded(10, 2, 256)
@@ -46,21 +47,28 @@ class VCTConfig(ImageConfig):
     """Tell the detokenizer which concept token is which (Table 2, "w/ pos embedding")."""
     concept_attention: bool = False
     """Let the concepts attend to each other in the tokenizer (Table 2, "w/ self-attention")."""
-    detokenizer: Literal["concept", "transformer", "cnn"] = "concept"
-    """Cross-attention, or Table 2's alternatives to it."""
+    detokenizer: Literal["concept", "transformer", "cnn", "mlp"] = "concept"
+    """Cross-attention, Table 2's alternatives to it, or the gated MLP that goes with principal components."""
     generator: str | None = None
     """The name of your own frozen encoder and decoder, to use in place of the tokenizer; see probvc.generators."""
+    as_published: bool = field(default=False, kw_only=True)
+    """Follow the authors' code in the details that have no flag of their own; docs/vct.md lists them."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        strides = {"ae": 8, "joint": 8, "vq": 4, "patch": 1}
-        if self.tokenizer not in strides or self.detokenizer not in ("concept", "transformer", "cnn"):
+        strides = {"ae": 8, "joint": 8, "vq": 4, "patch": 1, "pca": 1}
+        if self.tokenizer not in strides or self.detokenizer not in ("concept", "transformer", "cnn", "mlp"):
             raise InputError(f"the tokenizer {self.tokenizer!r} or the detokenizer {self.detokenizer!r} is unknown")
         if self.likelihood != "gaussian" and not self.trains_on_pixels:
             raise InputError(
                 f"a {self.likelihood} likelihood needs --model.tokenizer joint; the others train on tokens"
             )
-        if self.generator is not None:
+        if self.unmixed != (self.detokenizer == "mlp") or (self.unmixed and self.generator is not None):
+            raise InputError(
+                "the pca tokenizer and the mlp detokenizer go together, with no generator: use --preset unmixed for "
+                "them, and --preset compact for the others"
+            )
+        if self.generator is not None or self.unmixed:
             return
         if self.image_size % (unit := strides[self.tokenizer] * self.grid):
             raise InputError(
@@ -68,6 +76,10 @@ class VCTConfig(ImageConfig):
             )
         if self.tokenizer in ("ae", "joint") and self.concepts % 2:
             raise InputError(f"concepts must be even, to be shared between colours and outlines, not {self.concepts}")
+
+    @property
+    def unmixed(self) -> bool:
+        return self.tokenizer == "pca"
 
     @property
     def trains_on_pixels(self) -> bool:
@@ -154,8 +166,8 @@ class HubTraining(VCTTraining):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.disentangling_weight or self.model.tokenizer == "joint":
-            raise InputError("a hub encoder allows neither the disentangling loss nor the joint tokenizer")
+        if self.disentangling_weight or self.model.tokenizer in ("joint", "pca"):
+            raise InputError("a hub encoder allows neither the disentangling loss nor the joint tokenizer, nor pca")
 
 
 @dataclass(frozen=True)

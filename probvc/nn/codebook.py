@@ -1,5 +1,7 @@
 """Tables of learned entries that compete for the data, and that know which entries are losing."""
 
+from collections.abc import Callable
+
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
@@ -67,10 +69,10 @@ class Quantiser(Codebook):
     def nearest(self, vectors: Float[Tensor, "*n dim"]) -> Int[Tensor, " *n"]:
         return (2 * vectors @ self.entries.T - self.entries.square().sum(-1)).argmax(-1)
 
-    def loss(self, vectors: Float[Tensor, "*n dim"]) -> Tensor:
+    def loss(self, vectors: Float[Tensor, "*n dim"], distance: Callable[[Tensor, Tensor], Tensor] = mse_loss) -> Tensor:
         """Draws the entries to their vectors, and, by `commitment` as much, the vectors to their entries."""
         entries = nn.functional.embedding(self.nearest(vectors), self.entries)
-        return mse_loss(entries, vectors.detach()) + self.commitment * mse_loss(vectors, entries.detach())
+        return distance(entries, vectors.detach()) + self.commitment * distance(vectors, entries.detach())
 
     @torch.no_grad()
     def restart_idle(self, vectors: Float[Tensor, "*n dim"]) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, interpolate, pad, relu
+from torch.nn.functional import avg_pool2d, interpolate, pad, relu, silu
 
 
 def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
@@ -16,6 +16,23 @@ def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
     nn.init.normal_(last.weight, std=0.01 / math.sqrt(hidden))
     nn.init.zeros_(last.bias)
     return nn.Sequential(nn.Linear(inputs, hidden), nn.SiLU(), nn.Linear(hidden, hidden), nn.SiLU(), last)
+
+
+class GatedMLP(nn.Module):
+    """A decoder whose inputs also scale its hidden layers, since a picture is largely colours times shapes."""
+
+    def __init__(self, inputs: int, hidden: int, outputs: int) -> None:
+        super().__init__()
+        self.first = nn.Linear(inputs, 3 * hidden)
+        self.layers = nn.ModuleList(nn.Linear(hidden, hidden) for _ in range(2))
+        self.output = nn.Linear(hidden, outputs)
+
+    def forward(self, code: Tensor) -> Tensor:
+        hidden, *gates = self.first(code).chunk(3, -1)
+        hidden = silu(hidden)
+        for layer, gate in zip(self.layers, gates, strict=True):
+            hidden = silu(layer(hidden)) * (1 + gate / 2)
+        return self.output(hidden)
 
 
 def shrink(images: Float[Tensor, "n c _ _"], side: int) -> Float[Tensor, "n c side side"]:

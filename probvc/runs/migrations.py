@@ -10,6 +10,7 @@ ADDED: dict[int, dict[str, Any]] = {
     2: {
         "conventions": 1,
         "model.generator": None,  # only the later runs of format 1 have it
+        "model.as_published": False,
         "model.likelihood": "gaussian",
         "model.guide": "matching",
         "model.object_size": 0.0,

@@ -25,6 +25,11 @@ class Group(NamedTuple):
     """Their multiple of the learning rate."""
     weight_decay: float = 0.0
     muon: bool = False
+    betas: tuple[float, float] = (0.9, 0.99)
+    longest: float = 1.0
+    """The length to which their gradient is clipped."""
+    bfloat16: bool = False
+    """Let Muon work in half the precision, where that is faster."""
 
 
 class Objective(nn.Module):

@@ -31,7 +31,8 @@ class Stepper:
     def __init__(self, objective: Objective, config: TrainingConfig, images: Source) -> None:
         self.objective, self.config, self.images = objective, config, images
         self.device = next(objective.parameters()).device
-        self.optimizer = Optimizer([group._asdict() for group in objective.parameter_groups()])
+        groups = objective.parameter_groups()
+        self.optimizer, self._clipped = Optimizer([group._asdict() for group in groups]), groups
         self.interrupted, self.stopping = threading.Event(), False
         """Once any rank's `interrupted` is set, the next step turns `stopping` on in all of them."""
         self._loss = objective if ranks.count() == 1 else _shared(objective)
@@ -45,8 +46,7 @@ class Stepper:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Grad strides do not match")  # of weights with a side of 1; harmless
             terms["loss"].backward()
-        groups = self.optimizer.param_groups
-        norms = [torch.nn.utils.clip_grad_norm_(group["params"], 1.0, foreach=True) for group in groups]
+        norms = [torch.nn.utils.clip_grad_norm_(each.params, each.longest, foreach=True) for each in self._clipped]
         # All that the host, and the other ranks, must know about the step comes over in this one transfer.
         flag = terms["loss"].new_full((), self.interrupted.is_set())
         report = torch.stack([each.detach().to(flag) for each in (*terms.values(), *norms, flag)])
@@ -54,7 +54,7 @@ class Stepper:
         self.stopping = stopping > 0
         if not all(map(math.isfinite, figures)):
             return {}
-        for group in groups:
+        for group in self.optimizer.param_groups:
             group["lr"] = config.lr * group["rate"] * objective.schedule(step, config.steps)
         self.optimizer.step()
         if ranks.count() > 1:

@@ -9,22 +9,23 @@ from torch.nn.functional import gelu, scaled_dot_product_attention
 class Attention(nn.Module):
     """Each of the `rows` reads from the `context`. No row sees another, unless the rows are the context."""
 
-    def __init__(self, width: int, heads: int, context: int) -> None:
+    def __init__(self, width: int, heads: int, context: int, inner: int | None = None) -> None:
+        """`inner` is the width of all the heads' queries and values together."""
         super().__init__()
-        self.heads = heads
-        if heads == 1:
+        self.heads, self.merged = heads, heads == 1 and inner is None
+        if self.merged:
             # With one head only the products query·key and value·output matter, so one matrix serves for each.
             # Either side can then take it, and the shorter side is cheaper.
             self.match, self.carry = nn.Linear(width, context, bias=False), nn.Linear(context, width, bias=False)
         else:
-            inner = heads * min(width, 64)
+            inner = inner or heads * min(width, 64)
             self.query, self.key, self.value = (nn.Linear(each, inner, False) for each in (width, context, context))
             self.output = nn.Linear(inner, width)
 
     def forward(
         self, rows: Float[Tensor, "*#batch rows width"], context: Float[Tensor, "*batch keys context"]
     ) -> Float[Tensor, "*batch rows width"]:
-        if self.heads > 1:
+        if not self.merged:
             rows = rows.expand(*context.shape[:-2], -1, -1)
             projected = self.query(rows), self.key(context), self.value(context)
             query, key, value = (rearrange(each, "... n (h d) -> ... h n d", h=self.heads) for each in projected)
@@ -34,6 +35,8 @@ class Attention(nn.Module):
 
     def weights(self, rows: Tensor, context: Tensor) -> Float[Tensor, "*batch rows keys"]:
         """Where each row looks. For a single head."""
+        if not self.merged:
+            return (self.query(rows) @ self.key(context).mT * self.key.out_features**-0.5).softmax(-1)
         if rows.shape[-2] < context.shape[-2]:
             scores = self.match(rows) @ context.mT
         else:
@@ -61,9 +64,11 @@ class FeedForward(nn.Module):
 class Block(nn.Module):
     """Attention and then a feed-forward layer. Without a `context` it is self-attention."""
 
-    def __init__(self, width: int, heads: int, gated: bool, context: int | None = None) -> None:
+    def __init__(
+        self, width: int, heads: int, gated: bool, context: int | None = None, inner: int | None = None
+    ) -> None:
         super().__init__()
-        self.norm, self.attention = nn.LayerNorm(width), Attention(width, heads, context or width)
+        self.norm, self.attention = nn.LayerNorm(width), Attention(width, heads, context or width, inner)
         self.feed_forward = FeedForward(width, gated)
 
     def forward(self, rows: Tensor, context: Tensor | None = None) -> Tensor:

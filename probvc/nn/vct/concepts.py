@@ -37,16 +37,17 @@ class ConceptTokenizer(Renamed):
         self.register_buffer("gain", torch.ones(config.concepts, 1))
 
         self.embeddings = nn.ModuleList(nn.Identity() if n == hidden else nn.Linear(n, hidden) for n in streams)
-        self.register_buffer("fourier", _fourier_features(config.grid, config.fourier_bands), persistent=False)
+        self.register_buffer("fourier", _fourier_features(config), persistent=False)
         self.positions = None if config.fourier_bands else _learned_positions(config.grid, hidden, 0.7)
         context = hidden + self.fourier.shape[-1]
 
         between = range(config.encoder_layers - 1)
         self.local = nn.Identity() if config.heads else FeedForward(context, gated)
         self.among_tokens = nn.ModuleList(Block(context, config.heads, gated) for _ in between if config.heads)
-        self.cross = nn.ModuleList(Block(hidden, 1, gated, context) for _ in range(config.encoder_layers))
+        self.cross = nn.ModuleList(_cross_attention(config, context) for _ in range(config.encoder_layers))
         self.among_concepts = nn.ModuleList(Block(hidden, 1, gated) for _ in self.cross if config.concept_attention)
-        self.narrow = nn.Linear(hidden, config.token_width) if config.token_width != hidden else None
+        narrows = config.token_width != hidden
+        self.narrow: nn.Module | None = nn.Linear(hidden, config.token_width) if narrows else None
 
     def forward(self, tokens: Tokens) -> Concepts:
         *_, (_, _, concepts) = self._layers(tokens)
@@ -116,8 +117,12 @@ class ConceptDetokenizer(nn.Module):
             )
         else:
             layers, mixing = range(config.decoder_layers), bool(config.heads) and self.kind == "concept"
-            self.queries = _learned_positions(config.grid, hidden, 1.0)
-            self.blocks = nn.ModuleList(Block(hidden, 1, gated) for _ in layers)
+            self.queries = (
+                nn.Parameter(torch.randn(config.grid**2, hidden))
+                if config.as_published
+                else _learned_positions(config.grid, hidden, 1.0)
+            )
+            self.blocks = nn.ModuleList(_cross_attention(config, hidden) for _ in layers)
             self.among_queries = nn.ModuleList(Block(hidden, config.heads, gated) for _ in layers if mixing)
             self.among_concepts = nn.ModuleList(Block(hidden, config.heads, gated) for _ in layers[1:] if mixing)
         self.output = nn.Linear(hidden, outputs)
@@ -150,6 +155,10 @@ def usable_coordinates(config: VCTConfig, streams: int) -> Bool[Tensor, "concept
     return usable.flatten(0, 1)
 
 
+def _cross_attention(config: VCTConfig, context: int) -> Block:
+    return Block(config.hidden, 1, config.gated, context, config.hidden // 2 if config.as_published else None)
+
+
 def _standardised(rows: Tensor) -> Tensor:
     return layer_norm(rows, rows.shape[-1:])
 
@@ -160,8 +169,11 @@ def _learned_positions(grid: int, hidden: int, scale: float) -> nn.Parameter:
     return nn.Parameter(scale * (linear + 0.17 * torch.randn(grid**2, hidden)))
 
 
-def _fourier_features(grid: int, bands: int) -> Float[Tensor, "grid*grid features"]:
-    """Each coordinate, with its sine and cosine at `bands` frequencies (Jaegle et al., 2021); nothing if that is 0."""
-    places = lattice(grid, torch.empty(0))
-    phases = (math.pi * places[..., None] * torch.linspace(1, grid / 2, bands)).flatten(1)
+def _fourier_features(config: VCTConfig) -> Float[Tensor, "grid*grid features"]:
+    """Each coordinate, with its sine and cosine at some frequencies (Jaegle et al., 2021); nothing without any."""
+    grid, bands = config.grid, config.fourier_bands
+    places, highest = lattice(grid, torch.empty(0)), grid / 2
+    if config.as_published:  # the outermost tokens lie at -1 and 1
+        places, highest = places * grid / max(1, grid - 1), 5
+    phases = (math.pi * places[..., None] * torch.linspace(1, highest, bands)).flatten(1)
     return torch.cat([places, phases.sin(), phases.cos()], -1) if bands else phases

@@ -1,6 +1,8 @@
 """Image tokenizers: from pixels to a square grid of tokens, and back (VCT's I_T and I_D)."""
 
 from abc import ABC, abstractmethod
+from functools import partial
+from typing import Self
 
 import torch
 from einops import rearrange
@@ -44,6 +46,10 @@ class ImageTokenizer(nn.Module, ABC):
 
     def calibrate(self, x: Images) -> None:
         """Take any statistics that are fixed before training."""
+
+    def running_statistics(self) -> list[Tensor]:
+        """The buffers that `pretraining_loss` moves by itself, which differ between ranks until they are averaged."""
+        return []
 
     def track(self, features: Tensor) -> None:
         """Update any running statistics, after a step of pretraining."""
@@ -208,6 +214,58 @@ class VQAutoencoder(ImageTokenizer):
 
     def _features(self, x: Images) -> Float[Tensor, "n _ _ width"]:
         return self.encoder(_channels_last(2 * x - 1)).permute(0, 2, 3, 1)
+
+
+class PublishedVQAutoencoder(VQAutoencoder):
+    """The VQ-VAE of VCT's authors. It has batch norms and a tanh, and leaves a dead code dead."""
+
+    def __init__(self, side: int, grid: int, width: int, codes: int, commitment: float) -> None:
+        super().__init__(side, grid, width, codes, commitment)
+        norm = partial(nn.BatchNorm2d, width)
+
+        def normed_residual() -> Residual:
+            first, second = nn.Conv2d(width, width, 3, padding=1), nn.Conv2d(width, width, 1)
+            return Residual(nn.ReLU(), first, norm(), nn.ReLU(), second)
+
+        self.encoder = nn.Sequential(
+            *(nn.Conv2d(3, width, 4, 2, 1), norm(), nn.ReLU(), nn.Conv2d(width, width, 4, 2, 1), norm(), nn.ReLU()),
+            *(normed_residual(), norm(), normed_residual(), last := norm()),
+        )
+        self.decoder = nn.Sequential(
+            *(_residual(width), norm(), _residual(width), nn.ConvTranspose2d(width, width, 4, 2, 1), norm()),
+            *(nn.ReLU(), nn.ConvTranspose2d(width, 3, 4, 2, 1), nn.Tanh()),
+        )
+        for layer in self.modules():
+            if isinstance(layer, nn.Conv2d) and layer.bias is not None:
+                nn.init.normal_(layer.weight, std=0.02)
+                nn.init.zeros_(layer.bias)
+        nn.init.constant_(last.weight, 1 / 40)  # so that the features start at the scale of the codes
+        nn.init.normal_(self.quantiser.entries, std=0.02)
+        self.eval()
+
+    def train(self, mode: bool = True) -> Self:
+        """Its batch norms follow the data in `pretraining_loss` alone, since it is frozen afterwards."""
+        return super().train(False)
+
+    def decode(self, tokens: Tokens) -> Images:
+        return (self.decoder(_channels_last(self._to_maps(tokens, self.cells))) + 1) / 2
+
+    def pretraining_loss(self, x: Images) -> tuple[Tensor, Tensor]:
+        super().train(True)
+        features = self._features(x)
+        error = mse_loss(self.decoder(self.quantiser(features).permute(0, 3, 1, 2)), 2 * x - 1)
+        self.eval()
+        return error + self.quantiser.loss(features, _norm_of_squares), features
+
+    def running_statistics(self) -> list[Tensor]:
+        return [buffer for name, buffer in self.named_buffers() if "running" in name]
+
+    def track(self, features: Tensor) -> None:
+        pass
+
+
+def _norm_of_squares(vectors: Tensor, targets: Tensor) -> Tensor:
+    return (vectors - targets).square().norm(dim=-1).mean()
 
 
 def _channels_last(maps: Tensor) -> Tensor:

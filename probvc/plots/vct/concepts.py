@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from jaxtyping import Float
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 from PIL import Image
@@ -53,6 +54,8 @@ def traversal_grid(guide: ConceptGuide, x: Tensor, examples: Tensor) -> Image.Im
 def attention_grid(guide: VCTGuide, x: Images) -> Image.Image:
     """A row for each concept, with the images lit where its tokens look.
 
+    The image tokens of the preset `unmixed` have no places, so its images are lit where a token changes them.
+
     Args:
         guide: A `VCTGuide`.
         x: Images [n, 3, H, W] in [0, 1].
@@ -62,14 +65,25 @@ def attention_grid(guide: VCTGuide, x: Images) -> Image.Image:
     """
     need(guide, VCTGuide, "attention_grid needs a VCTGuide")
     x = guide.observed_images(x)
-    side = guide.model.config.grid
-    maps = guide.tokenizer.attention(guide.image_tokens(x)).unflatten(-1, (side, side))
+    maps = _changes(guide, x) if guide.model.config.unmixed else _attention(guide, x)
     rows = {"image": x}
     for concept, tokens in enumerate(guide.groups()):
         looks = maps[:, tokens].mean(1, keepdim=True)
-        lit = interpolate(looks / looks.amax((2, 3), keepdim=True), x.shape[-1])
+        lit = interpolate(looks / looks.amax((2, 3), keepdim=True).clamp(min=1e-9), x.shape[-1])
         rows[f"concept {concept}"] = (0.3 + 0.7 * x) * lit
     return labelled_grid(rows)
+
+
+def _attention(guide: VCTGuide, x: Tensor) -> Float[Tensor, "n tokens side side"]:
+    side = guide.model.config.grid
+    return guide.tokenizer.attention(guide.image_tokens(x)).unflatten(-1, (side, side))
+
+
+def _changes(guide: VCTGuide, x: Tensor) -> Float[Tensor, "n tokens side side"]:
+    """How much each pixel moves as each token goes a deviation up and down."""
+    model, concepts = guide.model, guide.encode(x)[:, None]
+    steps = torch.eye(len(model.power)).to(x)[..., None] * model.power.sqrt()
+    return (model.decode(concepts + steps) - model.decode(concepts - steps)).norm(dim=2)
 
 
 def plot_factor_matrix(shares: ArrayLike, tokens: Sequence[str], factors: Sequence[str]) -> Figure:

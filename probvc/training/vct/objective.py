@@ -1,5 +1,6 @@
 """VCT's objective: first the image tokenizer's own, then reconstruction and the Concept Disentangling Loss."""
 
+import math
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -65,6 +66,9 @@ class VCTObjective(Objective):
             return fetch(step, self.config.pretraining_batch_size)
         if self.joint:
             return fetch(step, size)
+        if self.config.model.as_published:
+            with torch.no_grad():
+                return self.model.image_tokenizer.encode(fetch(step, size))
         number = step // (_ROUND * _ROUNDS) * _ROUND + step % _ROUND
         if number not in self._encoded:
             self._encoded.pop(number - _ROUND, None)
@@ -85,7 +89,7 @@ class VCTObjective(Objective):
         concepts, observed = self.read(batch)
         rate_weight = config.rate_weight * ramp(done, 0.2 * settled, settled)
         loss, noisy, error = self._reconstruction(concepts, observed, rate_weight)
-        terms = {} if error is None else {"token_error": error}
+        terms = {} if error is None else {"token_error": (error := error.mean())}
         if config.disentangling_weight and done >= config.disentangling_start:
             terms["disentangling"] = self._disentangling(concepts)
             loss = loss + config.disentangling_weight * terms["disentangling"]
@@ -102,7 +106,7 @@ class VCTObjective(Objective):
     def _reconstruction(
         self, concepts: Tensor, batch: Tensor, rate_weight: float
     ) -> tuple[Tensor, Tensor, Tensor | None]:
-        """Pyro's loss per observed number, the noisy concepts, and the squared error of any Gaussian image tokens."""
+        """Pyro's loss per observed number, the noisy concepts, and each Gaussian feature's squared error."""
         model, noise = self.model, self.config.model.noise
 
         def noisy_guide(batch: Tensor) -> None:
@@ -115,7 +119,7 @@ class VCTObjective(Objective):
         with weight_sites(["concepts"], rate_weight * observed if noise else 0):
             loss = negative_elbo(program, noisy_guide, batch) / observed
         sites = program.trace.nodes
-        error = None if vq or self.joint else (sites["_RETURN"]["value"].detach() - batch).square().mean()
+        error = None if vq or self.joint else (sites["_RETURN"]["value"].detach() - batch).square().mean((0, 1))
         return loss, sites["concepts"]["value"], error
 
     def _disentangling(self, concepts: Tensor) -> Tensor:
@@ -134,6 +138,7 @@ class VCTObjective(Objective):
             tokenizer=self.guide.tokenizer,
             sharpness=config.sharpness,
             least_move=max(noise, 1e-3),
+            mean_of_kept=config.model.as_published,
         )
 
     def _redraw(self, concepts: Tensor) -> Tensor:
@@ -151,6 +156,8 @@ class VCTObjective(Objective):
         (seen, error), self._pending = self._pending, None
         if step < self.pretraining_steps:
             self.model.image_tokenizer.track(ranks.gather(seen))
+            for statistic in self.model.image_tokenizer.running_statistics():
+                statistic.copy_(ranks.mean(statistic))
             return
         if error is not None:  # it rides along with the concepts, since each exchange makes the ranks wait
             seen = torch.cat([seen, error.expand_as(seen[:1])])
@@ -162,7 +169,8 @@ class VCTObjective(Objective):
         self.recent.copy_(torch.cat([concepts, self.recent])[:_REMEMBERED])
         gain = self.guide.tokenizer.gain
         gain.sub_((gain < 1) / _REVIEW_EVERY).clamp_(min=0)
-        if (step + 1) % _REVIEW_EVERY == 0 or step + 1 == self.config.steps:
+        due = (step + 1) % _REVIEW_EVERY == 0 or step + 1 == self.config.steps
+        if due and not self.config.model.as_published:
             self._review(step)
 
     def _review(self, step: int) -> None:
@@ -182,10 +190,14 @@ class VCTObjective(Objective):
 
     def parameter_groups(self) -> list[Group]:
         decay = self.config.weight_decay
-        return muon_groups(self, decay) if self.config.muon else [Group(list(self.parameters()), 1.0, decay)]
+        groups = muon_groups(self, decay) if self.config.muon else [Group(list(self.parameters()), 1.0, decay)]
+        plain = [group._replace(betas=(0.9, 0.999), longest=math.inf) for group in groups]
+        return plain if self.config.model.as_published else groups
 
     def schedule(self, step: int, steps: int) -> float:
-        """Each of the two stages has a warm-up and a decay of its own."""
+        """Each of the two stages has a warm-up and a decay of its own, which the authors' has not."""
+        if self.config.model.as_published:
+            return self.config.pretraining_rate if step < self.pretraining_steps else 1.0
         if step < self.pretraining_steps:
             return self.config.pretraining_rate * trapezoid(step, self.pretraining_steps)
         return trapezoid(step - self.pretraining_steps, steps - self.pretraining_steps)

@@ -29,6 +29,18 @@ def rooms():
     return probvc.data.load("room", "validation").images(range(4))
 
 
+def test_an_unmixed_run_can_teach(encoders, tmp_path, monkeypatch):
+    monkeypatch.setattr("probvc.training.loop._draw", lambda *_: None)
+    unmixed = probvc.config.default_config("vct")
+    model = replace(unmixed.model, image_size=16, grid=2, concepts=4, width=16, noise=0.01)
+    teacher = train(replace(unmixed, model=model, steps=2, batch_size=8), tmp_path / "teacher")
+    config = TextTraining(HubConfig(encoder=encoders["siglip"]), teacher=str(tmp_path / "teacher"), steps=2, embedded=8)
+    train(config, tmp_path / "run")
+    guide, x = probvc.load(tmp_path / "run").guide, torch.rand(2, 3, 16, 16)
+    torch.testing.assert_close(guide.encode_pixels(x), teacher.guide(x))
+    assert guide(x).shape == (2, 4, 1)
+
+
 @pytest.mark.parametrize("kind", ["clip", "siglip"])
 @torch.no_grad()
 def test_embeddings_are_those_of_the_models_own_pipeline(encoders, kind):

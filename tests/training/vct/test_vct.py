@@ -103,7 +103,30 @@ def test_the_paper_preset_has_the_authors_sizes():
     assert encoder.prototypes.shape == (1, 20, 256) and encoder.fourier.shape == (256, 26)
     assert (len(encoder.cross), len(encoder.among_tokens), encoder.among_tokens[0].attention.heads) == (6, 5, 6)
     assert decoder.queries.shape == (256, 256) and decoder.lift is None
+    assert torch.linalg.svdvals(decoder.queries)[:2].square().sum() < 0.05 * decoder.queries.square().sum()
+    assert {block.attention.key.out_features for block in (*encoder.cross, *decoder.blocks)} == {128}
+    x = torch.linspace(-1, 1, 16)
+    torch.testing.assert_close(
+        encoder.fourier[:16, [0, 2, 7]].T, torch.stack([x, *(torch.outer(torch.tensor([1, 5]) * math.pi, x).sin())])
+    )
     assert [len(layers) for layers in (decoder.blocks, decoder.among_queries, decoder.among_concepts)] == [4, 4, 3]
+
+
+def test_the_paper_preset_trains_as_its_authors_do():
+    objective, asked = VCTObjective(replace(SMALL_PAPER, steps=1000)), []
+    for step in 300, 364:
+        objective.batch(lambda number, size: asked.append(number) or torch.rand(size, 3, 16, 16), step, 2)
+    assert asked == [300, 364]
+    assert [objective.schedule(step, 1000) for step in (0, 199, 200, 999)] == [2, 2, 1, 1]
+    assert [group[1:] for group in objective.parameter_groups()] == [(1, 0, False, (0.9, 0.999), math.inf, False)]
+
+    norm = objective.train().model.image_tokenizer.encoder[1]
+    objective(torch.rand(4, 3, 16, 16), progress=0)
+    objective(batch_for(objective), progress=0.5)
+    assert norm.num_batches_tracked == 1  # it followed the pretraining alone
+    objective.recent.copy_(torch.randn(1024, 1, 16))  # all the tokens move together
+    objective.after_step(999, 1.0)
+    assert len(objective.guide.groups()) == 20
 
 
 @pytest.mark.parametrize("name", ["ae", "vq", "joint", "patch", "paper"])
@@ -112,8 +135,10 @@ def test_the_disentangling_loss_trains_the_concept_tokenizer_alone(name, stopped
     objective = VCTObjective(replace(VARIANTS[name], stop_gradient=stopped, swaps=5))
     objective.guide.tokenizer.prototypes.data *= 0.01  # so that the tokens differ between images
     if name == "paper":  # an untrained VQ-VAE gives every picture the same codes
-        for weight in objective.model.image_tokenizer.parameters():
-            weight.data *= 3 if weight.dim() > 1 else 0
+        vq = objective.model.image_tokenizer
+        for layer in vq.modules():
+            layer.momentum = 1.0  # so that one batch sets the batch norms
+        vq.pretraining_loss(torch.rand(8, 3, 16, 16))
     batch = batch_for(objective)
     varied = torch.rand_like(batch) if name == "joint" else batch + 3 * torch.randn_like(batch)  # images, or tokens
     loss = objective(varied, progress=0.9)["disentangling"]
@@ -126,9 +151,9 @@ def test_the_disentangling_loss_is_its_equation():
     donors[3] = concepts[3] + 1e-4
     mixing = torch.eye(60) + 0.1 * torch.randn(60, 60)
 
-    def loss(tokenizer):
+    def loss(tokenizer, **more):
         options = {"redraw": lambda c: c, "tokenizer": tokenizer, "sharpness": 1.0, "least_move": 1e-3}
-        return disentangling_loss(concepts, donors, slots, **options).item()
+        return disentangling_loss(concepts, donors, slots, **options, **more).item()
 
     expected = 0
     for image in range(3):  # the fourth swap moves its token too little
@@ -138,6 +163,7 @@ def test_the_disentangling_loss_is_its_equation():
         expected -= (norms / norms.norm()).log_softmax(0)[slots[image]].item() / 4
     assert loss(lambda c: (c.flatten(1) @ mixing).view_as(c)) == pytest.approx(expected, abs=1e-5)
     assert loss(lambda c: c) == pytest.approx(0.75 * 2.078, abs=1e-3)  # the best that 20 slots allow
+    assert loss(lambda c: c, mean_of_kept=True) == pytest.approx(2.078, abs=1e-3)
     assert loss(torch.zeros_like) == pytest.approx(0.75 * math.log(20), abs=1e-5)
 
 

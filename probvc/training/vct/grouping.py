@@ -1,0 +1,42 @@
+"""Find, without labels, which of many narrow tokens make up one concept."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating]
+
+_LEVELS = 6  # into which a token is cut, to be predicted
+_CHANCE = 0.01  # bits; one token telling less than this about another is taken to tell nothing
+
+
+def dependence(codes: Floats) -> Floats:
+    """The bits that each of `codes` [images, codes] tells about each other, as trees find them: [told, teller].
+
+    Codes that each hold one bit of a factor depend only weakly in pairs, so each is predicted from all the rest.
+    """
+    from sklearn.ensemble import ExtraTreesClassifier
+
+    count = codes.shape[1]
+    bits = np.zeros((count, count))
+    for told in range(count if count > 1 else 0):
+        low, high = np.quantile(codes[:, told], [0.01, 0.99])
+        cuts = np.linspace(low, high, _LEVELS + 1)[1:-1]
+        trees = ExtraTreesClassifier(
+            12, criterion="entropy", max_features=0.5, min_samples_leaf=20, min_impurity_decrease=0.003, random_state=0
+        ).fit(codes[:, others := np.arange(count) != told], np.digitize(codes[:, told], cuts))
+        bits[told, others] = np.mean([tree.tree_.compute_feature_importances(normalize=False) for tree in trees], 0)
+    return bits
+
+
+def communities(bits: Floats) -> NDArray[np.intp]:
+    """For each code, the first code of its set. Sets are joined while that raises the modularity (Newman, 2004)."""
+    links, labels = np.where(bits + bits.T > 2 * _CHANCE, bits + bits.T, 0), np.arange(len(bits))
+    while links.any():
+        members = np.eye(len(bits))[labels]
+        shares = members.T @ links @ members / links.sum()
+        gains = np.triu(shares - np.outer(shares.sum(0), shares.sum(0)), 1)
+        if gains.max() <= 0:
+            break
+        kept, joined = np.unravel_index(gains.argmax(), gains.shape)
+        labels[labels == joined] = kept
+    return labels

@@ -1,0 +1,156 @@
+import os
+import signal
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from pyro.infer import Trace_ELBO
+from sklearn.decomposition import PCA
+
+import probvc
+from probvc import InputError
+from probvc.commands.train import _defaults
+from probvc.config import PRESETS, VCTConfig, default_config
+from probvc.guides import VCTGuide
+from probvc.models import VCTModel
+from probvc.nn.vct.principal import PrincipalComponents, Projection
+from probvc.nn.vct.unmixing import Mixing, Unmixing, independent_rotation, unmix
+from probvc.training import train
+from probvc.training.sizing import describe
+from probvc.training.stepper import Stepper
+from probvc.training.vct.disentangling import binned_information
+from probvc.training.vct.grouping import communities, dependence
+from probvc.training.vct.unmixed import UnmixedObjective
+
+UNMIXED = PRESETS["vct"]["unmixed"]
+TINY = replace(UNMIXED.model, image_size=16, grid=2, concepts=5, width=20, hidden=12, noise=0.05)
+SHORT = replace(UNMIXED, model=TINY, steps=12, batch_size=7, log_every=1)
+
+
+def test_it_is_the_default_but_for_flags_that_only_compact_has():
+    assert default_config("vct") is UNMIXED
+    assert _defaults("vct", ["--model.tokenizer=patch"]) == PRESETS["vct"]["compact"]
+    assert _defaults("vct", ["--data", "tetris", "--model.token-width", "9"]) == PRESETS["vct"]["tetris"]
+    with pytest.raises(InputError, match="preset compact"):
+        VCTConfig(tokenizer="pca")
+
+
+def test_the_projection_is_scikit_learns():
+    rows, projection = torch.randn(200, 30) * 0.7 ** torch.arange(30) + 3, Projection(30, 4)
+    projection.fit(rows)
+    pca = PCA(4).fit(rows)
+    expected = torch.as_tensor(pca.inverse_transform(pca.transform(rows))).float()
+    torch.testing.assert_close(projection.restore(projection(rows)), expected, atol=1e-3, rtol=0)
+    assert projection(rows).square().sum(1).mean().item() == pytest.approx(256, rel=1e-3)
+
+
+@pytest.mark.parametrize("count", [2, 5])
+def test_ica_undoes_a_rotation(count):
+    sources = (torch.rand(1500, count) - 0.5) * 12**0.5
+    mixing = torch.linalg.qr(torch.randn(count, count)).Q
+    assert (independent_rotation(sources @ mixing.T) @ mixing).abs().amax(1).min() > 0.98
+
+
+def test_unmixing_separates_factors_drops_spare_tokens_and_leaves_what_the_decoder_reads():
+    factors = torch.randint(4, (1500, 3)).float()
+    raw, unmixing, mixing = factors @ (torch.eye(3, 5) + 0.3 * torch.randn(3, 5)), Unmixing(5), Mixing(5)
+    for _ in range(2):
+        for layer in unmixing, mixing:
+            layer.learned.data += 0.05 * torch.randn(5, 5)
+        before = mixing(unmixing(raw))
+        unmix(unmixing(raw), unmixing, mixing, 0.05)
+        torch.testing.assert_close(mixing(codes := unmixing(raw)), before, atol=1e-3, rtol=0)
+    assert not codes[:, 3:].any()
+    assert torch.cat([codes[:, :3], factors], 1).T.corrcoef()[:3, 3:].abs().amax(0).min() > 0.99
+
+
+def test_binned_information_is_the_entropy_of_well_separated_clusters():
+    def information(clusters):
+        concepts = 1.5 * torch.arange(240).remainder(clusters)[:, None, None].expand(-1, 2, 1) - 6
+        return binned_information(concepts[:40], concepts[:40], concepts[40:], 0.2).item()
+
+    assert [information(count) for count in (1, 4, 10)] == pytest.approx(2 * np.log([1, 4, 10]), abs=0.02)
+
+
+def test_the_bits_of_a_class_are_one_concept_and_so_are_the_two_sides_of_a_circle():
+    rng = np.random.default_rng(0)
+    kind, angle, alone = rng.integers(6, size=2000), rng.uniform(0, 7, 2000), rng.random(2000)
+    codes = np.stack([kind % 2, np.cos(angle), kind // 2 % 2, alone, kind // 3, np.sin(angle)], 1)
+    assert communities(dependence(codes + 0.03 * rng.normal(size=codes.shape))).tolist() == [0, 1, 0, 3, 0, 1]
+    assert communities(dependence(codes[:, :1])).tolist() == [0]
+
+
+def test_the_disentangling_loss_swaps_whole_concepts_and_trains_the_tokenizer_alone(monkeypatch):
+    objective = UnmixedObjective(replace(SHORT, model=replace(TINY, noise=1e-4)))
+    objective.guide.group_of.copy_(torch.tensor([0, 1, 0, 1, 4]))
+    redrawn, redraw = [], objective._redraw
+    monkeypatch.setattr(objective, "_redraw", lambda concepts: redraw(redrawn.append(concepts) or concepts))
+    objective(5 * torch.randn(7, 1, 640), progress=0.9)["disentangling"].backward()
+    moved = torch.ne(*redrawn[0].chunk(2))[..., 0]
+    assert all(row.nonzero().flatten().tolist() in ([0, 2], [1, 3], [4]) for row in moved)
+    assert objective.guide.tokenizer.prototypes.grad.any()
+    assert all(weight.grad is None for weight in objective.model.parameters())
+
+
+def test_the_disentangling_loss_counts_less_where_the_pictures_are_poor():
+    def weight(spread):
+        batch, losses = spread * torch.randn(7, 1, 640), []
+        for each in 0.0, 5.0:
+            torch.manual_seed(0)
+            config = replace(SHORT, model=replace(TINY, noise=1e-4), disentangling_weight=each, information_weight=0.0)
+            objective = UnmixedObjective(config).double()
+            objective.model.detokenizer.output.weight.data *= 0.1
+            objective.model.detokenizer.output.bias.data *= 0.1
+            terms = objective(batch.double(), progress=0.9)
+            losses.append(terms["loss"].item())
+        return (losses[1] - losses[0]) / terms["disentangling"].item(), 640 * terms["token_error"].item()
+
+    (faithful, _), (poor, error) = weight(0.1), weight(2.0)
+    assert faithful == pytest.approx(5) and poor == pytest.approx(5 * 12 / error, rel=1e-2)
+
+
+def test_large_images_are_read_at_128_pixels_and_drawn_at_their_own_size():
+    components = PrincipalComponents(160)
+    components.calibrate(x := torch.rand(4, 3, 1, 1).expand(-1, -1, 160, 160))
+    assert len(components.pixels.axes) == 3 * 128**2
+    torch.testing.assert_close(components.decode(components.encode(x)), x, atol=1e-3, rtol=0)
+
+
+def test_its_own_sizes_are_not_taken_for_large_ones():
+    assert describe(UNMIXED) == "training with these settings"
+    assert describe(replace(UNMIXED, batch_size=999)) == "training with --batch-size 999"
+
+
+def test_a_run_resumes_exactly_across_an_unmixing_and_is_a_pyro_program(tmp_path, monkeypatch):
+    monkeypatch.setattr("probvc.training.loop._draw", lambda *_: None)
+    whole, step = train(SHORT, tmp_path / "whole"), Stepper.step
+
+    def interrupt(*args):
+        if args[-1] == 4:
+            os.kill(os.getpid(), signal.SIGINT)
+        return step(*args)
+
+    monkeypatch.setattr(Stepper, "step", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        train(SHORT, tmp_path / "broken")
+    train(SHORT, tmp_path / "broken", resume=True)
+    run, x = probvc.load(tmp_path / "broken"), probvc.data.load("room", "test", 16).images(range(3))
+    torch.testing.assert_close(run.guide.state_dict(), whole.guide.state_dict(), atol=0, rtol=0)
+    assert np.isfinite(Trace_ELBO(num_particles=2, vectorize_particles=True).loss(run.model, run.guide, x))
+    assert run.model(batch_size=2).shape == (2, 3, 16, 16) and run.guide(x).shape == (3, 5, 1)
+
+
+@pytest.mark.parametrize("images", [torch.ones(1, 3, 16, 16), torch.eye(16).expand(3, 16, 16)[None].repeat(3, 1, 1, 1)])
+def test_fit_takes_its_settings_and_survives_images_that_do_not_vary(images):
+    run = probvc.fit(model := VCTModel(TINY), VCTGuide(model), images, steps=6)
+    assert run.config.batch_size == UNMIXED.batch_size
+    torch.testing.assert_close(model.decode(run.guide(images)), images)
+
+
+def test_a_short_run_learns_to_redraw_its_images():
+    lamps, x = torch.rand(1200, 2), torch.zeros(1200, 3, 16, 16)
+    x[..., :6], x[..., 10:] = (0.4 + 0.6 * lamps).T[..., None, None, None]
+    model = VCTModel(replace(TINY, concepts=6, noise=0.3, width=48))
+    guide = probvc.fit(model, VCTGuide(model), x, steps=150, batch_size=64, lr=0.01).guide
+    assert (model.decode(guide(x)) - x).std() < 0.25 * (x - x.mean(0)).std()
