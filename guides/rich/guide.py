@@ -18,6 +18,7 @@ from probvc.guides.rich.kinds import Kinds
 from probvc.guides.rich.learned import LearnedEncoder, TreeEncoder
 from probvc.guides.rich.lesson import Lesson
 from probvc.guides.rich.matching.encoder import MatchingEncoder
+from probvc.guides.rich.siblings import Siblings
 from probvc.guides.rich.tiled import TiledEncoder
 from probvc.models.images import Images, visible_pixels
 from probvc.models.rich import Composite, RICHModel
@@ -55,8 +56,9 @@ class RICHGuide(Renamed, Guide):
     old_names = {"reader": "encoder"}
     model: RICHModel
     encoder: Encoder
-    findings = {"kinds": Kinds, "lesson": Lesson}
+    findings = {"kinds": Kinds, "siblings": Siblings, "lesson": Lesson}
     kinds: Kinds | None = None
+    siblings: Siblings | None = None
 
     def __init__(self, model: RICHModel, encoder: Encoder | None = None) -> None:
         super().__init__(model)

@@ -9,6 +9,7 @@ from probvc.guides.rich.evidence import Evidence, NodeEvidence, map_nested
 from probvc.guides.rich.guide import RICHGuide
 from probvc.guides.rich.kinds import Kinds
 from probvc.guides.rich.lesson import Lesson
+from probvc.guides.rich.siblings import Siblings
 from probvc.models.images import Images, as_images
 from probvc.models.program import Program, overridden
 from probvc.models.rich import RICHModel
@@ -38,6 +39,10 @@ class RefinedGuide(Program):
     @property
     def kinds(self) -> Kinds | None:
         return self._amortised[0].kinds
+
+    @property
+    def siblings(self) -> Siblings | None:
+        return self._amortised[0].siblings
 
     @property
     def lesson(self) -> Lesson | None:

@@ -46,7 +46,7 @@ def teach(
     loaded, start, folder = open_run(run, device, seed), RunFolder.find(run), RunFolder(out)
     untaught = guide_of(loaded, RICHGuide, "teach needs a rich run", run)
     if not untaught.model.config.tiled:
-        raise InputError(f"teach needs the learned guide, but {run} has the matching one; train with --guide learned")
+        raise InputError(f"teach needs a tiled model, but {run} is a tree; train with --model.tiles True")
     if untaught.lesson is not None:
         raise InputError(f"{run} has been taught already; teach the run that it came from, with all of the labels")
     if out.resolve() == start.path.resolve():

@@ -61,12 +61,11 @@ def _tree(
     def cutout(owned: Tensor) -> Image.Image:
         return Image.fromarray(pixels * owned.cpu().numpy()[..., None])
 
-    if tiled:  # a tiled model's object is its own single part
-        scene = {"objects": [item | {"parts": []} for item in scene["objects"]]}
-        picture = outlined(picture, object_labels)
-
     parts = [part for item in scene["objects"] for part in item["parts"]]
     for nodes, labels in (scene["objects"], object_labels), (parts, part_labels):
         for number, node in enumerate(nodes, start=1):
             node["cutout"] = cutout(labels == number)
+    if tiled:  # most of its objects are their own single part
+        objects = [item | {"parts": item["parts"] * (len(item["parts"]) > 1)} for item in scene["objects"]]
+        return {"picture": outlined(picture, object_labels), "objects": objects}
     return {"picture": picture, "objects": scene["objects"]}

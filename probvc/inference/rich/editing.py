@@ -1,7 +1,8 @@
 """Edit a parsed image: `condition` holds its latents where the guide found them, and `do` overrides some."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,11 @@ from torch import Tensor
 
 from probvc.errors import InputError, need
 from probvc.guides.rich import TreeGuide
-from probvc.inference.latents import likeliest
-from probvc.models.images import Images
+from probvc.inference.latents import latents, trace_likeliest
+from probvc.inference.rich.learned.assembly import assembled
+from probvc.inference.rich.parsing import outlines_of, quickly
+from probvc.inference.rich.traces import presence_of
+from probvc.models.images import Images, as_images
 from probvc.models.rich import Level, RICHModel, Scene
 from probvc.nn.rich.contrast import to_contrast
 from probvc.nn.rich.frames import relative
@@ -62,12 +66,14 @@ class Edit:
         if getattr(image, "ndim", None) != 3:
             given = list(image.shape) if hasattr(image, "shape") else f"a {type(image).__name__}"
             raise InputError(f"Edit.of takes one image [3, height, width], not {given}")
-        found = likeliest(guide, image[None])
+        with quickly(guide):
+            found = latents(trace := trace_likeliest(guide, x := as_images(image[None], guide)))
         present = alive(found[f"{level.name}_pres"] for level in model.levels[:-1] or model.levels)[-1].flatten()
         objects, parts = present.nonzero()[:, 0].tolist(), found["part_pres"].reshape(len(present), -1)
         cells = [(cell, parts[cell].nonzero()[:, 0].tolist()) for cell in objects]
         if model.config.tiled:
-            return TiledEdit(model, found, cells, shape=(image.shape[1], image.shape[2]))
+            families = assembled(outlines_of(guide, trace, x).records(presence_of(trace), x)[0], guide.siblings)[1]
+            return TiledEdit(model, found, cells, shape=(image.shape[1], image.shape[2]), families=families)
         return cls(model, found, cells)
 
     @torch.no_grad()
@@ -189,7 +195,7 @@ class Edit:
         """Put the children of `parent` into other cells: cell i takes the node in `order[i]`."""
         edit, cells = self, list(self.cells)
         for number, (cell, slots) in enumerate(self.cells):
-            if (at := self._at(number, None)) == parent:
+            if (at := Edit._at(self, number, None)) == parent:
                 cells[number] = cell, [order.index(slot) for slot in slots]
             elif at[:-1] == parent:
                 cells[number] = cell - at[-1] + order.index(at[-1]), slots
@@ -202,11 +208,41 @@ class Edit:
 
 @dataclass(frozen=True)
 class TiledEdit(Edit):
-    """An `Edit` of an image of any `shape`, in its own pixels. Each object is its own single part."""
+    """An `Edit` of an image of any `shape`, in its own pixels. `cells` holds its nodes, which are parts."""
 
     shape: Shape = (STRIDE, STRIDE)
+    families: list[list[int]] = field(default_factory=list)
+    """For each object, its parts' places in `cells`."""
+
+    def delete(self, object: int, part: int | None = None) -> Edit:
+        return self._for_each(Edit.delete, object, part)
+
+    def recolor(self, object: int, part: int | None = None, *, color: Sequence[float]) -> Edit:
+        return self._for_each(partial(Edit.recolor, color=color), object, part)
 
     def move(self, object: int, part: int | None = None, *, by: Sequence[float]) -> Edit:
+        return self._for_each(partial(TiledEdit._move, by=by), object, part)
+
+    def _for_each(self, change: Callable[..., Edit], object: int, part: int | None) -> Edit:
+        edit: Edit = self
+        for each in range(len(self._family(object))) if part is None else [part]:
+            edit = change(edit, object, each)
+        return edit
+
+    def _family(self, object: int) -> list[int]:
+        if not 0 <= object < len(self.families):
+            raise InputError(f"there is no object {object}: the parse has {len(self.families)}, numbered from 0")
+        return self.families[object]
+
+    def _at(self, object: int, part: int | None) -> Address:
+        family = self._family(object)
+        if part is None and len(family) > 1:
+            raise InputError(f"object {object} has {len(family)} parts, which are transplanted one at a time; name one")
+        if not 0 <= (part or 0) < len(family):
+            raise InputError(f"there is no part {part}: object {object} has {len(family)}, numbered from 0")
+        return 0, self.cells[family[part or 0]][0]
+
+    def _move(self, object: int, part: int, by: Sequence[float]) -> Edit:
         (_, cell), tiles = self._at(object, part), self._tiles
         target = self._centre(cell) + self._zoom * self._zoom.new_tensor(by)
         offsets, taken = tiles.offsets(target), self.found["part_pres"].new_zeros(len(tiles), dtype=torch.bool)

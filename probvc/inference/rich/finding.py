@@ -3,9 +3,9 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 
@@ -16,6 +16,7 @@ from probvc.guides.rich import RICHGuide
 from probvc.inference.batching import alike, batches, read_ahead
 from probvc.inference.rich import refinement
 from probvc.inference.rich.counts import count
+from probvc.inference.rich.learned.assembly import assembled, relabelled
 from probvc.inference.rich.learned.mosaic import at_once, is_large
 from probvc.inference.rich.parsing import parse_pixels, parse_whole
 from probvc.inference.rich.square import trees
@@ -119,20 +120,22 @@ def _outlines(
                 scenes, outlines = parse_whole(guide, group, threshold, refine)
                 drawn = list(outlines.labels().int().cpu().numpy()) if masks else [None] * len(group)
             for pixels, scene, labels in zip(group, scenes, drawn, strict=True):
-                levels = {} if labels is None else {"objects": labels, "parts": labels}
-                yield Found(_selected(guide, scene, labels, keeps), pixels, levels)
+                yield _selected(guide, scene, pixels, labels, keeps)
                 bar.update()
 
 
-def _selected(guide: RICHGuide, scene: dict[str, Any], labels: NDArray[Any] | None, keeps: Keeps) -> dict[str, Any]:
-    """The scene with only the objects to keep. `labels` are renumbered in place, since an image may be very large."""
-    if (kept := np.array([True, *map(keeps, scene["objects"])])).all():
-        return scene
-    objects = [each for each, stays in zip(scene["objects"], kept[1:], strict=True) if stays]
-    numbers = (kept.cumsum() - 1) * kept
-    for row in () if labels is None else labels:
-        row[:] = numbers[row]
-    return scene | {"objects": objects, "count": count(objects, guide.lesson)}
+def _selected(
+    guide: RICHGuide, nodes: dict[str, Any], pixels: Pixels, labels: NDArray[Any] | None, keeps: Keeps
+) -> Found:
+    """From a scene of nodes and their `labels`, that of the objects to keep."""
+    scene, families = assembled(nodes, guide.siblings)
+    if not all(kept := list(map(keeps, scene["objects"]))):
+        objects, families = list(compress(scene["objects"], kept)), list(compress(families, kept))
+        scene = scene | {"objects": objects, "count": count(objects, guide.lesson)}
+    if labels is None:
+        return Found(scene, pixels, {})
+    of_objects, of_parts = relabelled(labels, families, len(nodes["objects"]))
+    return Found(scene, pixels, {"objects": of_objects, "parts": of_parts})
 
 
 def _trees(guide: RICHGuide, images: Source, indices: Sequence[int], keeps: Keeps, refine: bool) -> Iterator[Found]:

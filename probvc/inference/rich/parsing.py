@@ -1,6 +1,6 @@
 """The likeliest tree of an image, as latents, as a picture, and as the records of `scenes.jsonl`."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, cast
 
@@ -19,6 +19,7 @@ from probvc.inference.batching import alike, as_pixels, as_tensor
 from probvc.inference.latents import takes_any_shape, trace_likeliest
 from probvc.inference.rich.counts import count
 from probvc.inference.rich.display import Parse, Parses
+from probvc.inference.rich.learned.assembly import assembled, relabelled
 from probvc.inference.rich.learned.mosaic import at_once, is_large, parse_in_tiles
 from probvc.inference.rich.outlines import Outlines
 from probvc.inference.rich.refinement import refine
@@ -56,12 +57,11 @@ def parse(guide: Callable[..., Any], x: Images) -> list[dict[str, Any]]:
     """
     x = as_images(x, guide)
     if _needs_tiles(guide, x):
-        return Parses(Parse(parse_pixels(cast(RICHGuide, guide), as_pixels(each))[0], each, True) for each in x)
-    with _quickly(guide):
+        return _assembled(guide, [parse_pixels(cast(RICHGuide, guide), as_pixels(each))[0] for each in x], x)
+    with quickly(guide):
         trace = trace_likeliest(guide, x)
     if takes_any_shape(guide):
-        scenes = outlines_of(cast(TreeGuide, guide), trace, x).records(presence_of(trace), x)
-        return Parses(Parse(scene, each, True) for scene, each in zip(scenes, x, strict=True))
+        return _assembled(guide, outlines_of(cast(TreeGuide, guide), trace, x).records(presence_of(trace), x), x)
     scenes = records(trace, [Pixels(*x.shape[-2:])] * len(x))
     if isinstance(guide, TreeGuide):  # a mere function has no model to draw with
         for scene, labels in zip(scenes, masks_of(guide.model, tree_of(trace))[0].cpu().numpy(), strict=True):
@@ -69,10 +69,15 @@ def parse(guide: Callable[..., Any], x: Images) -> list[dict[str, Any]]:
     return Parses(map(Parse, scenes, x))
 
 
+def _assembled(guide: object, scenes: list[dict[str, Any]], x: Tensor) -> Parses:
+    siblings = cast(TreeGuide, guide).siblings
+    return Parses(Parse(assembled(scene, siblings)[0], each, True) for scene, each in zip(scenes, x, strict=True))
+
+
 def parse_pixels(
     guide: RICHGuide, pixels: NDArray[Any], threshold: float = 0.5, refined: bool = False
 ) -> tuple[dict[str, Any], NDArray[np.int32]]:
-    """A tiled model's parse of one image [height, width, 3] of any size, in bytes or in [0, 1], and its labels."""
+    """A tiled model's nodes in one image [height, width, 3] of any size, in bytes or in [0, 1], and their labels."""
 
     def parse_tiles(tiles: Iterator[NDArray[Any]]) -> Iterator[tuple[Objects, NDArray[Any]]]:
         for group in alike(tiles, lambda shape: 1 if refined else at_once(shape, guide.model.config)):
@@ -95,12 +100,13 @@ def parse_whole(
     x = as_images(torch.cat([as_tensor(each) for each in images]), guide)
     # Calling the guide itself would also enter each of its weights in Pyro's store, which is slow.
     fitted = refine(guide.model, guide, x) if refined else guide.forward
-    with _PresentAbove(threshold), _quickly(guide):
+    with _PresentAbove(threshold), quickly(guide):
         outlines = outlines_of(guide, trace := trace_likeliest(fitted, x), x)
     return outlines.records(presence_of(trace), x), outlines
 
 
-def _quickly(guide: object) -> AbstractContextManager[None]:
+def quickly(guide: object) -> AbstractContextManager[None]:
+    """Whatever numbers objects as `parse` does must look in this context, since rounding decides a few of them."""
     encoder = getattr(guide, "encoder", None)
     return encoder.quickly() if isinstance(encoder, LearnedEncoder) else nullcontext()
 
@@ -139,10 +145,17 @@ def masks(guide: TreeGuide, x: Images) -> Masks:
     """
     need(guide, TreeGuide, "masks needs the guide of a RICH run")
     if _needs_tiles(guide, x := as_images(x, guide)):
-        labels = np.stack([parse_pixels(cast(RICHGuide, guide), as_pixels(each))[1] for each in x])
-        return Masks(*[torch.from_numpy(labels).to(x.device, torch.long)] * 2)
-    with _quickly(guide):
+        return _masks(guide, [parse_pixels(cast(RICHGuide, guide), as_pixels(each)) for each in x], x)
+    with quickly(guide):
         trace = trace_likeliest(guide, x)
     if takes_any_shape(guide):
-        return Masks(*[outlines_of(guide, trace, x).labels()] * 2)
+        outlines = outlines_of(guide, trace, x)
+        return _masks(
+            guide, zip(outlines.records(presence_of(trace), x), outlines.labels().cpu().numpy(), strict=True), x
+        )
     return Masks(*masks_of(guide.model, tree_of(trace)))
+
+
+def _masks(guide: TreeGuide, nodes: Iterable[tuple[dict[str, Any], NDArray[Any]]], x: Tensor) -> Masks:
+    levels = [relabelled(labels, assembled(scene, guide.siblings)[1], len(scene["objects"])) for scene, labels in nodes]
+    return Masks(*(torch.from_numpy(np.stack(each)).to(x.device, torch.long) for each in zip(*levels, strict=True)))

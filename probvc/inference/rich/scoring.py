@@ -12,6 +12,7 @@ from probvc.data.source import Source
 from probvc.errors import InputError, need
 from probvc.guides.rich import RICHGuide, TreeGuide
 from probvc.inference.batching import as_pixels, batches
+from probvc.inference.rich.learned.assembly import assembled
 from probvc.inference.rich.learned.surprise import worst_place
 from probvc.inference.rich.parsing import parse_pixels
 from probvc.inference.rich.square.diagnosis import crowding_warnings
@@ -79,8 +80,11 @@ def threshold_from(sound: Sequence[float], false_alarms: float) -> tuple[float, 
 
 def _of_pixels(guide: RICHGuide, pixels: NDArray[Any]) -> dict[str, Any]:
     nats, x, y = worst_place(guide, pixels)
-    number = int(parse_pixels(guide, pixels)[1][int(y), int(x)])
-    blame = {"object": number - 1, "part": 0, "fault": "wrong"} if number else _UNEXPLAINED
+    scene, labels = parse_pixels(guide, pixels)
+    node, blame = int(labels[int(y), int(x)]) - 1, _UNEXPLAINED
+    for number, family in enumerate(assembled(scene, guide.siblings)[1]):
+        if node in family:
+            blame = {"object": number, "part": family.index(node), "fault": "wrong"}
     return {"surprise": round(nats, 3), "blame": blame | {"x": round(x, 2), "y": round(y, 2)}}
 
 

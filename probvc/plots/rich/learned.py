@@ -41,7 +41,7 @@ def outlined(picture: Image.Image, labels: Tensor | NDArray[Any], width: int = 1
 
 @torch.no_grad()
 def parse_sheet(model: RICHModel, guide: Callable[..., Any], batches: Iterable[Tensor]) -> Image.Image:
-    """Three rows: the images of these batches, their objects' outlines, and what those render to."""
+    """Three rows: the images of these batches, their nodes' outlines, and what those render to."""
     columns = []
     for x in batches:
         shape = x.shape[2], x.shape[3]

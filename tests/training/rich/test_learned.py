@@ -1,5 +1,6 @@
 """The learned guide from a folder to its results, and what it estimates on the way."""
 
+import itertools
 import json
 import shutil
 from dataclasses import replace
@@ -15,7 +16,8 @@ from scipy import ndimage
 import probvc
 from probvc.config import RICHConfig, RICHTraining
 from probvc.guides import RICHGuide
-from probvc.inference import Edit, parse, to_arviz
+from probvc.guides.rich.siblings import Siblings
+from probvc.inference import Edit, masks, parse, to_arviz
 from probvc.inference.batching import as_tensor
 from probvc.inference.rich.finding import Selection, find
 from probvc.inference.rich.learned.mosaic import tiles_of
@@ -25,6 +27,7 @@ from probvc.training import loop, train
 from probvc.training.rich.choice import with_guide
 from probvc.training.rich.learned.components import usual_width
 from probvc.training.rich.learned.scenes import fit_scene
+from probvc.training.rich.learned.siblings import find_siblings
 from probvc.training.rich.learned.statistics import settle
 
 TINY = RICHTraining(model=RICHConfig(guide="learned", width=8), steps=4, batch_size=2, save_every=2)
@@ -78,9 +81,9 @@ def test_the_elbo_teaches_it_to_find_and_outline_objects(trained, strip, cli, tm
     counts = Detection.of(found, centres, match_centres(found, centres, 4))
     assert len(centres) > 12 and counts.precision > 0.9 and counts.recall > 0.9
     assert np.median([each["box"][2:] for each in objects]) == pytest.approx(24, abs=4)
-    masks = np.array(Image.open(tmp_path / "out/masks/objects/00.png"))
-    assert miou(masks[None], labels[None]) > 0.7
-    assert [masks[int(y), int(x)] for x, y in found] == list(range(1, len(found) + 1))
+    drawn = np.array(Image.open(tmp_path / "out/masks/objects/00.png"))
+    assert miou(drawn[None], labels[None]) > 0.7
+    assert [drawn[int(y), int(x)] for x, y in found] == list(range(1, len(found) + 1))
 
 
 def test_edits_land_in_the_images_own_pixels(trained, strip):
@@ -95,6 +98,44 @@ def test_edits_land_in_the_images_own_pixels(trained, strip):
     with pytest.raises(probvc.InputError, match="out of the image"):
         edit.move(0, by=(900, 0))
     assert to_arviz(run.model, run.guide, x, 2).posterior["part_pres"].shape == (1, 2, 1, 8 * 38)
+
+
+def test_nodes_of_sibling_kinds_that_touch_are_one_object_in_parses_masks_and_edits(trained, tmp_path):
+    y, x = np.mgrid[:64, :160] + 0.5
+    image, centres = np.full((64, 160, 3), 204, np.uint8), [(30, 32), (53, 32), (120, 32)]
+    for across, down in centres:
+        image[np.hypot(x - across, y - down) < 13] = 77, 51, 128
+    run, source = probvc.load(trained), probvc.data.load(saved(tmp_path / "pair", [image]))
+    assert run.guide.siblings is None and len(parse(run.guide, x := source.images([0]))[0]["objects"]) == 3
+    run.guide.siblings = Siblings(tuple(itertools.product(range(8), repeat=2)))
+
+    (scene,), (found,) = parse(run.guide, x), find(run.guide, source, [0], Selection())
+    assert found.scene == scene and scene["count"]["high"] == 2
+    (number, pair), (other, _) = sorted(enumerate(scene["objects"]), key=lambda each: each[1]["x"])
+    assert pair["x"] == pytest.approx(41.5, abs=2) and pair["box"] == pytest.approx([17, 19, 49, 26], abs=4)
+    objects, parts = (each[0].numpy() for each in masks(run.guide, x))
+    assert (objects == found.masks["objects"]).all() and (parts == found.masks["parts"]).all()
+    assert objects[32, [30, 53, 120]].tolist() == [number + 1, number + 1, other + 1]
+    assert [parts[32, int(part["x"])] for item in scene["objects"] for part in item["parts"]] == [1, 2, 3]
+
+    edit = Edit.of(run.model, run.guide, x[0])
+    assert (edit.delete(number).image()[0, 32, [30, 53, 120]] > 0.65).tolist() == [True, True, False]
+    assert (edit.delete(number, 1).image()[0, 32, [int(part["x"]) for part in pair["parts"]]] > 0.65).tolist() == [0, 1]
+    assert (edit.move(number, by=(0, 18)).image()[0, 50, [30, 53, 120]] > 0.65).tolist() == [False, False, True]
+    with pytest.raises(probvc.InputError, match="one at a time"):
+        edit.transplant(number, donor=edit, donor_object=other)
+
+
+def test_kinds_are_siblings_if_they_touch_far_more_often_than_chance():
+    def scene(rng):
+        """Kind 0 lies anywhere, and is so common that it often touches. Half of the 1s have a 2 beside them."""
+        places = [(0, rng.uniform(0, 100, 2)) for _ in range(12)] + [(1, at := rng.uniform(0, 100, 2))]
+        places.append((2, at + [9, 0] if rng.random() < 0.5 else rng.uniform(0, 100, 2)))
+        return {"width": 110, "height": 110, "objects": [{"kind": k, "box": [*at, 10, 10]} for k, at in places]}
+
+    scenes = [scene(np.random.default_rng(seed)) for seed in range(60)]
+    assert find_siblings(scenes, 3) == Siblings(((1, 2),))
+    assert find_siblings([*scenes[:3], scenes[0] | {"objects": []}], 3) is None  # too few to tell
 
 
 def test_every_verb_takes_the_run(trained, strip, cli, tmp_path):

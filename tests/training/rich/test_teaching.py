@@ -77,7 +77,7 @@ def test_one_image_of_boxes_sets_the_scale_and_a_taught_run_is_not_trained_or_ta
         (out, tmp_path / "other", [], "taught already"),
         (TINY, out, [], "already holds a run"),
         (TINY, TINY, ["--overwrite"], "itself"),
-        ("rich-shapes2d", tmp_path / "other", [], "needs the learned guide"),
+        ("rich-shapes2d", tmp_path / "other", [], "needs a tiled model"),
         (TINY, tmp_path / "other", ["--ignore", *COLORS], "no object to count"),
     ]:
         status, _, message = cli("teach", start, folder, "--labels", points, "--out", target, *more)

@@ -4,6 +4,7 @@ import math
 import os
 import warnings
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -17,8 +18,10 @@ from probvc.guides.rich.kinds import FEATURES, TERMS, Kinds, Sittings, Table
 from probvc.inference.batching import spread, whole_image
 from probvc.inference.latents import trace_likeliest
 from probvc.inference.rich.parsing import outlines_of
+from probvc.inference.rich.traces import presence_of
 from probvc.runs.folder import RunFolder
 from probvc.runs.run import load
+from probvc.training.rich.learned.siblings import find_siblings
 
 _MOST_IMAGES, _MOST_OBJECTS, _MOST_PIXELS = 128, 2500, 2**23  # pixels at the model's scale
 _OBJECTS_PER_KIND = 10
@@ -31,20 +34,28 @@ def add_kinds(run: str | os.PathLike[str], source: str | None = None) -> None:
     loaded = load(run)
     assert isinstance(loaded.guide, RICHGuide) and loaded.guide.model.config.tiled and loaded.guide.lesson is None
     images = data.load_for(loaded.config, source or loaded.config.data, None if source else "train")
-    RunFolder.find(run).write_findings({"kinds": find_kinds(loaded.guide, images)})
+    RunFolder.find(run).write_findings(find_kinds(loaded.guide, images))
 
 
-def find_kinds(guide: RICHGuide, images: Source) -> Kinds | None:
-    """Cluster the objects that `guide` finds in a sample of `images`; None if it finds hardly any."""
+def find_kinds(guide: RICHGuide, images: Source) -> dict[str, Any]:
+    """The `kinds` of the nodes that `guide` finds in a sample of `images`, and which of them are `siblings`."""
     tables: list[Table] = []
+    scenes = []
     pixels = 0
     for index in np.random.default_rng(0).permutation(spread(len(images), _MOST_IMAGES)).tolist():
         pixels += math.prod(guide.model.seen_as(images.shape(index)))
         if tables and (pixels > _MOST_PIXELS or sum(map(len, tables)) > _MOST_OBJECTS):
             break
         x = whole_image(images, index).to(guide.model.scenery.mean.device)
-        tables.append(outlines_of(guide, trace_likeliest(guide, x), x).features(x))
-    return cluster(tables, guide.model.config.templates)
+        outlines = outlines_of(guide, trace := trace_likeliest(guide, x), x)
+        tables.append(outlines.features(x))
+        scenes += outlines.records(presence_of(trace), x)
+    if (kinds := cluster(tables, guide.model.config.templates)) is None:
+        return {"kinds": None, "siblings": None}
+    for scene, table in zip(scenes, tables, strict=True):
+        for node, kind in zip(scene["objects"], kinds.of(table), strict=True):
+            node["kind"] = kind
+    return {"kinds": kinds, "siblings": find_siblings(scenes, len(kinds.weights))}
 
 
 def cluster(tables: Sequence[Table], most: int) -> Kinds | None:

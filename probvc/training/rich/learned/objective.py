@@ -95,7 +95,7 @@ class LearnedObjective(Objective):
         return [group for group in groups if group.params]
 
     def find(self, images: Source) -> dict[str, Any]:
-        return {"kinds": find_kinds(self.guide.eval(), images)}
+        return find_kinds(self.guide.eval(), images)
 
     def check(self, images: Source) -> None:
         for warning in diagnose(self.guide.eval(), whole_images(images, 16, self)):

@@ -45,6 +45,7 @@ def teach(untaught: RICHGuide, images: Source, labels: Labels, steps: int) -> tu
     if not objects:
         raise InputError("the labels mark no object to count")
     guide = _at_the_scale_of(objects, untaught)
+    guide.siblings = None  # the labels now say what one object is
     device = guide.model.scenery.mean.device
     pictures = [whole_image(images, index).to(device) for index in labels.objects]
     examples = [Example.of(guide, *pair) for pair in zip(pictures, labels.objects.values(), strict=True)]

@@ -1,0 +1,38 @@
+"""Which of a tiled model's nodes are parts of one object."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.cluster.hierarchy import DisjointSet
+from scipy.spatial import KDTree
+
+Records = Sequence[Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Siblings:
+    """The pairs of kinds that touch far more often than chance would have them, as the lobes of one cell do."""
+
+    pairs: tuple[tuple[int, int], ...]
+
+    def families(self, nodes: Records) -> list[list[int]]:
+        """The numbers of each object's parts. A doubtful node stays alone, so that a threshold splits no object."""
+        pairs, kinds = {frozenset(pair) for pair in self.pairs}, set().union(*self.pairs)
+        eligible = [at for at, node in enumerate(nodes) if node["kind"] in kinds and node["probability"] >= 0.5]
+        sets = DisjointSet(range(len(nodes)))
+        for a, b in np.array(eligible, int)[touching([nodes[at] for at in eligible])].tolist():
+            if frozenset((nodes[a]["kind"], nodes[b]["kind"])) in pairs:
+                sets.merge(a, b)
+        return sorted(map(sorted, sets.subsets()))
+
+
+def touching(nodes: Records) -> NDArray[np.intp]:
+    """The pairs [pairs, 2] whose boxes' ellipses meet."""
+    corner, sides = np.reshape([node["box"] for node in nodes], (-1, 2, 2)).swapaxes(0, 1)
+    centre = corner + sides / 2
+    pairs = KDTree(centre).query_pairs(sides.max(initial=0), output_type="ndarray")
+    apart = np.diff(centre[pairs], axis=1)[:, 0] / (sides[pairs].mean(1) + 1e-9)
+    return pairs[np.linalg.norm(apart, axis=1) < 1]
