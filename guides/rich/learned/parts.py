@@ -1,6 +1,7 @@
 """The networks that read a tree's leaves: one finds parts in the image, and two look at each through a glimpse."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from jaxtyping import Float, Int
@@ -20,6 +21,7 @@ from probvc.nn.rich.templates import COLOR_MEAN, COLOR_SCALE, SPREAD, TemplateMe
 from probvc.nn.rich.tiles import STRIDE, resample
 
 ABSENT = -30.0  # log odds
+_TRIED, _BELIEVED = -4.0, -1.0  # the least log odds of a part that is given a cell: while learning, and otherwise
 _GLIMPSE = 16
 _MOST_CELLS = 64  # across the image
 _BLANK = 0.05
@@ -40,12 +42,15 @@ class PartNetworks(nn.Module):
         self.appearance = mlp(2 * _GLIMPSE**2, 96, 2 * (3 + config.shape_dim))
         self.log_attention = nn.Parameter(torch.zeros(()))
 
-    def find(self, planes: Planes, model: RICHModel, most: int, least: float) -> NodeEvidence:
-        """Up to `most` parts of each image, from the surest. Those whose log odds are under `least` are `ABSENT`."""
+    def find(self, planes: Planes, model: RICHModel, most: int, learning: bool) -> NodeEvidence:
+        """Up to `most` parts of each image, from the surest. The other places are `ABSENT`."""
         half = model.config.levels["part"].size
         cells = 4 if model.config.textured else 3  # shaded parts are solids, and some show only a sliver
-        logit, frame = self._propose(planes[:, :3], half, cells)
-        logit = logit.where(logit > least, ABSENT)
+        # A small part beside a large one may escape one look, but seldom its mirror images too.
+        mirrors = [()] if learning else [(), (-1,)] if model.config.max_angle < 180 else [(), (-1,), (-2,), (-2, -1)]
+        looks = [self._propose(planes[:, :3], half, cells, mirrored) for mirrored in mirrors]
+        logit, frame = (torch.cat(each, 1) for each in zip(*looks, strict=True))
+        logit = logit.where(logit > (_TRIED if learning else _BELIEVED), ABSENT)
         logit, frame = take([logit, frame], _surest(logit, 16 * most))
         logit = logit.where(self.colors.distinct(planes, frame), ABSENT)
         logit, frame = take([logit, frame], _surest(logit, 3 * most))
@@ -58,10 +63,12 @@ class PartNetworks(nn.Module):
         placement = Estimate(torch.cat([frame, angle, depth], -1), 2 * (3 * sharpness.tanh() - usual.log()))
         return NodeEvidence(logit, placement, addr_logits=addr_logits, turn_scores=turn_scores)
 
-    def _propose(self, contrast: Planes, half: float, cells: int) -> tuple[Float[Tensor, "images cells"], Upright]:
+    def _propose(
+        self, contrast: Planes, half: float, cells: int, mirrored: Sequence[int]
+    ) -> tuple[Float[Tensor, "images cells"], Upright]:
         """The log odds and the frame of a part for each cell of a grid, which has `cells` across a part's window."""
         grid = min(round(cells / half), _MOST_CELLS)
-        pixels = resample(contrast, (STRIDE * grid, STRIDE * grid))
+        pixels = resample(contrast, (STRIDE * grid, STRIDE * grid)).flip(tuple(mirrored))
         features = self.features(pixels.contiguous(memory_format=torch.channels_last)).flatten(2).mT
         # Presence nearly always pays, so unnormalised features would grow until the other outputs saturated.
         logit, offset, size = self.cell(layer_norm(features, features.shape[-1:])).split([1, 2, 1], -1)
@@ -69,7 +76,9 @@ class PartNetworks(nn.Module):
         # Of the cells that see one part, the nearest should be the surest.
         logit = 12 * ((2 * logit[..., 0] - 1) / 12).tanh() - 4 * offset.detach().square().sum(-1)
         blank = max_pool2d(pixels.abs().amax(1), STRIDE).flatten(1) < _BLANK
-        return logit.masked_fill(blank, ABSENT), torch.cat([lattice(grid, contrast) + 2 / grid * offset, log_size], -1)
+        sign = offset.new_tensor([-1 if dim in mirrored else 1 for dim in (-1, -2)])
+        position = sign * (lattice(grid, contrast) + 2 / grid * offset)
+        return logit.masked_fill(blank, ABSENT), torch.cat([position, log_size], -1)
 
     def _correct(self, planes: Planes, frame: Upright) -> tuple[Upright, Tensor, Tensor]:
         """From a first glimpse: a better frame, the depth, and how sure the pose is.

@@ -19,7 +19,6 @@ from probvc.nn.networks import mlp
 from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.windows import Present
 
-_TRIED, _BELIEVED = -4.0, -1.0  # the least log odds of a part that is given a cell: while learning, and otherwise
 _UNSEEN = -30.0  # the log precision of the evidence about an absent part
 
 
@@ -40,8 +39,7 @@ class TreeEncoder(nn.Module):
     def forward(self, x: Tensor, visible: Tensor | None, model: RICHModel) -> Evidence:
         degrees, plates = [len(level.cells) for level in model.levels], (len(x), *[1] * len(model.levels), -1)
         contrast, background_what = against_background(x, visible, model)
-        least = _TRIED if self.learning else _BELIEVED
-        parts = self.parts.find(_planes(contrast, x, model), model, math.prod(degrees) + 1, least)
+        parts = self.parts.find(_planes(contrast, x, model), model, math.prod(degrees) + 1, self.learning)
 
         levels = [parts]
         edges: list[Edges] = []
