@@ -14,18 +14,17 @@ Records = Sequence[Mapping[str, Any]]
 
 @dataclass(frozen=True)
 class Siblings:
-    """The pairs of kinds that touch far more often than chance would have them, as the lobes of one cell do."""
+    """The kinds whose nodes touch each other far more often than chance would have them, as a cell's lobes do."""
 
-    pairs: tuple[tuple[int, int], ...]
+    kinds: tuple[int, ...]
 
     def families(self, nodes: Records) -> list[list[int]]:
         """The numbers of each object's parts. A doubtful node stays alone, so that a threshold splits no object."""
-        pairs, kinds = {frozenset(pair) for pair in self.pairs}, set().union(*self.pairs)
-        eligible = [at for at, node in enumerate(nodes) if node["kind"] in kinds and node["probability"] >= 0.5]
         sets = DisjointSet(range(len(nodes)))
-        for a, b in np.array(eligible, int)[touching([nodes[at] for at in eligible])].tolist():
-            if frozenset((nodes[a]["kind"], nodes[b]["kind"])) in pairs:
-                sets.merge(a, b)
+        for kind in self.kinds:
+            alike = [at for at, node in enumerate(nodes) if node["kind"] == kind and node["probability"] >= 0.5]
+            for a, b in touching([nodes[at] for at in alike]):
+                sets.merge(alike[a], alike[b])
         return sorted(map(sorted, sets.subsets()))
 
 

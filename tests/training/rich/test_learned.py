@@ -1,6 +1,5 @@
 """The learned guide from a folder to its results, and what it estimates on the way."""
 
-import itertools
 import json
 import shutil
 from dataclasses import replace
@@ -107,7 +106,8 @@ def test_nodes_of_sibling_kinds_that_touch_are_one_object_in_parses_masks_and_ed
         image[np.hypot(x - across, y - down) < 13] = 77, 51, 128
     run, source = probvc.load(trained), probvc.data.load(saved(tmp_path / "pair", [image]))
     assert run.guide.siblings is None and len(parse(run.guide, x := source.images([0]))[0]["objects"]) == 3
-    run.guide.siblings = Siblings(tuple(itertools.product(range(8), repeat=2)))
+    run.guide.kinds = replace(run.guide.kinds, weights=run.guide.kinds.weights[:1])
+    run.guide.siblings = Siblings((0,))
 
     (scene,), (found,) = parse(run.guide, x), find(run.guide, source, [0], Selection())
     assert found.scene == scene and scene["count"]["high"] == 2
@@ -127,15 +127,17 @@ def test_nodes_of_sibling_kinds_that_touch_are_one_object_in_parses_masks_and_ed
 
 
 def test_kinds_are_siblings_if_they_touch_far_more_often_than_chance():
-    def scene(rng):
-        """Kind 0 lies anywhere, and is so common that it often touches. Half of the 1s have a 2 beside them."""
-        places = [(0, rng.uniform(0, 100, 2)) for _ in range(12)] + [(1, at := rng.uniform(0, 100, 2))]
-        places.append((2, at + [9, 0] if rng.random() < 0.5 else rng.uniform(0, 100, 2)))
-        return {"width": 110, "height": 110, "objects": [{"kind": k, "box": [*at, 10, 10]} for k, at in places]}
+    def scene(rng, side):
+        """Kind 0 is so common that it often touches. Half of the 1s come in twos, and each 2 is beside a 3."""
+        lobe, boxer, elsewhere, *others = rng.uniform(0, 100, (15, 2))
+        second = lobe + np.array([9, 0]) if rng.random() < 0.5 else elsewhere
+        places = [(1, lobe), (1, second), (2, boxer), (3, boxer + 5), *((0, at) for at in others)]
+        return {"width": side, "height": side, "objects": [{"kind": k, "box": [*at, 10, 10]} for k, at in places]}
 
-    scenes = [scene(np.random.default_rng(seed)) for seed in range(60)]
-    assert find_siblings(scenes, 3) == Siblings(((1, 2),))
-    assert find_siblings([*scenes[:3], scenes[0] | {"objects": []}], 3) is None  # too few to tell
+    for side in 110, 1000:  # in the second, everything lies in one small colony
+        scenes = [scene(np.random.default_rng(seed), side) for seed in range(60)]
+        assert find_siblings(scenes, 4) == Siblings((1,))
+    assert find_siblings([*scenes[:3], scenes[0] | {"objects": []}], 4) is None  # too few to tell
 
 
 def test_every_verb_takes_the_run(trained, strip, cli, tmp_path):
