@@ -52,7 +52,7 @@ def test_a_stored_run_of_each_model_opens_scores_the_same_and_trains_on(model, t
     assert not all(map(torch.equal, later.guide.parameters(), run.guide.parameters()))
 
 
-@pytest.mark.parametrize("guide", ["learned", "matching"])
+@pytest.mark.parametrize("guide", ["learned", "matching", "tree"])
 def test_a_stored_run_of_format_2_scores_the_same_and_trains_on(guide, tmp_path, monkeypatch, few_images):
     monkeypatch.setattr("probvc.training.loop._draw", lambda *_: None)
     run = probvc.load(folder := STORED / "format-2" / f"rich-{guide}")
@@ -65,7 +65,7 @@ def test_a_stored_run_of_format_2_scores_the_same_and_trains_on(guide, tmp_path,
 
     shutil.copytree(folder, tmp_path / "run")
     later = train(replace(run.config, steps=run.config.steps + 1), tmp_path / "run", resume=True)
-    assert later.config.model.guide == guide
+    assert (later.config.model.matches, later.config.model.tiled) == (guide == "matching", guide == "learned")
     assert not all(map(torch.equal, later.guide.parameters(), run.guide.parameters()))
 
 

@@ -24,7 +24,7 @@ from probvc.models import RICHModel, VAEModel
 from probvc.runs.folder import RunFolder
 
 RUNS = sorted(f"format-1/{path.name}" for path in STORED.glob("format-1/*"))
-RUNS += ["format-2/rich-learned", "format-2/vae-beta", "format-2/vct-unmixed"]
+RUNS += ["format-2/rich-learned", "format-2/rich-tree", "format-2/vae-beta", "format-2/vct-unmixed"]
 TINY = VAEConfig(image_size=16, width=4, latent_dim=2)
 
 
