@@ -12,11 +12,13 @@ import probvc
 from probvc import hub
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted({*ROOT.glob("docs/*.md"), *ROOT.glob("docs/results/*.md")})]
+COUNTING = ROOT / "docs" / "counting.md"
+SEQUELS = {COUNTING: ROOT / "docs" / "teach.md"}
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+def blocks(page):
+    return re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.DOTALL)
 
 
 @pytest.fixture(autouse=True)
@@ -32,36 +34,49 @@ def offline_hub(tmp_path, monkeypatch):
         monkeypatch.setattr(hub, name, lambda _, real=getattr(hub, name): real(folder))  # noqa: B008
 
 
-# The commands of the results pages are the benchmarks, which take hours.
-@pytest.mark.parametrize(
-    "page",
-    [page for page in PAGES if blocks(page, "sh") and page.parent.name != "results"],
-    ids=lambda page: page.stem,
-)
-def test_the_commands_run(page, cli, monkeypatch, request, few_images):
+@pytest.fixture
+def briefly(monkeypatch, few_images):
+    train, fit = probvc.training.train, probvc.fit
+    monkeypatch.setattr(probvc, "fit", lambda *args, **options: fit(*args, **options | {"steps": 2}), raising=False)
+    monkeypatch.setattr(
+        probvc.training, "train", lambda config, *args, **options: train(replace(config, steps=2), *args, **options)
+    )
     monkeypatch.setattr("probvc.training.loop._draw", lambda *_: None)  # tested elsewhere, and slow
-    if embeds := page.stem == "vct-encoders":
-        request.getfixturevalue("offline_hub")
-    for line in "".join(blocks(page, "sh")).splitlines():
-        if line == "pip install .":  # .ci/run and test_packaging.py cover it
+
+
+def run_commands(block, cli):
+    for line in block.replace("\\\n", "").replace("--seeds 0 1 2", "--seeds 0").splitlines():
+        program, *args = shlex.split(re.sub(r"python -m probvc[. ]", "probvc ", line), comments=True)
+        if program in ("pip", "make", "torchrun"):  # .ci/run, test_packaging.py and test_ranks.py cover these
             continue
-        program, *args = shlex.split(line.replace("python -m probvc.train", "probvc train"), comments=True)
         if args[0] == "train":
-            args += ["--steps", 2, *["--embedded", 8] * embeds]
+            args += ["--steps", 2, *["--embedded", 8] * bool({"text", "--model.encoder"} & {*args})]
+        args += {"teach": ["--steps", 4], "evaluate": ["--samples", 2]}.get(args[0], [])
+        if "--limit" in args:
+            args += ["--limit", min(60, int(args[args.index("--limit") + 1]))]
         status, _, message = cli(*args)
         assert (program, status) == ("probvc", 0), (line, message)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.stem)
-def test_the_snippets_run(page, monkeypatch, few_images):
-    train = probvc.training.train
-    monkeypatch.setattr(probvc.training, "train", lambda config, out: train(replace(config, steps=2), out))
-    fit = probvc.fit
-    monkeypatch.setattr(probvc, "fit", lambda *args, **options: fit(*args, **options | {"steps": 2}), raising=False)
-    monkeypatch.setattr("probvc.training.loop._draw", lambda *_: None)
-    for code in blocks(page, "python"):
-        exec(code, scope := {})
+def run_snippet(code):
+    exec(code.replace("range(8000)", "range(16)"), scope := {})
+    if "run" in scope and "x" in scope:
         assert scope["run"].guide(scope["x"][:2]) is not None
+
+
+# The commands of the results pages are the benchmarks, which take hours.
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if blocks(page) and page.parent.name != "results" and page not in SEQUELS.values()],
+    ids=lambda page: page.stem,
+)
+def test_the_examples_run(page, cli, briefly, request):
+    if page.stem == "vct-encoders":
+        request.getfixturevalue("offline_hub")
+    if page.stem == "README":
+        run_snippet(next(code for language, code in blocks(COUNTING) if language == "python"))  # makes `photos`
+    for language, code in blocks(page) + (blocks(SEQUELS[page]) if page in SEQUELS else []):
+        run_commands(code, cli) if language == "sh" else run_snippet(code)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
