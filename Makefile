@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: train test lint tutorials
+.PHONY: train test lint tutorials docs
 
 train: .venv/installed
 	$(BIN)/python -m probvc.train rich $(ARGS)
@@ -18,6 +18,11 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The manual as a site, in build/site. Any warning, such as a broken link, fails the build.
+docs: .venv/installed
+	rm -rf build/site build/sphinx
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --conf-dir docs/site --doctree-dir build/sphinx . build/site
+
 # Run the tutorials in full, and store their pictures in them.
 tutorials: .venv/installed
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m pytest --nbmake --overwrite --nbmake-timeout 1800 tutorials
@@ -25,5 +30,5 @@ tutorials: .venv/installed
 
 .venv/installed: setup.cfg constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev,docs]"
 	touch $@
