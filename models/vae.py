@@ -54,6 +54,7 @@ class VAEModel(Model):
             return self.sample_image(self._render(what), x, visible)
 
     def scene_prior(self) -> dist.Independent:
+        """p(scene_what) = N(0, I)."""
         return dist.Normal(next(self.parameters()).new_zeros(self.config.latent_dim), 1.0).to_event(1)
 
     def _render(self, what: Tensor) -> Tensor:

@@ -251,9 +251,11 @@ class RICHModel(Model):
         return model_shape(shape, self.config.object_size)
 
     def scene_prior(self) -> dist.Independent:
+        """p(scene_what) = N(0, I)."""
         return self.standard_normal(self.config.what_dim)
 
     def background_prior(self) -> dist.Independent:
+        """p(background_what) = N(0, I), over the coefficients of a smooth background."""
         return self.standard_normal(self.scenery.dim if self.config.tiled else _BACKGROUND_DIM)
 
     def standard_normal(self, dim: int) -> dist.Independent:

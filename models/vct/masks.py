@@ -86,6 +86,7 @@ class MaskModel(ConceptModel):
         return pixels
 
     def concept_prior(self) -> dist.Independent:
+        """p(concepts) = N(0, I), for each token."""
         return dist.Normal(self.backdrop.new_zeros(self.config.token_width), 1.0).to_event(1)
 
     def mixture(self, concepts: Tensor, at: Tensor | slice, sigma: float) -> dist.MixtureSameFamily:

@@ -110,6 +110,7 @@ class VCTModel(ConceptModel):
         return noiseless(self.likelihood(image), image).clamp(0, 1)
 
     def concept_prior(self) -> dist.Independent:
+        """p(concepts) = N(0, diag(power + noise²)), for each token."""
         return dist.Normal(0.0, (self.power + self.config.noise**2 + 1e-12).sqrt()).to_event(1)
 
     def active(self) -> Bool[Tensor, " concepts"]:
