@@ -123,7 +123,7 @@ def slots(**_):
 
 def mixed(work, **_):
     x = probvc.data.load("room", "test").images(range(10))
-    runs = {"600 steps": trained(work / "vct", "vct", "--steps", 600), "vct-room": "vct-room"}
+    runs = {"600 steps": trained(work / "vct", "vct", "--preset", "compact", "--steps", 600), "vct-room": "vct-room"}
     grids = {title: probvc.plots.swap_grid(probvc.load(each).guide, x[:5], x[5:]) for title, each in runs.items()}
     save("mixed", {title: (grid, None) for title, grid in grids.items()}, 400)
 
