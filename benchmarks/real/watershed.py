@@ -20,12 +20,17 @@ def read(path):
     return np.asarray(image.resize([round(side / scale) for side in image.size], Image.BOX), np.float32) / 255, scale
 
 
-def backgrounds(image, usual):
+def local_median(image, _):
     small = ndimage.median_filter(image[::8, ::8], (11, 11, 1))
-    yield "local median", ndimage.zoom(small, (8, 8, 1), order=1)[: image.shape[0], : image.shape[1]]
-    yield "one colour", np.median(image, (0, 1))
-    yield "brightest", np.percentile(image, 90, (0, 1))
-    yield "median image", usual if usual.shape == image.shape else 0
+    return ndimage.zoom(small, (8, 8, 1), order=1)[: image.shape[0], : image.shape[1]]
+
+
+BACKGROUNDS = {
+    "local median": local_median,
+    "one colour": lambda image, _: np.median(image, (0, 1)),
+    "brightest": lambda image, _: np.percentile(image, 90, (0, 1)),
+    "median image": lambda image, usual: usual if usual.shape == image.shape else 0,
+}
 
 
 def centres(contrast, threshold, radius):
@@ -43,25 +48,31 @@ def centres(contrast, threshold, radius):
     return np.array(ndimage.center_of_mass(mask, labels, ids)).reshape(-1, 2)[:, ::-1] + 0.5
 
 
-def tuned_scores(folder):
-    """On the test split of a set that sets.py or atari.py has laid out."""
+def centres_in(folder, usual, ground, threshold, radius):
+    """The centres in each of a folder's files."""
+    found = {}
+    for path in sorted(folder.iterdir()):
+        image, scale = read(path)
+        found[path.name] = centres(abs(image - BACKGROUNDS[ground](image, usual)).max(-1), threshold, radius) * scale
+    return found
+
+
+def tune(folder):
+    """The arguments of `centres_in`, for a set that sets.py or atari.py has laid out."""
     train = [read(path)[0] for path in sorted((folder / "train").iterdir())[::5]]
     usual = np.median([image for image in train if image.shape == train[0].shape], 0)
+    val = {path.name: read(path) for path in sorted((folder / "val").iterdir())[:16]}
+    contrasts = {
+        ground: [(name, abs(image - find(image, usual)).max(-1), scale) for name, (image, scale) in val.items()]
+        for ground, find in BACKGROUNDS.items()
+    }
 
-    def contrasts(split, count=None):
-        for path in sorted((folder / split).iterdir())[:count]:
-            image, scale = read(path)
-            yield path.name, scale, {name: abs(image - ground).max(-1) for name, ground in backgrounds(image, usual)}
+    def f1(settings):
+        found = {name: centres(each, *settings[1:]) * scale for name, each, scale in contrasts[settings[0]]}
+        return score(found, folder / "val.json")["f1"]
 
-    def figures(images, split, ground, threshold, radius):
-        return score(
-            {name: centres(each[ground], threshold, radius) * scale for name, scale, each in images},
-            folder / f"{split}.json",
-        )
+    return usual, *max(itertools.product(BACKGROUNDS, ("otsu", 0.08, 0.2), (0, 4, 8, 14)), key=f1)
 
-    val = list(contrasts("val", 16))
-    best = max(
-        itertools.product(val[0][2], ("otsu", 0.08, 0.2), (0, 4, 8, 14)),
-        key=lambda settings: figures(val, "val", *settings)["f1"],
-    )
-    return figures(contrasts("test"), "test", *best)
+
+def tuned_scores(folder):
+    return score(centres_in(folder / "test", *tune(folder)), folder / "test.json")

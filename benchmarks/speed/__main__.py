@@ -1,13 +1,16 @@
-"""How fast each model trains and infers, where the time goes, and how it scales. Run it on an idle Linux machine.
+"""How fast each model trains and infers, and how that scales. For Linux; `cores` also needs an idle machine.
 
-python benchmarks/speed                  everything, in about half an hour
-python benchmarks/speed rich scaling     some sections
+python benchmarks/speed data/nuclei                   everything, on the set that benchmarks/real/sets.py laid out
+python benchmarks/speed data/nuclei steps pixels      some sections
 """
 
+import itertools
+import os
 import subprocess
 import sys
 import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import median
 from unittest.mock import patch
@@ -15,122 +18,138 @@ from unittest.mock import patch
 import numpy as np
 import pyro
 import torch
+from PIL import Image
 from plain_render import render_plainly
-from timing import matmul_peak, matrix_work, python_shares, side_by_side
-from workloads import late_steps
+from timing import peak_memory, python_shares, share_of_peak, side_by_side
+from workloads import late_steps, stepper, workload
 
 import probvc
-from probvc.config import PRESETS, RICHConfig, RICHTraining, VCTTraining
 from probvc.inference import nll, parse
+from probvc.inference.rich.learned.mosaic import tiles_of
+from probvc.inference.rich.parsing import parse_pixels
 from probvc.machine import tune_process
 from probvc.nn.rich.render import render
 
-WORKLOADS = str(Path(__file__).with_name("workloads.py"))
+WORKLOADS = Path(__file__).with_name("workloads.py")
 
 
-def literally(action):
-    """`action`, with a full canvas for every node."""
-
-    def plain():
-        with patch("probvc.models.rich.model.render", render_plainly):
-            action()
-
-    return plain
-
-
-def compare(label, fast, literal, images=(1, 1), rounds=5):
-    ours, theirs = (
-        seconds / count for seconds, count in zip(side_by_side(fast, literal, rounds=rounds), images, strict=True)
-    )
-    print(f"{label}: {1 / ours:.4g} images/s, literally {1 / theirs:.3g}; ratio {theirs / ours:.1f}")
+def steps(nuclei):
+    for name in "tiled", "tree", "matching", "vct":
+        config, weights = workload(name, str(nuclei / "train") if name == "tiled" else None)
+        (seconds, rate, peak), shares = share_of_peak(step := late_steps(config, weights)), python_shares(step)
+        print(
+            f"{name}: {1000 * seconds:.0f} ms a step, {config.batch_size / seconds:.0f} images/s; {rate / 1e9:.1f} "
+            f"GFLOP/s, {rate / peak:.0%} of {peak / 1e9:.0f}; Pyro {shares['pyro']:.0%}, batches {shares['data']:.0%}"
+        )
 
 
-def breakdown(label, step):
-    shares, (share, rate), peak = python_shares(step), matrix_work(step), matmul_peak()
-    print(f"{label}: Pyro {shares['pyro']:.1%}, data {shares['data']:.1%}, matrix work {share:.0%};", end=" ")
-    print(f"{rate / 1e9:.1f} GFLOP/s, {rate / peak:.0%} of the peak of {peak / 1e9:.0f}")
+def inference(_):
+    def compare(label, fast, literal, images, rounds):
+        ours, theirs = side_by_side(fast, literal, rounds=rounds)
+        print(f"{label}: {images / ours:.3g} images/s, literally {images / theirs:.3g}; ratio {theirs / ours:.1f}")
 
-
-def rich():
     run, x = probvc.load("rich-shapes2d"), probvc.data.load("shapes2d", "test").images(range(48))
     with torch.no_grad():
         levels = [replace(nodes, frame=nodes.frame.requires_grad_()) for nodes in run.guide(x[:12]).values()]
     renderings = (
         lambda draw=draw: draw(levels, run.model.memory, 128).sum().backward() for draw in (render, render_plainly)
     )
-    compare("RICH renderer, forward and backward", *renderings, (12, 12))
-    step = late_steps(config := RICHTraining(), "rich-shapes2d")
-    compare("RICH step", step, literally(step), (config.batch_size,) * 2)
+    compare("RICH renderer, forward and backward", *renderings, images=12, rounds=3)
 
-    def likelihood():
-        nll(run.model, run.guide, x[:2], samples=50)
+    def likelihood(draw):
+        with patch("probvc.models.rich.model.render", draw):
+            nll(run.model, run.guide, x[:1], samples=50)
 
-    compare("RICH NLL from 50 samples", likelihood, literally(likelihood), (2, 2), rounds=3)
-    print(f"RICH parse, which renders nothing: {len(x) / side_by_side(lambda: parse(run.guide, x))[0]:.0f} images/s")
-    breakdown("RICH step", step)
-
-
-def vct():
-    paper = replace(PRESETS["vct"]["paper"], batch_size=2, swaps=2)  # its own batch of 32 needs 9 GB
-    step, literal = late_steps(config := VCTTraining(), "vct-room"), late_steps(paper)
-    compare("VCT step", lambda: [step() for _ in range(256)], literal, (256 * config.batch_size, 2), rounds=2)
-    x = probvc.data.load("room", "test").images(range(64))
-    guides = probvc.load("vct-room").guide, probvc.guides.VCTGuide(probvc.models.VCTModel(paper.model))
+    compare("RICH NLL", partial(likelihood, render), partial(likelihood, render_plainly), images=1, rounds=2)
+    print(f"RICH parse of sprites: {len(x) / side_by_side(lambda: parse(run.guide, x))[0]:.0f} images/s")
+    guide, x = probvc.load("vct-room").guide, probvc.data.load("room", "test").images(range(64))
     with torch.no_grad():
-        compare("VCT encode", lambda: guides[0].encode(x), lambda: guides[1].encode(x[:4]), (64, 4))
-    breakdown("VCT step", step)
-    breakdown("VCT step of pretraining", late_steps(config, first=0))
+        print(f"VCT encode: {len(x) / side_by_side(lambda: guide.encode(x))[0]:.0f} images/s")
 
 
-def scaling():
-    wide = replace(RICHConfig.objects, grid=4), replace(RICHConfig.parts, grid=4)
+def nodes(_):
+    config, weights = workload("matching")
+    objects, parts = replace(config.model.objects, grid=4), replace(config.model.parts, grid=4)
     variants = {
-        "256 x 256 (4 times the pixels)": RICHConfig(image_size=256),
-        "4 x 4 objects (4 times the nodes)": RICHConfig(objects=wide[0]),
-        "4 x 4 objects and parts (13.6 times the nodes)": RICHConfig(objects=wide[0], parts=wide[1]),
+        "128 x 128": {},
+        "256 x 256 (4 times the pixels)": {"image_size": 256},
+        "4 x 4 objects (4 times the nodes)": {"objects": objects},
+        "4 x 4 objects and parts (13.6 times the nodes)": {"objects": objects, "parts": parts},
     }
-    steps = [late_steps(RICHTraining(model=model), "rich-shapes2d") for model in (RICHConfig(), *variants.values())]
-    usual, *others = side_by_side(*steps, rounds=8)
-    for label, seconds in zip(variants, others, strict=True):
-        print(f"RICH step at {label}: {seconds / usual:.2f} times as long")
+    models = (replace(config.model, **changes) for changes in variants.values())
+    times = side_by_side(*(late_steps(replace(config, model=model), weights) for model in models))
+    for label, seconds in zip(variants, times, strict=True):
+        print(f"matching step at {label}: {seconds / times[0]:.2f} times as long")
 
 
-def workload(*args, threads=1, processes=1):
-    launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={processes}"] * (processes > 1)
-    command = [sys.executable, *launcher, WORKLOADS, str(threads), *args]
-    return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
+def pixels(nuclei):
+    """One test image, mirrored at its edges to any size, so that there is no join to cut at."""
+    guide, image = probvc.load("rich-nuclei").guide, probvc.data.load(nuclei / "test").pixels(0)
+    for side in 256, 768, 1024:
+        sides = side, round(side * 10**0.5)
+        pair = [np.pad(image, [(0, each - len(image))] * 2 + [(0, 0)], "symmetric") for each in sides]
+        small, large = side_by_side(*(partial(parse_pixels, guide, each) for each in pair), rounds=1 + 4 * (side < 500))
+        tiles = [len(tiles_of(each, guide.model.config)) for each in pair]
+        print(f"sides {sides}, in {tiles} tiles: {small:.3f} and {large:.2f} s; ratio {large / small:.1f}")
 
 
-def cores():
-    ways = {"one thread": {}, "two threads": {"threads": 2}, "two ranks": {"processes": 2}}
-    for model in ("rich", "vct"):
-        rounds = [[float(workload("throughput", model, **way)) for way in ways.values()] for _ in range(3)]
-        for column, label in enumerate(ways):
-            rate, ratio = median(row[column] for row in rounds), median(row[column] / row[0] for row in rounds)
-            print(f"{model}, {label}: {rate:.0f} images/s; ratio {ratio:.2f}")
+def memory(nuclei):
+    """On the quarters of the nuclei, over and over."""
+    source = probvc.data.load(nuclei / "train")
+    quarters = [source.pixels(at)[y : y + 128, x : x + 128] for at in range(50) for y in (0, 128) for x in (0, 128)]
+    with tempfile.TemporaryDirectory() as work, patch.dict(os.environ, PROBVC_CACHE=f"{work}/cache"):
+        for copies in 1, 10:
+            (folder := Path(work, str(copies))).mkdir()
+            for number, each in enumerate(quarters * copies):
+                Image.fromarray(each).save(folder / f"{number}.png", compress_level=1)
+            flags = "--csv", "--coco", "--no-overlays", "--out", f"{work}/parsed"
+            gb = peak_memory(sys.executable, "-m", "probvc", "parse", "rich-nuclei", folder, *flags)
+            print(f"parse of {copies * len(quarters):,} files: {gb:.3f} GB")
+        for copies in 1, 10, 100:
+            np.save(path := f"{work}/{copies}.npy", quarters * copies)
+            for name in "tiled", "vct":
+                gb = peak_memory(sys.executable, WORKLOADS, 1, name, path)
+                print(f"{name} training on {copies * len(quarters):,} images: {gb:.3f} GB")
 
 
-def memory():
-    with tempfile.TemporaryDirectory() as folder, patch.dict("os.environ", PROBVC_CACHE=f"{folder}/cache"):
-        scenes = probvc.data.load("shapes2d", "train")
-        some = np.stack([scenes.pixels(index) for index in range(2000)])
-        for copies in (1, 10):
-            np.save(path := f"{folder}/{copies}.npy", np.concatenate([some] * copies))
-            probvc.data.load(path)
-            for model in ("rich", "vct"):
-                print(f"{model} on {copies * len(some):,} images: {workload('memory', model, path)}")
+def cores(nuclei):
+    def rate(args, threads=1, processes=1):
+        launcher = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={processes}"] * (processes > 1)
+        command = [sys.executable, *launcher, WORKLOADS, str(threads), *args]
+        return float(subprocess.run(command, check=True, capture_output=True, text=True).stdout)
+
+    for args in ["tiled", nuclei / "train"], ["matching"], ["vct"]:
+        rounds = [(rate(args), rate(args, threads=2), rate(args, processes=2)) for _ in range(3)]
+        threads, processes = (median(each[column] / each[0] for each in rounds) for column in (1, 2))
+        print(f"{args[0]}: two threads are {threads:.2f} times as fast as one, and two processes {processes:.2f}")
 
 
-def quality():
-    print("rich, one thread:", workload("quality", "rich"))
-    print("rich, two ranks:", workload("quality", "rich", processes=2))
-    print("vct, one thread:", workload("quality", "vct"))
+def shortcuts(nuclei):
+    """Two ways to speed up the tiled step's detector, which training does not use. One needs a C++ compiler."""
+    trainer = stepper(replace((work := workload("tiled", str(nuclei / "train")))[0], lr=0.0), work[1])
+    detector, numbers = trainer.objective.guide.encoder.features, itertools.cycle(range(900, 1200))
+    plain = detector.forward
+
+    def in_bfloat16(x):
+        with torch.autocast("cpu", torch.bfloat16):
+            return plain(x).float()
+
+    def step(forward):
+        with patch.object(detector, "forward", forward):
+            trainer.step(next(numbers))
+
+    ways = {"float32": plain, "bfloat16": in_bfloat16, "torch.compile": torch.compile(plain)}
+    times = side_by_side(*(partial(step, forward) for forward in ways.values()), rounds=20)
+    for label, seconds in zip(ways, times, strict=True):
+        print(f"tiled step, detector in {label}: {times[0] / seconds:.2f} times as fast")
 
 
 if __name__ == "__main__":
+    sections = {section.__name__: section for section in (steps, shortcuts, inference, nodes, pixels, memory, cores)}
+    if len(sys.argv) < 2 or not Path(sys.argv[1], "train").is_dir() or not set(sys.argv[2:]) <= sections.keys():
+        sys.exit(f"{__doc__}\nThe sections are {', '.join(sections)}.")
     tune_process()
     torch.set_num_threads(1)
     pyro.enable_validation(False)
-    sections = {section.__name__: section for section in (rich, vct, scaling, cores, memory, quality)}
-    for name in sys.argv[1:] or sections:
-        sections[name]()
+    for name in sys.argv[2:] or sections:
+        sections[name](Path(sys.argv[1]))

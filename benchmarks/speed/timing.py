@@ -1,62 +1,70 @@
-"""Ways to time a function on a noisy machine."""
+"""Ways to time a function, in seconds of CPU, on a noisy machine."""
 
 import signal
+import subprocess
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
 from traceback import walk_stack
 
+import psutil
 import pyro
 import torch
-from torch.utils.flop_counter import FlopCounterMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import flop_registry
 
 import probvc.data
-
-_MATRIX_OPS = ("mm", "bmm", "addmm", "baddbmm", "mkldnn_convolution", "_slow_conv2d_forward", "convolution_backward")
 
 
 def side_by_side(*actions, rounds=5):
     """Each action's median seconds. They take turns, so that a slow spell of the machine falls on all alike."""
 
     def seconds(action):
-        start = time.perf_counter()
+        start = time.process_time()
         action()
-        return time.perf_counter() - start
+        return time.process_time() - start
 
     times = [[seconds(action) for action in actions] for _ in range(1 + rounds)][1:]
     return [median(column) for column in zip(*times, strict=True)]
 
 
-def matmul_peak():
-    """FLOPs a second in a large float32 product, at best."""
+class _Flops(TorchDispatchMode):
+    """torch's FlopCounterMode without its hooks on modules, which fail in the learned tree."""
+
+    total = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {})
+        if count := flop_registry.get(function.overloadpacket):
+            self.total += count(*args, **kwargs or {}, out_val=result)
+        return result
+
+
+def share_of_peak(action, rounds=16):
+    """`action`'s seconds, its FLOPs a second in products and convolutions, and those of a large float32 product."""
+    action()  # a first step may do more, such as to refit something
+    with _Flops() as counter:
+        for _ in range(4):
+            action()
     matrix = torch.randn(1024, 1024)
-    return 2 * 1024**3 / min(side_by_side(*[lambda: matrix @ matrix] * 5))
+    seconds, product = side_by_side(action, lambda: matrix @ matrix, rounds=rounds)
+    return seconds, counter.total / 4 / seconds, 2 * 1024**3 / product
 
 
-def matrix_work(action):
-    """The share of `action`'s time that goes on products and convolutions, and its FLOPs a second over all of it."""
-    with FlopCounterMode(display=False) as counter:
-        action()
-    with torch.profiler.profile() as profile:
-        action()
-    events = (event for event in profile.key_averages() if event.key.removeprefix("aten::") in _MATRIX_OPS)
-    busy, (whole,) = sum(event.self_cpu_time_total for event in events) / 1e6, side_by_side(action)
-    return busy / whole, counter.get_total_flops() / whole
-
-
-def python_shares(action, seconds=15):
+def python_shares(action, seconds=3):
     """The shares of `action`'s time in Pyro's own code, and in making batches, from samples of the stack."""
-    spent, last = Counter(), time.perf_counter()
+    spent, last = Counter(), time.process_time()
     pyro_folder, data_folder = (str(Path(module.__file__).parent) for module in (pyro, probvc.data))
 
     def sample(_, frame):
         nonlocal last
         files = [each.f_code.co_filename for each, _ in walk_stack(frame)]
-        kind = "data" if any(file.startswith(data_folder) for file in files) else "other"
-        now = time.perf_counter()  # a signal waits for a long operation to end, so each sample has its own weight
+        kind = "data" if any(file.startswith(data_folder) or file.endswith("crops.py") for file in files) else "other"
+        now = time.process_time()  # a signal waits for a long operation to end, so each sample has its own weight
         spent["pyro" if files[0].startswith(pyro_folder) else kind] += now - last
-        last = time.perf_counter()
+        last = time.process_time()
 
     signal.signal(signal.SIGALRM, sample)
     signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
@@ -64,3 +72,16 @@ def python_shares(action, seconds=15):
         action()
     signal.setitimer(signal.ITIMER_REAL, 0)
     return {kind: spent[kind] / spent.total() for kind in ("pyro", "data")}
+
+
+def peak_memory(*command):
+    """The most GB that a command holds at once, file cache aside."""
+    peak = 0
+    with psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with suppress(psutil.Error):
+                peak = max(peak, (now := process.memory_info()).rss - now.shared)
+            time.sleep(0.02)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return peak / 2**30
