@@ -67,7 +67,7 @@ def concepts(
             for seconds in np.linspace(ours.seconds, patience, 4)[1:] if patience > ours.seconds else ():
                 tcvae_until(seconds)
             rate = ours.rate * run.config.batch_size
-            show("VCT", seconds_to_bar=reached.get("VCT"), images_per_second=rate, gb=ours.gb)
+            show("VCT", seconds_to_bar=reached.get("VCT"), images_per_second=rate)
             for method, state in ("beta-TCVAE", tcvae.train_until(0)), ("authors", vct.train_until(authors_seconds)):
                 rate = state["images"] / state["seconds"]
                 show(method, seconds_to_bar=reached.get(method), images_per_second=rate, **state)

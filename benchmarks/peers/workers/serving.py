@@ -5,9 +5,9 @@ Orders and replies are lines of JSON. The loop is paused simply by keeping it wa
 
 import json
 import os
-import resource
 import sys
 import time
+from pathlib import Path
 from unittest.mock import MagicMock
 
 import numpy as np
@@ -48,7 +48,8 @@ def batches(model, answer=None):
                 start = time.process_time()
                 reply = {"answer": answer(**order), "seconds": time.process_time() - start}
                 model.train()
-        gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+        # getrusage would count the memory of the process that started this one.
+        gb = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 2**20
         print(json.dumps(reply | {"gb": gb}), file=_replies, flush=True)
     sys.exit()
 
