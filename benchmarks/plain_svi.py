@@ -17,7 +17,7 @@ from probvc.inference.batching import batches
 from probvc.models import RICHModel
 
 
-def main(seed: int = 0, steps: int = 3000, every: int = 1000, limit: int = 1600) -> None:
+def main(seed: int = 0, steps: int = 1000, every: int = 500, limit: int = 1600) -> None:
     """Print the F1 of posterior samples on the first `limit` test scenes, after `every` steps."""
     pyro.set_rng_seed(seed)
     guide = RICHGuide(model := RICHModel())
