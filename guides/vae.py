@@ -84,11 +84,14 @@ class BetaVAEGuide(VAEGuide, ConceptGuide):
 
     point_mass = False
     model: BetaVAEModel  # type: ignore[assignment]
+    centre: Tensor
     variance: Tensor
 
     def __init__(self, model: BetaVAEModel) -> None:
         super().__init__(model)
         self.register_buffer("variance", torch.ones(model.config.latent_dim))
+        self.register_buffer("centre", torch.zeros(model.config.latent_dim))
+        self.register_load_state_dict_pre_hook(BetaVAEGuide._centre_at_zero)
 
     def encode(self, x: Images) -> Float[Tensor, "n latents 1"]:
         """The posterior means of some images.
@@ -97,9 +100,9 @@ class BetaVAEGuide(VAEGuide, ConceptGuide):
             x: Images [n, 3, H, W] in [0, 1].
 
         Returns:
-            The means, with zero for any latent that has collapsed to its prior, as for VCT's inactive tokens.
+            The means. A latent that hardly varies is held at its average, which the decoder may use as a bias.
         """
-        return (super()._scene_posterior(self.observed_images(x)).mean * self._active())[..., None]
+        return super()._scene_posterior(self.observed_images(x)).mean.where(self._active(), self.centre)[..., None]
 
     def groups(self) -> list[list[int]]:
         """The concepts that can be swapped.
@@ -111,9 +114,14 @@ class BetaVAEGuide(VAEGuide, ConceptGuide):
 
     @torch.no_grad()
     def follow(self, means: Float[Tensor, "n latents"]) -> None:
-        """Move `variance` toward that of a training batch's posterior means."""
+        """Move `centre` and `variance` toward those of a training batch's posterior means."""
         if len(means) > 1 and means.isfinite().all():
+            self.centre.lerp_(means.mean(0), 0.05)
             self.variance.lerp_(means.var(0), 0.05)
+
+    def _centre_at_zero(self, weights: dict[str, Tensor], prefix: str, *_: object) -> None:
+        """For runs that stored no centre."""
+        weights.setdefault(f"{prefix}centre", torch.zeros_like(self.centre))
 
     def _active(self) -> Bool[Tensor, " latents"]:
         return self.variance > _LEAST_VARIANCE

@@ -51,7 +51,7 @@ def test_one_factor_takes_one_latent_and_the_rest_collapse():
     model, x = BetaVAEModel(TINY), greys()
     guide = probvc.fit(model, BetaVAEGuide(model), x, steps=150, lr=0.005, beta=8, batch_size=16).guide
     ((latent,),), tokens = guide.groups(), guide.encode(x)
-    assert tokens.count_nonzero() == tokens[:, latent].count_nonzero() == len(x)
+    assert (tokens != tokens[0]).any(0).flatten().nonzero().flatten().tolist() == [latent]
     assert (model.decode(tokens) - x).abs().mean() < 0.06
     torch.testing.assert_close(probvc.inference.swap(guide, x[:4], x[4:8], 0), model.decode(tokens[4:8]))
     brightness = probvc.inference.traverse(guide, x[:1], x)[0].mean((1, 2, 3))
@@ -73,3 +73,11 @@ def test_the_scene_vae_reads_each_place_alike_unless_its_latent_fits_no_grid():
     first, second = (means - empty)[0, :, 2:6, 2:5], (means - empty)[1, :, 2:6, 3:6]
     assert torch.cosine_similarity(first.flatten(), second.flatten(), 0) > 0.8
     assert VAEGuide(VAEModel(replace(config, latent_dim=5)))(x).shape == (2, 5)
+
+
+def test_a_latent_that_hardly_varies_keeps_its_value():
+    guide, x = BetaVAEGuide(BetaVAEModel(BetaVAEConfig(image_size=16, width=4, latent_dim=2))), torch.rand(3, 3, 16, 16)
+    for _ in range(200):
+        guide.follow(torch.tensor([[1.8, -1.0], [1.8, 1.0]]))
+    assert guide.groups() == [[1]]
+    assert guide.encode(x)[:, 0, 0].tolist() == pytest.approx([1.8] * 3, abs=1e-3)
