@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy.cluster.hierarchy import DisjointSet
-from scipy.spatial import KDTree
+
+from probvc.neighbours import point_tree
 
 Records = Sequence[Mapping[str, Any]]
 
@@ -32,6 +33,6 @@ def touching(nodes: Records) -> NDArray[np.intp]:
     """The pairs [pairs, 2] whose boxes' ellipses meet."""
     corner, sides = np.reshape([node["box"] for node in nodes], (-1, 2, 2)).swapaxes(0, 1)
     centre = corner + sides / 2
-    pairs = KDTree(centre).query_pairs(sides.max(initial=0), output_type="ndarray")
+    pairs = point_tree(centre).query_pairs(sides.max(initial=0), output_type="ndarray")
     apart = np.diff(centre[pairs], axis=1)[:, 0] / (sides[pairs].mean(1) + 1e-9)
     return pairs[np.linalg.norm(apart, axis=1) < 1]

@@ -48,7 +48,7 @@ def score_centres(found: Sequence[Scene], true: Sequence[Scene], radius: float |
         >>> tally.precision, tally.recall, tally.count_error
         (0.5, 1.0, 0.5)
     """
-    from scipy.spatial import KDTree
+    from probvc.neighbours import point_tree
 
     _check_images(found, true)
     if radius is not None and not 0 < radius < np.inf:
@@ -60,7 +60,7 @@ def score_centres(found: Sequence[Scene], true: Sequence[Scene], radius: float |
         if radius is None and not all("box" in each for each in wanted):
             raise InputError("these labels are points, so say with radius how near to them an object must be found")
         reach = np.full(len(wanted), radius) if radius else np.linalg.norm(_boxes(wanted)[:, 2:], axis=1) / 2
-        near = KDTree(points).query_ball_point(centres, reach + _SLACK)
+        near = point_tree(points).query_ball_point(centres, reach + _SLACK)
         rows, columns = np.array([(row, at) for at, each in enumerate(near) for row in each], int).reshape(-1, 2).T
         distance = np.linalg.norm(points[rows] - centres[columns], axis=1)
         matched = nearest_first(rows, columns, (distance / _SLACK).round(), len(points)) >= 0

@@ -8,6 +8,8 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
+from probvc.machine import has_bfloat16
+
 _MOMENTUM = 0.9
 
 
@@ -33,7 +35,7 @@ class Optimizer(torch.optim.AdamW):
             alike[tuple(sorted((len(weight), weight[0].numel())))].append(weight)
         for (_, longer), batch in alike.items():
             momenta = torch.stack([_wide(self._ahead(weight).flatten(1)) for weight in batch])
-            halved = group.get("bfloat16") and _has_bfloat16(momenta.device)
+            halved = group.get("bfloat16") and has_bfloat16(momenta.device)
             directions = orthogonalise(momenta.bfloat16() if halved else momenta).to(momenta)
             for weight, direction in zip(batch, directions, strict=True):
                 update = (direction if len(direction) == len(weight) else direction.T).reshape(weight.shape)
@@ -64,11 +66,6 @@ def split_for_muon(module: nn.Module) -> tuple[list[nn.Parameter], list[nn.Param
     matrices = [weight for weight in weights if min(len(weight), weight[0].numel()) > 8]
     taken = set(matrices)
     return matrices, [parameter for parameter in module.parameters() if parameter not in taken]
-
-
-def _has_bfloat16(device: torch.device) -> bool:
-    """Whether this is a CPU that multiplies in it natively, and so twice as fast."""
-    return device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
 
 
 def _wide(matrix: Tensor) -> Tensor:

@@ -4,9 +4,9 @@ import math
 
 import torch
 from jaxtyping import Float, Int
-from scipy.spatial import KDTree
 from torch import Tensor
 
+from probvc.neighbours import point_tree
 from probvc.nn.rich.frames import color_at
 from probvc.nn.rich.tiles import DISC, LARGEST_HALF, Tiles
 
@@ -68,9 +68,11 @@ def _neighbours(logit: Tensor, centre: Tensor, per_image: int, least: float) -> 
     """The pairs of nearby cells whose log odds pass `least`, image by image: the surer of each, and the other."""
     cells, reach = (logit > least).nonzero()[:, 0], 1.5 * LARGEST_HALF
     cells = cells[logit[cells].argsort(descending=True, stable=True)]
-    # A third axis keeps the images apart. It avoids 0, where ties crash SciPy's tree if denormals are flushed.
-    places = torch.column_stack([centre[cells], 2 * reach * (1 + cells // per_image)])
-    pairs = cells[torch.from_numpy(KDTree(places.cpu().numpy()).query_pairs(reach, output_type="ndarray")).to(cells)]
+    # A third axis keeps the images apart.
+    places = torch.column_stack([centre[cells], 2 * reach * (cells // per_image)])
+    pairs = cells[
+        torch.from_numpy(point_tree(places.cpu().numpy()).query_pairs(reach, output_type="ndarray")).to(cells)
+    ]
     return pairs[(pairs[:, 0] * len(logit) + pairs[:, 1]).argsort()].T
 
 

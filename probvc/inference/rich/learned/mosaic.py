@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial import KDTree
 
 from probvc.config import RICHConfig
 from probvc.data.source import Objects, progress
 from probvc.inference.rich.learned.joins import strips
+from probvc.neighbours import point_tree
 from probvc.nn.rich.tiles import OBJECT_WIDTH, model_shape
 
 _SMALLEST, _LARGEST = 10, 30  # a tile's side, in objects' widths ...
@@ -102,7 +102,7 @@ def _once_each(found: list[_Sighting], reach: float) -> list[_Sighting]:
     """Keep what lies in its tile's core. But two tiles may put one centre on either side of their border, and then
     both would keep it or both drop it. So sightings are paired first, and of each group the deepest stays."""
     centres = np.reshape([(each.record["x"], each.record["y"]) for each in found], (-1, 2))
-    pairs = KDTree(centres).query_pairs(reach, output_type="ndarray")
+    pairs = point_tree(centres).query_pairs(reach, output_type="ndarray")
     groups = [[at] for at in range(len(found))]
     for a, b in pairs[np.linalg.norm(centres[pairs[:, 0]] - centres[pairs[:, 1]], axis=1).argsort()].tolist():
         joint = groups[a] + groups[b]

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from jaxtyping import Bool, Float
 from numpy.typing import NDArray
-from scipy.spatial import KDTree
 from torch import Tensor
 from torch.nn.functional import interpolate, pad
 
@@ -17,6 +16,7 @@ from probvc.data.source import Objects
 from probvc.guides.rich import RICHGuide
 from probvc.inference.rich.traces import trace_evidence, tree_of
 from probvc.metrics.detection import nearest_first
+from probvc.neighbours import point_tree
 from probvc.nn.rich.tiles import LARGEST_HALF, OBJECT_WIDTH, STRIDE, USUAL_HALF, resample
 from probvc.nn.rich.windows import Boxes, Present
 
@@ -96,7 +96,7 @@ class Example:
 def matches(found: Float[Tensor, "n 2"], centre: Float[Tensor, "m 2"], half: Tensor) -> NDArray[np.intp]:
     """For each found centre, the index of its label, or -1. The rule is that of `score_centres`."""
     reach = half.norm(dim=1).clamp(min=_SMALLEST_HALF) * OBJECT_WIDTH / 2 / USUAL_HALF
-    near = KDTree(found.numpy()).query_ball_point(centre.numpy(), reach.numpy())
+    near = point_tree(found.numpy()).query_ball_point(centre.numpy(), reach.numpy())
     rows, labels = np.array([(row, label) for label, each in enumerate(near) for row in each], int).reshape(-1, 2).T
     return nearest_first(rows, labels, (found[rows] - centre[labels]).norm(dim=1).numpy(), len(found))
 
