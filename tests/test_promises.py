@@ -24,9 +24,10 @@ def test_the_public_surface_is_the_pinned_one():
     assert not now - pinned, "if these are meant to be public for good, run python tests/surface.py"
 
 
-def test_the_api_page_lists_every_public_name():
-    words = set(re.findall(r"\w+", " ".join(re.findall(r"`(.*?)`", (STORED.parents[1] / "docs/api.md").read_text()))))
-    assert not {name for module in surface.modules().values() for name in module.__all__} - words
+def test_the_api_page_lists_every_public_module():
+    """The site then has a generated entry for each name in their `__all__`."""
+    listed = set(re.findall(r"`([\w.]+)`", (STORED.parents[1] / "docs/api.md").read_text()))
+    assert not {module.__name__ for module in surface.modules().values()} - listed
 
 
 @pytest.mark.parametrize("model", [*MODELS, "vct-unmixed"])

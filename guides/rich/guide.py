@@ -66,7 +66,7 @@ class RICHGuide(Renamed, Guide):
             config = model.config
             encoder = (LearnedEncoder if config.tiled else MatchingEncoder if config.matches else TreeEncoder)(config)
         elif isinstance(encoder, TiledEncoder) != model.config.tiled:
-            raise InputError("a TiledEncoder goes with a tiled model, which RICHConfig(guide='learned') makes")
+            raise InputError("a TiledEncoder goes with a tiled model, which RICHConfig(tiles=True) makes")
         need(encoder, nn.Module, "an encoder must be a torch module")
         self.encoder = encoder
         self.register_load_state_dict_pre_hook(RICHGuide._follow_weights)

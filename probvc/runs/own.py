@@ -35,7 +35,7 @@ def adopted(model: Any, guide: Any, config: TrainingConfig) -> Any:
         raise InputError(f"this run has a {type(config.model).__name__}, not a {type(model.config).__name__}")
     given = settle(model.config, config.model)
     if given.input_size != model.config.input_size:
-        raise InputError("this run is of the learned guide; make the model with RICHConfig(guide='learned')")
+        raise InputError("this run is tiled; make the model with RICHConfig(tiles=True)")
     if changes := differences(config.model.absolute(), given.absolute(), "its "):
         raise InputError(f"this model's config is not the run's: {'; '.join(changes)}")
     model.configure(config)

@@ -28,7 +28,7 @@ def with_guide(config: RICHTraining, images: Source, built: bool = False) -> RIC
     model = config.model
     if built:
         if not model.tiled and with_guide(config, images).model.tiled:
-            log.warning("these images suit a tiled RICH better: make the model with RICHConfig(guide='learned')")
+            log.warning("these images suit a tiled RICH better: make the model with RICHConfig(tiles=True)")
         model = replace(model, guide="matching" if model.matches else "learned", tiles=model.tiled)
     asked = _asked_for(replace(config, model=model))
     if config.init is not None and config.init != IN_MEMORY and model.guide:

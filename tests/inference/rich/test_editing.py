@@ -93,7 +93,7 @@ def test_trees_of_other_depths_are_edited_node_by_node(depth, monkeypatch):
     for level, name in enumerate(model.config.levels, start=1):  # two branches, in the second and the last cell
         for cell in 1, 3:
             found[f"{name}_pres"][(0, *[cell] * level)] = 1
-    monkeypatch.setattr("probvc.inference.rich.editing.likeliest", lambda *_: found)
+    monkeypatch.setattr("probvc.inference.rich.editing.latents", lambda *_: found)
     edit = Edit.of(model, probvc.guides.RICHGuide(model), torch.zeros(3, 32, 32))
 
     def places(edit):
