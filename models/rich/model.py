@@ -15,6 +15,7 @@ from probvc.errors import InputError
 from probvc.models.images import Images
 from probvc.models.noise import noiseless
 from probvc.models.program import Model
+from probvc.models.rich.box_noise import box_noise_cost
 from probvc.models.rich.level import ChildPrior, Composite, Level, Patch, Primitive
 from probvc.models.rich.likelihood import CorrelatedHeavyTails, CorrelatedNormal, OnBackground
 from probvc.models.rich.scene import Scene, walk
@@ -24,13 +25,12 @@ from probvc.nn.rich.cells import Cells
 from probvc.nn.rich.frames import compose
 from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.patches import PatchMemory
-from probvc.nn.rich.render import box_masks, render
+from probvc.nn.rich.render import render
 from probvc.nn.rich.scenery import Scenery, memory_shape
 from probvc.nn.rich.templates import TemplateMemory
 from probvc.nn.rich.tiles import Shape, Tiles, model_shape, resample
 
 Mode = Literal["hard", "relaxed", "discrete"]
-_COVER_SIDE = 32
 _BACKGROUND_DIM = 48
 UNTRACEABLE = "RICH cannot be traced by the JIT, since its shapes depend on which nodes are present; use Trace_ELBO"
 
@@ -143,7 +143,7 @@ class RICHModel(Model):
                 image = self.tracking(image, lambda: self._count_usage(nodes))
             image = self.sample_image(plated(image), plated(x), plated(visible)).flatten(-4 - depth, -4)
             if self.ratio_noise and depth > 1:
-                pyro.factor("box_noise", -self._box_noise_cost(nodes))
+                pyro.factor("box_noise", -box_noise_cost(nodes, self.ratio_noise, self.config))
         return Scene(nodes, image, behind)
 
     def _on_scenery(self, x: Tensor | None, count: int, own_shape: Shape) -> Scene:
@@ -328,17 +328,6 @@ class RICHModel(Model):
                 level.appearance.count(nodes.what[alive > 0.5])
             elif nodes.addr is not None:
                 self.memory.count((nodes.addr * alive[..., None]).flatten(0, -2).sum(0))
-
-    def _box_noise_cost(self, tree: dict[str, Nodes]) -> Tensor:
-        """The nats that noise inside the boxes costs an image on average, so smaller boxes pay less.
-
-        The paper draws the noise. Its expectation has the same gradient without the variance, and needs no pixels.
-        """
-        cover, size = torch.zeros(()), self.config.image_size
-        for _, nodes, alive in list(walk(tree))[:-1]:
-            boxes = box_masks(nodes, _COVER_SIDE) * alive.detach()[..., None, None]
-            cover = cover + boxes.sum(tuple(range(-2 - len(tree), -2)), keepdim=True).square().mean((-1, -2))
-        return 0.5 * (self.ratio_noise / self.config.sigma) ** 2 * 3 * size**2 * cover
 
 
 def _cells(config: RICHConfig) -> Iterator[tuple[str, int, Cells]]:
