@@ -55,7 +55,7 @@ class Found(NamedTuple):
     masks: dict[str, NDArray[Any]]
     """The labels [height, width] of `objects` and of `parts`."""
     tree: tuple[dict[str, Nodes], int] | None = None
-    """The `matching` guide's nodes, and this image's row among them."""
+    """A tree's nodes, and this image's row among them."""
 
 
 def find(
@@ -139,7 +139,7 @@ def _selected(
 
 
 def _trees(guide: RICHGuide, images: Source, indices: Sequence[int], keeps: Keeps, refine: bool) -> Iterator[Found]:
-    """With the `matching` guide, which sees each image as a square of its own size."""
+    """With a tree, whose guide sees each image as a square of its own size."""
     crowded = []
     for batch in batches(len(indices), "parsing"):
         own = indices[batch.start : batch.stop]

@@ -4,6 +4,7 @@ import math
 
 import torch
 from jaxtyping import Float, Int
+from scipy.cluster.hierarchy import DisjointSet
 from torch import Tensor
 
 from probvc.neighbours import point_tree
@@ -106,9 +107,8 @@ def _has_waist(
 
 def _groups(a: Tensor, b: Tensor) -> Int[Tensor, "groups most"]:
     """The sets of cells that the pairs (a, b) connect. The smaller sets repeat their last cell."""
-    group_of: dict[int, frozenset[int]] = {}
+    sets = DisjointSet(a.tolist() + b.tolist())
     for pair in zip(a.tolist(), b.tolist(), strict=True):
-        joint = frozenset(pair).union(*(group_of.get(cell, ()) for cell in pair))
-        group_of |= dict.fromkeys(joint, joint)
-    most = max(map(len, groups := set(group_of.values())))
+        sets.merge(*pair)
+    most = max(map(len, groups := sets.subsets()))
     return a.new_tensor([sorted(group) + [max(group)] * (most - len(group)) for group in groups])
