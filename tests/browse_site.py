@@ -1,12 +1,11 @@
 """The site that `make docs` has built works in a browser, offline. pytest collects this file only when it is named."""
 
-import shutil
 from pathlib import Path
 from urllib.parse import urlparse
 from urllib.request import url2pathname
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 SITE = Path(__file__).parents[1] / "build" / "site"
 FAULTS = """width => [
@@ -19,17 +18,13 @@ FAULTS = """width => [
 
 
 @pytest.fixture
-def page():
+def page(offline_page):
     assert SITE.is_dir(), "run `make docs` first"
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_context(offline=True).new_page()
-        problems = []
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("request", lambda request: request.url.startswith(("data:", SITE.as_uri())) or problems.append(request))
-        yield page
-        assert not problems
+    page, problems = offline_page, []
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("request", lambda request: request.url.startswith(("data:", SITE.as_uri())) or problems.append(request))
+    yield page
+    assert not problems
 
 
 def test_every_page_fits_a_phone_and_a_laptop_with_its_pictures_equations_and_links(page):

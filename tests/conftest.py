@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import pyro
@@ -72,6 +73,17 @@ def public_data():
         return PUBLIC_DATA / name
 
     return find
+
+
+@pytest.fixture
+def offline_page():
+    """A tab of Chromium with no network."""
+    from playwright.sync_api import sync_playwright  # the wheel's environment lacks it
+
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium).new_context(offline=True).new_page()
 
 
 @pytest.fixture

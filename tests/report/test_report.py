@@ -1,13 +1,11 @@
 import io
 import json
 import pickle
-import shutil
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
 import probvc
 from probvc.inference.rich.finding import find
@@ -16,27 +14,21 @@ MARKUP = "<img src=x onerror=document.title=1>\"'&amp;{{7}}.png"
 
 
 @pytest.fixture
-def visit(tmp_path):
+def visit(tmp_path, offline_page):
     """Open a page offline. At the end it must have had no error, and have asked for nothing but itself."""
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")):
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_context(offline=True).new_page()
-        problems = []
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on("console", lambda message: problems.append(message.text))
-        page.on(
-            "request", lambda request: request.url.startswith(("data:", tmp_path.as_uri())) or problems.append(request)
-        )
+    page, problems = offline_page, []
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("console", lambda message: problems.append(message.text))
+    page.on("request", lambda request: request.url.startswith(("data:", tmp_path.as_uri())) or problems.append(request))
 
-        def open_page(path):
-            page.goto(path.as_uri())
-            return page
+    def open_page(path):
+        page.goto(path.as_uri())
+        return page
 
-        yield open_page
-        page.set_viewport_size({"width": 360, "height": 740})
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360
-        assert not problems
+    yield open_page
+    page.set_viewport_size({"width": 360, "height": 740})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    assert not problems
 
 
 def seen(element, side):
