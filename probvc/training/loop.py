@@ -114,7 +114,7 @@ def run_training(
         ranks.from_first(claim)
         if ranks.index() == 0 and (estimates := objective.describe()):
             log.info(estimates)
-        stepper = Stepper(objective, config, images)
+        stepper = held.enter_context(closing(Stepper(objective, config, images)))
         held.enter_context(_deferred_interrupts(stepper.interrupted))
         if resume:
             counts = _restore(folder, stepper)

@@ -53,9 +53,9 @@ def gather(rows: Tensor) -> Tensor:
     """Every rank's `rows`, which must have one shape, end to end."""
     if count() == 1:
         return rows
-    gathered = rows.new_empty(count() * len(rows), *rows.shape[1:])
-    distributed.all_gather_into_tensor(gathered, rows.detach().contiguous())
-    return gathered
+    gathered = rows.new_empty(count(), *rows.shape)
+    distributed.all_gather(list(gathered), rows.detach().contiguous())
+    return gathered.flatten(0, 1)
 
 
 def mean(value: Tensor) -> Tensor:

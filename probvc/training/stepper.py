@@ -62,6 +62,16 @@ class Stepper:
         objective.after_step(step, progress)
         return dict(zip(terms, figures, strict=False))
 
+    def close(self) -> None:
+        """Let go of the other ranks, before they are left.
+
+        Were DistributedDataParallel the last user of their group, it would hold the interpreter's lock while it waited
+        for gloo's threads to end, and one of those may be waiting for that lock.
+        """
+        if self._loss is not self.objective:
+            vars(self._loss).clear()  # an error's traceback may still hold the wrapper itself
+            self._loss = self.objective
+
     def fetch(self, number: int, size: int) -> Tensor:
         """This rank's `number`th batch. Epochs run into each other, so a batch is full even with very few images."""
         count, first = len(self.images), (number * ranks.count() + ranks.index()) * size

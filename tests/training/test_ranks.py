@@ -17,7 +17,7 @@ def torchrun(*args):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
     command = [*launcher, "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", *map(str, args)]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
-    return subprocess.run(command, capture_output=True, text=True, timeout=400, env=environment)
+    return subprocess.run(command, capture_output=True, text=True, timeout=300, env=environment)
 
 
 @pytest.fixture(scope="module")
@@ -56,8 +56,10 @@ def test_the_writers_error_reaches_the_other_rank(folder):
     assert all("already holds a run" in (folder / f"refused-{rank}").read_text() for rank in (0, 1))
 
 
-def test_the_command_reports_once(tmp_path):
+def test_the_command_reports_once_and_leaves_no_thread_to_end_later(tmp_path):
     flags = ["--steps", 3, "--model.image-size", 32, "--model.width", 8, "--batch-size", 2, "--out", tmp_path]
-    result = torchrun("-m", "probvc.train", "vae", *flags)
+    result = torchrun(Path(__file__).with_name("ranks_command.py"), "vae", *flags)
     assert result.returncode == 0, result.stderr[-3000:]
     assert result.stdout.count("Quick scores") == 1
+    assert result.stdout.count("gloo threads: some before, none after") == 2
+    assert "deprecated" not in result.stderr
