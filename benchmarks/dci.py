@@ -42,7 +42,7 @@ def main(run: str, /, codes: Path | None = None) -> None:
     if codes:
         np.savez(codes, codes=arrays[0], factors=arrays[1], seed=seed)
     found = {"probvc": timed(metrics.dci, *arrays, seed=seed)}
-    with patch("probvc.metrics.disentanglement.boost", reference):
+    with patch("probvc.metrics.boosting.boost", reference):
         found["scikit-learn"] = timed(metrics.dci, *arrays, seed=seed)
     for name, (scored, spent) in found.items():
         whole = seconds - found["probvc"][1] + spent

@@ -1,9 +1,30 @@
-"""Find the points that lie near each other."""
+"""Find the points that lie near each other, and short paths through them."""
 
-from numpy.typing import ArrayLike
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 from scipy.spatial import KDTree
+
+_STARTS = 24
 
 
 def point_tree(points: ArrayLike) -> KDTree:
     """It splits at midpoints. A median of exactly 0, as at an image's edge, crashes SciPy if denormals are flushed."""
     return KDTree(points, balanced_tree=False)
+
+
+def short_path(distances: NDArray[np.floating]) -> NDArray[np.intp]:
+    """An order in which to visit some points, by 2-opt (Croes, 1958) from several starts."""
+    count, rng = len(distances), np.random.default_rng(0)
+    legs = np.pad(distances, (0, 1))  # a last point at no distance from any other closes the path into a tour
+
+    def shortened(tour: NDArray[np.intp]) -> NDArray[np.intp]:
+        while True:
+            steps = legs[tour, after := np.roll(tour, -1)]
+            gains = np.triu(steps[:, None] + steps - legs[np.ix_(tour, tour)] - legs[np.ix_(after, after)], 2)
+            if gains.max() <= 1e-9 * legs.max():
+                return np.roll(tour, -1 - tour.argmax())[:-1]
+            first, last = np.unravel_index(gains.argmax(), gains.shape)
+            tour[first + 1 : last + 1] = tour[last:first:-1].copy()
+
+    paths = (shortened(rng.permutation(count + 1)) for _ in range(_STARTS))
+    return min(paths, key=lambda path: distances[path[:-1], path[1:]].sum())

@@ -1,5 +1,6 @@
 """The settings of VCT, with pixels, a hub encoder or text as its input, and of its mask model."""
 
+import math
 import os
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
@@ -68,6 +69,12 @@ class VCTConfig(ImageConfig):
                 "the pca tokenizer and the mlp detokenizer go together, with no generator: use --preset unmixed for "
                 "them, and --preset compact for the others"
             )
+        attention = self.encoder_layers > 1, self.heads, self.gated, self.fourier_bands, self.concept_attention
+        if self.unmixed and (self.token_width > 1 or any(attention)):
+            raise InputError(
+                "with the pca tokenizer, each token is one number from one plain layer of cross-attention: use "
+                "--preset compact for wider tokens or other layers"
+            )
         if self.generator is not None or self.unmixed:
             return
         if self.image_size % (unit := strides[self.tokenizer] * self.grid):
@@ -117,6 +124,8 @@ class VCTTraining(TrainingConfig):
     """Weight of the noisy concepts' KL from their prior, which silences tokens that are not needed."""
     information_weight: float = bounded(0.01, 0)
     """Weight, late in training, of the information that each token holds."""
+    palette_weight: float = field(default=0.0, kw_only=True, metadata={"bounds": (0, math.inf)})
+    """Weight of how many tokens differ between images with the same colours; only for the preset unmixed."""
     prune: bool = True
     """Fade out a token whose value follows from the other tokens."""
     disentangling_weight: float = bounded(0.25, 0)
@@ -136,6 +145,8 @@ class VCTTraining(TrainingConfig):
         super().__post_init__()
         if self.disentangling_weight and self.batch_size < 2:
             raise InputError("batch-size must be at least 2, since the disentangling loss swaps between two images")
+        if self.palette_weight and not self.model.unmixed:
+            raise InputError("palette-weight needs the preset unmixed")
 
 
 @dataclass(frozen=True)

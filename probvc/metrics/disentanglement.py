@@ -14,7 +14,6 @@ from scipy.stats import entropy
 
 from probvc.data.labels.factors import is_continuous, to_bins
 from probvc.errors import InputError
-from probvc.metrics.boosting import boost
 
 Floats = NDArray[np.float64]
 Classes = NDArray[np.intp]
@@ -76,6 +75,8 @@ def dci(codes: ArrayLike, factors: ArrayLike, *, quick: bool = False, seed: int 
     Returns:
         A `DCI`.
     """
+    from probvc.metrics.boosting import boost  # Numba is slow to import
+
     codes, factors = _checked(codes, factors)
     order = np.random.default_rng(seed).permutation(len(codes))
     shares = np.split(order, [2 * len(order) // 3])

@@ -22,6 +22,7 @@ ADDED: dict[int, dict[str, Any]] = {
         "model.convolutional": False,
         "muon": False,  # the VAE's; VCT's runs all have their own
         "model.tiles": False,
+        "palette_weight": 0.0,
     },
 }
 """For each format, the settings that it added, with the values under which older runs behave as they did."""

@@ -10,6 +10,7 @@ from probvc.errors import InputError, need
 from probvc.guides.vct.guide import ConceptGuide
 from probvc.inference.vct.swaps import mix
 from probvc.models.images import Images, as_images
+from probvc.neighbours import short_path
 
 
 @torch.no_grad()
@@ -53,14 +54,7 @@ def tour(points: NDArray[np.floating], steps: int) -> list[int]:
 
     count = min(steps, len(np.unique(points, axis=0)))
     stops = KMeans(count, n_init=3, random_state=0).fit(points).transform(points).argmin(0)
-    distances = cdist(points[stops], points[stops])
-
-    def nearest_first(start: int) -> list[int]:
-        path = [start]
-        while rest := [stop for stop in range(count) if stop not in path]:
-            path.append(rest[distances[path[-1], rest].argmin()])
-        return path
-
-    starts = points[stops, 0].argsort().tolist()  # so that one number runs upward
-    path = min(map(nearest_first, starts), key=lambda path: distances[path[:-1], path[1:]].sum().round(6))
-    return stops[path][np.arange(steps) * count // steps].tolist()
+    path = stops[short_path(cdist(points[stops], points[stops]))]
+    if points[path[0], 0] > points[path[-1], 0]:  # so that one number runs upward
+        path = path[::-1]
+    return path[np.arange(steps) * count // steps].tolist()

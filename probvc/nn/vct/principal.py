@@ -1,19 +1,25 @@
 """The networks of the preset `unmixed`, which see a whole image as its principal components."""
 
+import math
+from collections.abc import Iterator
+
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, interpolate
+from torch.nn.functional import avg_pool2d, interpolate, layer_norm, pad
 
 from probvc.config import VCTConfig
+from probvc.machine import has_bfloat16
 from probvc.nn.networks import GatedMLP, edges, shrink
 from probvc.nn.vct.concepts import Concepts, ConceptTokenizer
+from probvc.nn.vct.curves import Curves
 from probvc.nn.vct.image_tokenizers import Images, ImageTokenizer, Tokens
 from probvc.nn.vct.unmixing import Mixing, Unmixing
 
 _OF_PIXELS, _OF_OUTLINES = 512, 128
 _READ_OF_PIXELS, _READ_OF_OUTLINES = 192, 64  # the leading ones, which are enough to tell images apart
 _OUTLINE_SIDE = 32
+_AT_ONCE = 256  # rows
 _LARGEST_SIDE = 128  # the axes take 100 MB at this size, and so few components hold no finer detail
 _LENGTH = 16.0  # the root mean square length of each kind of components, whatever the images' contrast
 
@@ -34,9 +40,24 @@ class Projection(nn.Module):
         self.register_buffer("deviations", torch.ones(count))
 
     def fit(self, rows: Float[Tensor, "n features"]) -> None:
-        """Find the axes, and the one scale that gives the components a standard length."""
-        centred, count = rows - self.mean.copy_(rows.mean(0)), self.axes.shape[1]
-        _, spreads, axes = torch.svd_lowrank(centred, min(count + 16, *rows.shape), niter=1)
+        """Find the axes, and the one scale that gives the components a standard length.
+
+        It is a randomised SVD that takes a few rows at a time, so they can be kept in half precision and never copied.
+        """
+        mean, count = self.mean, self.axes.shape[1]
+        mean.copy_(sum((some.to(mean).sum(0) for some in rows.split(_AT_ONCE)), 0 * mean) / len(rows))
+
+        def centred() -> Iterator[Tensor]:
+            return (some.to(mean) - mean for some in rows.split(_AT_ONCE))
+
+        basis = torch.randn(len(rows), min(count + count // 4 + 16, *rows.shape)).to(mean)
+        for last in False, True:
+            spanned = mean.new_zeros(len(mean), basis.shape[1])
+            for some, weights in zip(centred(), basis.split(_AT_ONCE), strict=True):
+                spanned.addmm_(some.T, weights)
+            if not last:
+                basis = torch.linalg.qr(torch.cat([some @ spanned for some in centred()])).Q
+        axes, spreads, _ = torch.linalg.svd(spanned, full_matrices=False)
         found = int((spreads[:count] > 1e-4 * (spreads[0] + 1)).sum())
         self.axes.zero_()[:, :found] = axes[:, :found]
         deviations = spreads[:found] * len(rows) ** -0.5
@@ -48,6 +69,26 @@ class Projection(nn.Module):
 
     def restore(self, components: Float[Tensor, "n count"]) -> Float[Tensor, "n features"]:
         return torch.addmm(self.mean, components * self.scale, self.axes.T)
+
+
+class Sharpener(nn.Module):
+    """Takes the blur and the ringing out of a sum of few components. It starts as the identity."""
+
+    def __init__(self, width: int = 48, stride: int = 4) -> None:
+        super().__init__()
+        self.stride, last = stride, nn.Conv2d(width, 3 * stride**2, 3, padding=1)
+        hidden = (layer for _ in range(2) for layer in (nn.Conv2d(width, width, 3, padding=1), nn.ReLU(True)))
+        first = nn.Conv2d(3, width, 2 * stride, stride, stride // 2)
+        self.network = nn.Sequential(first, nn.ReLU(True), *hidden, last, nn.PixelShuffle(stride))
+        for weight in last.parameters():
+            nn.init.zeros_(weight)
+
+    def forward(self, image: Images) -> Images:
+        side = image.shape[-1]
+        padded = pad(2 * image - 1, (0, -side % self.stride) * 2).contiguous(memory_format=torch.channels_last)
+        image = image + _quickly(self.network, padded)[..., :side, :side] / 4
+        # Overshooting white costs nothing, yet a pixel that is wrongly white still has a gradient.
+        return image + (image.clamp(0, 1) - image).detach()
 
 
 class PrincipalComponents(ImageTokenizer):
@@ -62,80 +103,83 @@ class PrincipalComponents(ImageTokenizer):
         self.image_size, self.side, self.kinds = side, min(side, _LARGEST_SIDE), (_OF_PIXELS, _OF_OUTLINES)
         self.pixels = Projection(3 * self.side**2, _OF_PIXELS)
         self.outlines = Projection(_OUTLINE_SIDE**2, _OF_OUTLINES)
+        self.sharpener = Sharpener()
 
     @torch.no_grad()
     def calibrate(self, x: Images) -> None:
         x = shrink(x, self.side)
         self.pixels.fit(x.flatten(1))
-        self.outlines.fit(torch.cat([_outlines(some) for some in x.split(64)]))
+        self.outlines.fit(torch.cat([_outlines(some.to(self.pixels.mean)) for some in x.split(64)]))
 
     def encode(self, x: Images) -> Tokens:
         x = shrink(x, self.side)
         return torch.cat([self.pixels(x.flatten(1)), self.outlines(_outlines(x))], 1)[:, None]
 
     def decode(self, tokens: Tokens) -> Images:
-        image = self.pixels.restore(tokens[:, 0, :_OF_PIXELS]).view(-1, 3, self.side, self.side)
+        image = self.sharpener(self.pixels.restore(tokens[:, 0, :_OF_PIXELS]).view(-1, 3, self.side, self.side))
         return image if self.side == self.image_size else interpolate(image, self.image_size, mode="bilinear")
 
     def deviations(self) -> Float[Tensor, " features"]:
         return torch.cat([self.pixels.deviations, self.outlines.deviations])
 
 
-class Readouts(nn.Module):
-    """Narrows each token by a map of its own. Through a shared one, prototypes that look alike would answer alike."""
+class UnmixedTokenizer(nn.Module):
+    """V_T. A network spreads the components over image tokens, and each prototype attends to those once.
 
-    def __init__(self, count: int, hidden: int, width: int) -> None:
-        super().__init__()
-        self.weight = nn.Parameter(torch.randn(count, hidden, width) * (3 * hidden) ** -0.5)
-
-    def forward(self, answers: Float[Tensor, "n count hidden"]) -> Concepts:
-        return (answers[..., None] * self.weight).sum(-2)
-
-
-class UnmixedTokenizer(ConceptTokenizer):
-    """V_T, between a network that spreads the components over image tokens and a map that unmixes its answers."""
+    Each has its own readout too: through a shared one, prototypes that look alike would answer alike.
+    """
 
     read: Tensor
     weighting: Tensor
 
     def __init__(self, config: VCTConfig) -> None:
-        super().__init__(config, (config.hidden,))
+        super().__init__()
         read = torch.cat([torch.arange(_READ_OF_PIXELS), _OF_PIXELS + torch.arange(_READ_OF_OUTLINES)])
         self.register_buffer("read", read, persistent=False)
         self.register_buffer("weighting", torch.ones(len(read)))
+        width, hidden = math.ceil(config.width / 2), config.hidden
         self.spread = nn.Sequential(
-            *(nn.Linear(len(read), config.width), nn.SiLU(), nn.Linear(config.width, config.grid**2 * config.hidden)),
-            nn.Unflatten(-1, (config.grid**2, config.hidden)),
+            *(nn.Linear(len(read), width), nn.SiLU(), nn.Linear(width, width), nn.SiLU()),
+            *(nn.Linear(width, config.grid**2 * hidden), nn.SiLU(), nn.Unflatten(-1, (config.grid**2, hidden))),
         )
-        self.local = nn.Identity()  # `spread` has done its work
-        self.narrow = Readouts(config.concepts, config.hidden, config.token_width)
-        self.unmixing = Unmixing(config.concepts * config.token_width, gain=2.0)
+        self.prototypes = nn.Parameter(torch.randn(config.concepts, hidden) / hidden)
+        self.readouts = nn.Parameter(nn.init.orthogonal_(torch.empty(config.concepts, hidden)))
+        self.unmixing, self.curves = Unmixing(config.concepts, gain=2.0), Curves(config.concepts)
 
     def forward(self, tokens: Tokens) -> Concepts:
-        answers = super().forward(tokens)
-        return self.unmixing(answers.flatten(1)).view_as(answers)
+        image = _quickly(self.spread, tokens[:, 0, self.read] * self.weighting)
+        image = layer_norm(image, image.shape[1:])
+        answers = ((image @ self.prototypes.T).softmax(1) * (image @ self.readouts.T)).sum(1)
+        return self.curves.straighten(self.unmixing(answers))[..., None]
 
     def weigh(self, deviations: Float[Tensor, " features"]) -> None:
         """Bring components of these deviations half-way to being white: faint ones matter, but are noisier."""
         read = deviations[self.read].clamp(min=1e-3)
         self.weighting.copy_((read * read.mean()).rsqrt())
 
-    def _embedded(self, tokens: Tokens) -> Tensor:
-        return super()._embedded(self.spread(tokens[:, 0, self.read] * self.weighting))
 
-
-class GatedDetokenizer(GatedMLP):
+class GatedDetokenizer(nn.Module):
     """V_D as one network of all the concepts. Cross-attention would spend its time on each image token instead."""
 
     def __init__(self, config: VCTConfig, outputs: int) -> None:
-        super().__init__(count := config.concepts * config.token_width, config.width, outputs)
-        self.mixing = Mixing(count)
+        super().__init__()
+        self.curves, self.mixing = Curves(config.concepts), Mixing(config.concepts)
+        self.network = GatedMLP(config.concepts, config.width, outputs)
+        self.direct = nn.Linear(config.concepts, outputs, bias=False)  # faint tokens die before a network reads them
+        self.direct.weight.data /= 10
 
     def forward(self, concepts: Concepts) -> Float[Tensor, "n 1 outputs"]:
-        return super().forward(self.mixing(concepts.flatten(1)))[:, None]
+        code = self.mixing(self.curves.bend(concepts.flatten(1)))
+        return (_quickly(self.network, code) + self.direct(code))[:, None]
 
 
-def concept_tokenizer(config: VCTConfig, streams: tuple[int, ...]) -> ConceptTokenizer:
+def _quickly(network: nn.Module, inputs: Tensor) -> Tensor:
+    """In training, where the CPU has it, the network multiplies in bfloat16."""
+    with torch.autocast("cpu", enabled=network.training and has_bfloat16(inputs.device)):
+        return network(inputs).to(inputs.dtype)
+
+
+def concept_tokenizer(config: VCTConfig, streams: tuple[int, ...]) -> ConceptTokenizer | UnmixedTokenizer:
     return UnmixedTokenizer(config) if config.unmixed else ConceptTokenizer(config, streams)
 
 

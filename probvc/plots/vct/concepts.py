@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ from probvc.inference.vct.swaps import swap
 from probvc.inference.vct.traversals import traverse
 from probvc.metrics.disentanglement import FEWEST_IMAGES, explained_entropy, principal_components, varying_factors
 from probvc.models.images import Images, as_images
+from probvc.nn.vct.concepts import ConceptTokenizer
 from probvc.plots.grids import labelled_grid
 
 EXAMPLES = 256  # images whose concepts a traversal runs through
@@ -76,7 +78,7 @@ def attention_grid(guide: VCTGuide, x: Images) -> Image.Image:
 
 def _attention(guide: VCTGuide, x: Tensor) -> Float[Tensor, "n tokens side side"]:
     side = guide.model.config.grid
-    return guide.tokenizer.attention(guide.image_tokens(x)).unflatten(-1, (side, side))
+    return cast(ConceptTokenizer, guide.tokenizer).attention(guide.image_tokens(x)).unflatten(-1, (side, side))
 
 
 def _changes(guide: VCTGuide, x: Tensor) -> Float[Tensor, "n tokens side side"]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import pyro
 import pyro.distributions as dist
@@ -14,6 +14,7 @@ from probvc.config import VCTTraining
 from probvc.data import Source
 from probvc.guides.vct import VCTGuide
 from probvc.models.vct import VCTModel
+from probvc.nn.vct.concepts import ConceptTokenizer
 from probvc.nn.vct.image_tokenizers import VQAutoencoder
 from probvc.training import ranks
 from probvc.training.objective import Group, Objective, muon_groups, negative_elbo, ramp, trapezoid, weight_sites
@@ -161,13 +162,13 @@ class VCTObjective(Objective):
             return
         if error is not None:  # it rides along with the concepts, since each exchange makes the ranks wait
             seen = torch.cat([seen, error.expand_as(seen[:1])])
-        pooled, usable = ranks.gather(seen).unflatten(0, (ranks.count(), -1)), self.guide.tokenizer.usable
+        pooled, usable = ranks.gather(seen).unflatten(0, (ranks.count(), -1)), self._paper_tokenizer.usable
         concepts = pooled[:, : self.config.batch_size].flatten(0, 1)
         self.model.power.lerp_(usable * (concepts.square().mean(0).sum(-1) / usable.sum(-1))[:, None], 0.05)
         if error is not None:  # the likelihood keeps its best variance, so the weights suit any data
             self.model.token_variance.lerp_(pooled[:, -1, 0, 0].mean() + 1e-4, 0.02)
         self.recent.copy_(torch.cat([concepts, self.recent])[:_REMEMBERED])
-        gain = self.guide.tokenizer.gain
+        gain = self._paper_tokenizer.gain
         gain.sub_((gain < 1) / _REVIEW_EVERY).clamp_(min=0)
         due = (step + 1) % _REVIEW_EVERY == 0 or step + 1 == self.config.steps
         if due and not self.config.model.as_published:
@@ -175,7 +176,7 @@ class VCTObjective(Objective):
 
     def _review(self, step: int) -> None:
         """Regroup the tokens, and, while there is time to make up for it, start to fade one that a group can spare."""
-        gain = self.guide.tokenizer.gain
+        gain = self._paper_tokenizer.gain
         seen = self.recent[: (step + 1 - self.pretraining_steps) * self.config.batch_size * ranks.count()]
         noisy = seen + self.config.model.noise * torch.randn_like(seen)
         self.guide.group_of.copy_(find_groups(noisy))
@@ -183,6 +184,10 @@ class VCTObjective(Objective):
             for group in self.guide.groups():
                 if (token := redundant_token(seen, noisy, [each for each in group if gain[each] == 1])) is not None:
                     gain[token] = 1 - 1 / _REVIEW_EVERY
+
+    @property
+    def _paper_tokenizer(self) -> ConceptTokenizer:
+        return cast(ConceptTokenizer, self.guide.tokenizer)
 
     def _share_done(self, step: int) -> float:
         """How far the concepts' training has come at `step`; negative before it begins."""

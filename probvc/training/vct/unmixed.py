@@ -1,8 +1,9 @@
 """The objective of the preset `unmixed`: VCT's own, with the concept tokens turned now and then by ICA."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import torch
@@ -12,30 +13,48 @@ from probvc.config import VCTTraining
 from probvc.data import Source
 from probvc.guides.vct import VCTGuide
 from probvc.inference.batching import over_images
+from probvc.machine import seeded
 from probvc.nn.networks import shrink
+from probvc.nn.vct.curves import Curve
 from probvc.nn.vct.principal import GatedDetokenizer, PrincipalComponents, UnmixedTokenizer
 from probvc.nn.vct.unmixing import unmix
 from probvc.training import ranks
-from probvc.training.objective import Group, ramp, trapezoid
+from probvc.training.objective import Group, frozen, negative_elbo, ramp, trapezoid, weight_sites
+from probvc.training.vct import palettes
+from probvc.training.vct.curves import find_curves
 from probvc.training.vct.disentangling import binned_information, disentangling_loss
 from probvc.training.vct.grouping import communities, dependence
 from probvc.training.vct.objective import VCTObjective
 
-_POOL, _CALIBRATING, _UNMIXED_FROM, _GROUPED_FROM = 20_480, 3000, 1500, 3000  # images
-_UNMIX_AT = 0.15, 0.3, 0.5  # shares of the run
+_POOL, _CALIBRATING, _UNMIXED_FROM, _GROUPED_FROM, _CURVES_FROM = 20_480, 6144, 1500, 3000, 8192  # images
+_UNMIX_AT = 0.15, 0.3, 0.5  # shares of the first stage
+_SHARPENING, _SHARPENING_RATE = 0.2, 0.4  # the last stage's share of the steps, and its multiple of the rate
+_IMAGE_COST = 16  # drawing an image takes about as long as predicting the tokens of so many
 _FAINT = 0.4  # a direction that varies by less than this share of the noise is dropped
-_LEAST_ERROR, _MOST_ERROR = 1.0, 5.0  # squared, in components whose squares sum to 256
-_TRUSTED_ERROR = 12.0  # likewise, of both kinds together
+_LEAST_ERROR, _MOST_ERROR = 1.0, 2.5  # squared, in components whose squares sum to 256
 _REAL_MOVE = 4  # times the noise; under this, the two images probably agree in the concept
+_LEAST_OFFSET = 2  # likewise; a token whose offsets from its curve vary less is made inactive
+_SMALL_CHANGE = 0.5
 _MUON_RATE = 2.0
 
 
-class UnmixedObjective(VCTObjective):
-    """loss = -log p(x | C + ε) / (numbers observed) + λ L_dis + β KL(q(C + ε | x) ‖ p) + γ Σ_k I(x; C_k + ε).
+class _Pool(NamedTuple):
+    """The images that the first stage learns from."""
 
-    The last term is the total correlation of the tokens plus what they hold together. Its gradient sharpens tokens
+    tokens: Tensor
+    mates: Tensor
+    """For each, the rows of others with nearly its colours."""
+
+
+class UnmixedObjective(VCTObjective):
+    """loss = -log p(x | C + ε) / (numbers observed) + λ L_dis + β KL(q(C + ε | x) ‖ p) + γ Σ_k I(x; C_k + ε)
+           + κ Σ_k log(1 + |C_k - C'_k| / s),  where C' are the tokens of an image with the same colours.
+
+    The fourth term is the total correlation of the tokens plus what they hold together. Its gradient sharpens tokens
     that are nearly right, but seldom turns a blend of factors into one factor. ICA does that, and leaves the
-    reconstruction as it was.
+    reconstruction as it was. So does telling each concept by its place along a curve, which ends this stage.
+
+    In a second stage the concepts stay as they are, and the plain ELBO of the pixels trains the sharpener.
     """
 
     images: Source
@@ -45,27 +64,43 @@ class UnmixedObjective(VCTObjective):
         objective = cls(config, guide)
         objective.images, components = images, objective._components
         rows = objective._rows()[:_CALIBRATING]
-        some = [shrink(images.images(rows[at : at + 64]), components.side) for at in range(0, len(rows), 64)]
-        components.calibrate(torch.cat(some))
+        x = torch.empty(len(rows), 3, components.side, components.side, dtype=torch.float16)
+        for at in range(0, len(rows), 64):
+            x[at : at + 64] = shrink(images.images(rows[at : at + 64]), components.side)
+        components.calibrate(x)
         objective._tokenizer.weigh(components.deviations())
         return objective
 
     def batch(self, fetch: Callable[[int, int], Tensor], step: int, size: int) -> Tensor:
-        """Image tokens. Finding them costs several times as much as a step, so it is done once."""
-        return self._pool[torch.randint(len(self._pool), (size,))]
+        """Image tokens, found once since that costs more than a step; in the last stage, a few images."""
+        if step >= self._concept_steps:
+            return fetch(step, math.ceil(size / _IMAGE_COST))
+        if len(self._tokenizer.curves):  # a finished run goes on, in the tokens that its networks were trained in
+            with seeded(self.recent.device), torch.no_grad():
+                self._use([])
+                self.regroup()
+        tokens, mates = self._pool
+        rows = torch.randint(len(tokens), (size,))
+        if self.config.palette_weight:  # the batch ends with a mate for each of its first images
+            rows[size - size // 2 :] = mates[rows[: size // 2], torch.randint(mates.shape[1], (size // 2,))]
+        return tokens[rows]
 
     def forward(self, batch: Tensor, progress: float) -> dict[str, Tensor]:
-        config, concepts = self.config, self.guide.tokenizer(batch)
-        loss, noisy, error = self._reconstruction(concepts, batch, config.rate_weight * ramp(progress, 0, 0.2))
+        if (progress := round(progress * self.config.steps) / self._concept_steps) >= 1:
+            with frozen(self._tokenizer), frozen(self._detokenizer), weight_sites(["concepts"], 0):
+                return {"loss": negative_elbo(self.model.forward, self.guide.forward, batch) / batch[0].numel()}
+        config, concepts, settling = self.config, self.guide.tokenizer(batch), ramp(progress, 0, 0.2)
+        loss, noisy, error = self._reconstruction(concepts, batch, config.rate_weight * settling)
         terms = {"token_error": cast(Tensor, error).mean()}
         if config.disentangling_weight and progress >= config.disentangling_start:
             terms["disentangling"] = self._disentangling(concepts)
-            # That loss judges redrawn pictures, and does harm where they are poor.
-            trust = (_TRUSTED_ERROR / cast(Tensor, error).sum()).clamp(max=1)
-            loss = loss + config.disentangling_weight * trust * terms["disentangling"]
+            loss = loss + config.disentangling_weight * terms["disentangling"]
         if config.information_weight and config.model.noise and progress > _UNMIX_AT[0]:
             terms["information"] = binned_information(concepts, noisy, self.recent, config.model.noise)
             loss = loss + config.information_weight * terms["information"]
+        if config.palette_weight and (pairs := len(batch) // 2):
+            terms["changes"] = palettes.changes(concepts[:pairs], concepts[-pairs:], _SMALL_CHANGE)
+            loss = loss + config.palette_weight * settling * terms["changes"]
         self._pending = concepts.detach(), error
         return {"loss": loss, **terms, "tokens_in_use": self.model.active().sum()}
 
@@ -101,37 +136,64 @@ class UnmixedObjective(VCTObjective):
         self.model.token_variance.lerp_(self._variances(ranks.mean(cast(Tensor, error))), max(0.1, 1 / (step + 1)))
         self.model.power.lerp_(concepts.square().mean(0), 0.2)
         self.recent.copy_(torch.cat([concepts, self.recent])[: len(self.recent)])
-        if turning := step in [int(share * config.steps) for share in _UNMIX_AT]:
-            mixing = cast(GatedDetokenizer, self.model.detokenizer).mixing
-            unmix(
-                self._some_concepts().flatten(1), self._tokenizer.unmixing, mixing, _FAINT * config.model.noise + 1e-3
-            )
-            concepts = self._some_concepts()
-            self.model.power.copy_(concepts.square().mean(0))
-            self.recent.copy_(concepts[torch.arange(len(self.recent)) % len(concepts)])
-        if turning or step + 1 == config.steps:
+        if turning := step in [int(share * self._concept_steps) for share in _UNMIX_AT]:
+            codes, faint = self._some_concepts().flatten(1), _FAINT * config.model.noise + 1e-3
+            unmix(codes, self._tokenizer.unmixing, self._detokenizer.mixing, faint)
+            self._measure()
+        if (last := step + 1 == self._concept_steps) or turning:
             self.regroup()
+        if last:
+            self.straighten()
 
     def regroup(self) -> None:
-        """Gather the active tokens into concepts. Each is judged by its first number."""
+        """Gather the active tokens into concepts. All that are too faint to swap on their own become one."""
         active = self.model.active().nonzero().flatten()
         codes = self._some_concepts(_GROUPED_FROM)[:, active, 0]
         noisy = codes + self.config.model.noise / 2 * torch.randn_like(codes)
         self.guide.group_of.copy_(torch.arange(len(self.guide.group_of)))
         self.guide.group_of[active] = active[communities(dependence(noisy.cpu().numpy()))]
+        if faint := [token for group in self.guide.groups() if self._is_faint(group) for token in group]:
+            self.guide.group_of[faint] = min(faint)
+
+    def straighten(self) -> None:
+        """Give each concept that lies along a curve one token for its place there.
+
+        A curve in several pieces is two concepts: how far along its piece, and which piece.
+        """
+        noise, power, group_of = self.config.model.noise, self.model.power, self.guide.group_of
+        groups = [group for group in self.guide.groups() if not self._is_faint(group)]
+        spare = (~self.model.active()).nonzero().flatten().tolist()
+        of_mates = self._tokenizer(self._pool.tokens[self._pool.mates[:_CURVES_FROM, -1]])[..., 0]
+        codes = self._some_concepts(_CURVES_FROM)[..., 0]
+        self._use(curves := find_curves(codes, of_mates, groups, spare, self._detokenizer, noise))
+        for curve in curves:
+            offsets = [token for token in curve.tokens if token not in curve.slots]
+            group_of[curve.slots], group_of[offsets] = group_of.new_tensor(curve.slots), curve.slots[0]
+            power[offsets] *= power[offsets] > (_LEAST_OFFSET * noise) ** 2
 
     def parameter_groups(self) -> list[Group]:
         """Muon has the hidden layers alone. Over the last, wide matrix it would take as long as the rest of a step."""
-        layers = *self._tokenizer.spread, *cast(GatedDetokenizer, self.model.detokenizer).layers
-        matrices: list[Any] = [layer.weight for layer in layers if isinstance(layer, nn.Linear) and self.config.muon]
+        layers = (
+            *self._tokenizer.spread,
+            *self._detokenizer.network.layers,
+            *list(self._components.sharpener.network)[:-2],
+        )
+        hidden = (layer for layer in layers if isinstance(layer, nn.Linear | nn.Conv2d))
+        matrices: list[Any] = [layer.weight for layer in hidden if self.config.muon]
         rest = [weight for weight in self.parameters() if not any(weight is each for each in matrices)]
         decay = self.config.weight_decay
         groups = Group(rest, 1.0, decay), Group(matrices, _MUON_RATE, decay, muon=True, bfloat16=True)
         return [group for group in groups if group.params]
 
     def schedule(self, step: int, steps: int) -> float:
-        """The rate falls early, since faint components are lost in the jitter of large steps."""
-        return min(trapezoid(step, steps), 1.25 * (1 - step / steps))
+        """Each stage's rate falls early, since faint components are lost in the jitter of large steps."""
+        first = self._concept_steps
+        rate, step, steps = (1.0, step, first) if step < first else (_SHARPENING_RATE, step - first, steps - first)
+        return rate * min(trapezoid(step, steps), 1.25 * (1 - step / steps))
+
+    @property
+    def _concept_steps(self) -> int:
+        return self.config.steps - int(_SHARPENING * self.config.steps)
 
     def _variances(self, errors: Tensor) -> Tensor:
         """The likelihood's variance follows the error of each kind of components, so that both kinds count alike.
@@ -150,8 +212,26 @@ class UnmixedObjective(VCTObjective):
     def _tokenizer(self) -> UnmixedTokenizer:
         return cast(UnmixedTokenizer, self.guide.tokenizer)
 
+    @property
+    def _detokenizer(self) -> GatedDetokenizer:
+        return cast(GatedDetokenizer, self.model.detokenizer)
+
+    def _is_faint(self, group: list[int]) -> bool:
+        return bool(self.model.power[group].max() < (_REAL_MOVE * self.config.model.noise) ** 2)
+
+    def _use(self, curves: list[Curve]) -> None:
+        self._tokenizer.curves.keep(curves)
+        self._detokenizer.curves.keep(curves)
+        self._measure()
+
+    def _measure(self) -> None:
+        """Take the tokens' statistics afresh, after a change of their coordinates."""
+        concepts = self._some_concepts()
+        self.model.power.copy_(concepts.square().mean(0))
+        self.recent.copy_(concepts[torch.arange(len(self.recent)) % len(concepts)])
+
     def _some_concepts(self, count: int = _UNMIXED_FROM) -> Tensor:
-        return self.guide.tokenizer(self._pool[:count])
+        return self.guide.tokenizer(self._pool.tokens[:count])
 
     def _rows(self) -> list[int]:
         """The images that are trained on, in a random order."""
@@ -159,7 +239,10 @@ class UnmixedObjective(VCTObjective):
         return np.random.default_rng(self.config.seed).permutation(len(self.images))[:count].tolist()
 
     @cached_property
-    def _pool(self) -> Tensor:
-        device = self.recent.device
+    def _pool(self) -> _Pool:
+        def read(x: Tensor) -> Tensor:
+            return torch.cat([self._components.encode(x)[:, 0], palettes.palettes(x)], 1)
+
         with torch.no_grad():
-            return over_images(self._components.encode, self.images, self._rows(), device, "encoding").to(device)
+            rows = over_images(read, self.images, self._rows(), device := self.recent.device, "encoding")
+        return _Pool(rows[:, None, : -palettes.LENGTH].to(device), palettes.mates(rows[:, -palettes.LENGTH :]))

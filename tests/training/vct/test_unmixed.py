@@ -9,12 +9,12 @@ from pyro.infer import Trace_ELBO
 from sklearn.decomposition import PCA
 
 import probvc
-from probvc import InputError
+from probvc import InputError, metrics
 from probvc.commands.train import _defaults
 from probvc.config import PRESETS, VCTConfig, default_config
 from probvc.guides import VCTGuide
 from probvc.models import VCTModel
-from probvc.nn.vct.principal import PrincipalComponents, Projection
+from probvc.nn.vct.principal import PrincipalComponents, Projection, Sharpener
 from probvc.nn.vct.unmixing import Mixing, Unmixing, independent_rotation, unmix
 from probvc.training import train
 from probvc.training.sizing import describe
@@ -34,6 +34,10 @@ def test_it_is_the_default_but_for_flags_that_only_compact_has():
     assert _defaults("vct", ["--data", "tetris", "--model.token-width", "9"]) == PRESETS["vct"]["tetris"]
     with pytest.raises(InputError, match="preset compact"):
         VCTConfig(tokenizer="pca")
+    with pytest.raises(InputError, match="preset compact"):
+        replace(TINY, heads=2)
+    with pytest.raises(InputError, match="preset unmixed"):
+        replace(PRESETS["vct"]["compact"], palette_weight=0.1)
 
 
 def test_the_projection_is_scikit_learns():
@@ -86,28 +90,11 @@ def test_the_disentangling_loss_swaps_whole_concepts_and_trains_the_tokenizer_al
     objective.guide.group_of.copy_(torch.tensor([0, 1, 0, 1, 4]))
     redrawn, redraw = [], objective._redraw
     monkeypatch.setattr(objective, "_redraw", lambda concepts: redraw(redrawn.append(concepts) or concepts))
-    objective(5 * torch.randn(7, 1, 640), progress=0.9)["disentangling"].backward()
+    objective(5 * torch.randn(7, 1, 640), progress=0.5)["disentangling"].backward()
     moved = torch.ne(*redrawn[0].chunk(2))[..., 0]
     assert all(row.nonzero().flatten().tolist() in ([0, 2], [1, 3], [4]) for row in moved)
     assert objective.guide.tokenizer.prototypes.grad.any()
     assert all(weight.grad is None for weight in objective.model.parameters())
-
-
-def test_the_disentangling_loss_counts_less_where_the_pictures_are_poor():
-    def weight(spread):
-        batch, losses = spread * torch.randn(7, 1, 640), []
-        for each in 0.0, 5.0:
-            torch.manual_seed(0)
-            config = replace(SHORT, model=replace(TINY, noise=1e-4), disentangling_weight=each, information_weight=0.0)
-            objective = UnmixedObjective(config).double()
-            objective.model.detokenizer.output.weight.data *= 0.1
-            objective.model.detokenizer.output.bias.data *= 0.1
-            terms = objective(batch.double(), progress=0.9)
-            losses.append(terms["loss"].item())
-        return (losses[1] - losses[0]) / terms["disentangling"].item(), 640 * terms["token_error"].item()
-
-    (faithful, _), (poor, error) = weight(0.1), weight(2.0)
-    assert faithful == pytest.approx(5) and poor == pytest.approx(5 * 12 / error, rel=1e-2)
 
 
 def test_large_images_are_read_at_128_pixels_and_drawn_at_their_own_size():
@@ -119,7 +106,7 @@ def test_large_images_are_read_at_128_pixels_and_drawn_at_their_own_size():
 
 def test_its_own_sizes_are_not_taken_for_large_ones():
     assert describe(UNMIXED) == "training with these settings"
-    assert describe(replace(UNMIXED, batch_size=999)) == "training with --batch-size 999"
+    assert describe(replace(UNMIXED, batch_size=9999)) == "training with --batch-size 9999"
 
 
 def test_a_run_resumes_exactly_across_an_unmixing_and_is_a_pyro_program(tmp_path, monkeypatch):
@@ -148,9 +135,37 @@ def test_fit_takes_its_settings_and_survives_images_that_do_not_vary(images):
     torch.testing.assert_close(model.decode(run.guide(images)), images)
 
 
-def test_a_short_run_learns_to_redraw_its_images():
-    lamps, x = torch.rand(1200, 2), torch.zeros(1200, 3, 16, 16)
-    x[..., :6], x[..., 10:] = (0.4 + 0.6 * lamps).T[..., None, None, None]
-    model = VCTModel(replace(TINY, concepts=6, noise=0.3, width=48))
-    guide = probvc.fit(model, VCTGuide(model), x, steps=150, batch_size=64, lr=0.01).guide
-    assert (model.decode(guide(x)) - x).std() < 0.25 * (x - x.mean(0)).std()
+def test_the_sharpener_starts_as_the_identity_and_is_all_that_the_last_stage_trains():
+    x = torch.rand(2, 3, 18, 18)
+    torch.testing.assert_close(Sharpener()(x), x)
+    objective = UnmixedObjective(SHORT)
+    objective(x[..., :16, :16], progress=11 / 12)["loss"].backward()
+    trained = [name for name, weight in objective.named_parameters() if weight.grad is not None]
+    assert trained and all("sharpener" in name for name in trained)
+
+
+def test_a_short_run_finds_three_hues_and_swaps_each_alone(tmp_path, monkeypatch):
+    monkeypatch.setattr("probvc.training.loop._draw", lambda *_: None)
+
+    def pictures(hues):
+        colours = 0.5 + 0.5 * (2 * torch.pi * (hues[:, None] / 10 + torch.arange(3)[:, None] / 3)).cos()
+        x = torch.zeros(len(hues), 3, 16, 16)
+        for band in range(3):
+            x[:, :, 6 * band : 6 * band + 3] = colours[..., band, None, None]
+        return (255 * x).round() / 255  # as training stores them
+
+    x = pictures(hues := torch.randint(10, (1500, 3)))
+    model = VCTModel(replace(TINY, concepts=12, noise=0.3, width=64, hidden=16))
+    settings = {"batch_size": 96, "out": tmp_path}
+    guide = probvc.fit(model, VCTGuide(model), x, steps=800, **settings).guide
+    assert metrics.mig(guide(x).detach()[..., 0], hues) > 0.8
+    swaps = [probvc.inference.swap(guide, x, x.roll(1, 0), concept) for concept in range(len(guide.groups()))]
+    for taken in torch.eye(3, dtype=torch.bool):
+        wanted = pictures(hues.roll(1, 0).where(taken, hues))
+        assert min((swapped - wanted).square().mean().sqrt() for swapped in swaps) < 0.03
+
+    # A longer run goes back to its networks' own tokens, and then finds the curves again.
+    counts = []
+    settings["callbacks"] = [lambda step, terms, run: counts.append(len(run.guide.tokenizer.curves))]
+    probvc.fit(model, guide, x, steps=1100, resume=True, **settings)
+    assert counts[0] == 0 and counts[-1] == 3
