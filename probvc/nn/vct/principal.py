@@ -14,6 +14,7 @@ from probvc.nn.networks import GatedMLP, edges, shrink
 from probvc.nn.vct.concepts import Concepts, ConceptTokenizer
 from probvc.nn.vct.curves import Curves
 from probvc.nn.vct.image_tokenizers import Images, ImageTokenizer, Tokens
+from probvc.nn.vct.pose import PoseReader, PoseSurface
 from probvc.nn.vct.unmixing import Mixing, Unmixing
 
 _OF_PIXELS, _OF_OUTLINES = 512, 128
@@ -145,12 +146,14 @@ class UnmixedTokenizer(nn.Module):
         self.prototypes = nn.Parameter(torch.randn(config.concepts, hidden) / hidden)
         self.readouts = nn.Parameter(nn.init.orthogonal_(torch.empty(config.concepts, hidden)))
         self.unmixing, self.curves = Unmixing(config.concepts, gain=2.0), Curves(config.concepts)
+        self.pose, self.surface = PoseReader(config.concepts), PoseSurface(config.concepts)
 
     def forward(self, tokens: Tokens) -> Concepts:
         image = _quickly(self.spread, tokens[:, 0, self.read] * self.weighting)
         image = layer_norm(image, image.shape[1:])
         answers = ((image @ self.prototypes.T).softmax(1) * (image @ self.readouts.T)).sum(1)
-        return self.curves.straighten(self.unmixing(answers))[..., None]
+        codes = self.curves.straighten(self.unmixing(answers))
+        return (self.surface.separate(codes, self.pose(codes)) if self.surface.in_use else codes)[..., None]
 
     def weigh(self, deviations: Float[Tensor, " features"]) -> None:
         """Bring components of these deviations half-way to being white: faint ones matter, but are noisier."""
@@ -163,13 +166,14 @@ class GatedDetokenizer(nn.Module):
 
     def __init__(self, config: VCTConfig, outputs: int) -> None:
         super().__init__()
+        self.surface = PoseSurface(config.concepts)
         self.curves, self.mixing = Curves(config.concepts), Mixing(config.concepts)
         self.network = GatedMLP(config.concepts, config.width, outputs)
         self.direct = nn.Linear(config.concepts, outputs, bias=False)  # faint tokens die before a network reads them
         self.direct.weight.data /= 10
 
     def forward(self, concepts: Concepts) -> Float[Tensor, "n 1 outputs"]:
-        code = self.mixing(self.curves.bend(concepts.flatten(1)))
+        code = self.mixing(self.curves.bend(self.surface.combine(concepts.flatten(1))))
         return (_quickly(self.network, code) + self.direct(code))[:, None]
 
 

@@ -21,8 +21,7 @@ _MOST_STATES, _FEWEST_IMAGES = 96, 200
 _ALIKE = 3  # times the noise; nearer states are one
 _RARE = 0.3  # a state with less than this share of the usual weight is taken for misread images
 _THIN = 0.85  # a concept's states must leave under this share of what they would leave of independent tokens
-_CRISP = 0.02  # states that leave more of the variance are a cloud, in which a long step means nothing
-_THICK = 0.3  # and a cloud's curve may leave this much
+_CRISP = 0.02  # states that leave more of the variance are a cloud, though a path could be threaded through it
 _CONTEXTS = 24  # images in which each state is drawn, to see how unlike two states look
 _LEAST_STATES, _NEAR_STEPS = 5, 3  # in a piece; and on either side of a step, with which it is compared
 _UNEVEN = 0.15  # how much more or less common than its share a piece may be
@@ -30,14 +29,11 @@ _BULGE = 1.5  # how much further apart than their ends the middles of two pieces
 _SURPRISING, _LEAST_SPREAD = 3.5, 0.1  # standard errors; and the least deviation of the steps' log lengths
 
 
-def find_curves(
-    codes: Codes, of_mates: Codes, groups: list[list[int]], spare: list[int], decode: Decode, noise: float
-) -> list[Curve]:
+def find_curves(codes: Codes, groups: list[list[int]], spare: list[int], decode: Decode, noise: float) -> list[Curve]:
     """The curves of those `groups` of tokens that have one.
 
     Args:
         codes: The tokens of some images.
-        of_mates: For each, those of an image with the same colours.
         groups: The tokens of each concept.
         spare: Tokens that hold nothing, and so can be the curves' slots.
         decode: From tokens to anything in which distances say how unlike their pictures are.
@@ -46,7 +42,7 @@ def find_curves(
     curves: list[Curve] = []
     for group in groups if len(codes) >= _FEWEST_IMAGES else ():
         room = MOST_KNOTS - sum(len(curve.knots) for curve in curves) >= _MOST_STATES
-        if room and len(group) > 1 and (curve := _curve(codes, of_mates, group, decode, noise)):
+        if room and len(group) > 1 and (curve := _curve(codes, group, decode, noise)):
             # A slot loses what it held. A curve leaves least of its faintest tokens.
             free, needed = spare + sorted(group, key=lambda token: codes[:, token].var().item()), curve.places.shape[1]
             curves.append(curve._replace(slots=free[:needed]))
@@ -54,7 +50,7 @@ def find_curves(
     return curves
 
 
-def _curve(codes: Codes, of_mates: Codes, tokens: list[int], decode: Decode, noise: float) -> Curve | None:
+def _curve(codes: Codes, tokens: list[int], decode: Decode, noise: float) -> Curve | None:
     """A curve through the values that these `tokens` take, unless they fill their space. It has no slots yet.
 
     Its knots are the concept's usual states, in the order of a short path through their pictures. Where that path is
@@ -65,10 +61,7 @@ def _curve(codes: Codes, of_mates: Codes, tokens: list[int], decode: Decode, noi
         return None
     misses, nearest = point_tree(states).query(points)
     variance = points.var(0).sum()
-    crisp = np.median(misses) ** 2 < _CRISP * variance
-    # A cloud of poses is a thick curve. A cloud of colours is not, though a path can be threaded through it.
-    is_pose = (codes - of_mates)[:, tokens].square().mean(0).sum().item() > variance
-    if not (crisp or (is_pose and np.mean(misses**2) < _THICK * variance)):
+    if np.median(misses) ** 2 >= _CRISP * variance:
         return None
     weights = np.bincount(nearest, minlength=len(states)) / len(points)
     knots, drawn = torch.as_tensor(states).to(codes), codes[:_CONTEXTS, None].repeat(1, len(states), 1)
@@ -77,7 +70,7 @@ def _curve(codes: Codes, of_mates: Codes, tokens: list[int], decode: Decode, noi
     distances = torch.cdist(pictures, pictures).double().cpu().numpy()
 
     path = short_path(distances)
-    pieces = _pieces(path, distances, weights) if crisp else [path]
+    pieces = _pieces(path, distances, weights)
     pieces = [pieces[0], *(_running_like(pieces[0], piece, distances, weights) for piece in pieces[1:])]
     if len(pieces) == 2 and _are_arcs(pieces[0], pieces[1], distances):
         pieces = [path]

@@ -1,7 +1,7 @@
 """The objective of the preset `unmixed`: VCT's own, with the concept tokens turned now and then by ICA."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, Self, cast
 
@@ -16,6 +16,7 @@ from probvc.inference.batching import over_images
 from probvc.machine import seeded
 from probvc.nn.networks import shrink
 from probvc.nn.vct.curves import Curve
+from probvc.nn.vct.pose import PoseReader, PoseSurface
 from probvc.nn.vct.principal import GatedDetokenizer, PrincipalComponents, UnmixedTokenizer
 from probvc.nn.vct.unmixing import unmix
 from probvc.training import ranks
@@ -25,6 +26,7 @@ from probvc.training.vct.curves import find_curves
 from probvc.training.vct.disentangling import binned_information, disentangling_loss
 from probvc.training.vct.grouping import communities, dependence
 from probvc.training.vct.objective import VCTObjective
+from probvc.training.vct.pose import differences, find_pose
 
 _POOL, _CALIBRATING, _UNMIXED_FROM, _GROUPED_FROM, _CURVES_FROM = 20_480, 6144, 1500, 3000, 8192  # images
 _UNMIX_AT = 0.15, 0.3, 0.5  # shares of the first stage
@@ -52,7 +54,8 @@ class UnmixedObjective(VCTObjective):
 
     The fourth term is the total correlation of the tokens plus what they hold together. Its gradient sharpens tokens
     that are nearly right, but seldom turns a blend of factors into one factor. ICA does that, and leaves the
-    reconstruction as it was. So does telling each concept by its place along a curve, which ends this stage.
+    reconstruction as it was. So do the changes of coordinates that end this stage: to a place along a curve, and to
+    a pose.
 
     In a second stage the concepts stay as they are, and the plain ELBO of the pixels trains the sharpener.
     """
@@ -75,8 +78,9 @@ class UnmixedObjective(VCTObjective):
         """Image tokens, found once since that costs more than a step; in the last stage, a few images."""
         if step >= self._concept_steps:
             return fetch(step, math.ceil(size / _IMAGE_COST))
-        if len(self._tokenizer.curves):  # a finished run goes on, in the tokens that its networks were trained in
-            with seeded(self.recent.device), torch.no_grad():
+        if len(self._tokenizer.curves) or self._tokenizer.surface.in_use:
+            with seeded(self.recent.device), torch.no_grad():  # a finished run goes on, in its networks' own tokens
+                self._use_pose(PoseReader(count := self.config.model.concepts), PoseSurface(count))
                 self._use([])
                 self.regroup()
         tokens, mates = self._pool
@@ -143,33 +147,55 @@ class UnmixedObjective(VCTObjective):
         if (last := step + 1 == self._concept_steps) or turning:
             self.regroup()
         if last:
-            self.straighten()
+            self.separate_pose(self.straighten())
 
-    def regroup(self) -> None:
-        """Gather the active tokens into concepts. All that are too faint to swap on their own become one."""
-        active = self.model.active().nonzero().flatten()
+    def regroup(self, settled: Sequence[int] = ()) -> None:
+        """Gather the active tokens, but for the `settled`, into concepts. All that are too faint to swap become one."""
+        group_of, free = self.guide.group_of, torch.ones_like(self.model.active())
+        free[list(settled)] = False
+        active = (self.model.active() & free).nonzero().flatten()
         codes = self._some_concepts(_GROUPED_FROM)[:, active, 0]
         noisy = codes + self.config.model.noise / 2 * torch.randn_like(codes)
-        self.guide.group_of.copy_(torch.arange(len(self.guide.group_of)))
-        self.guide.group_of[active] = active[communities(dependence(noisy.cpu().numpy()))]
-        if faint := [token for group in self.guide.groups() if self._is_faint(group) for token in group]:
-            self.guide.group_of[faint] = min(faint)
+        group_of[free] = free.nonzero().flatten()
+        group_of[active] = active[communities(dependence(noisy.cpu().numpy()))]
+        groups = (group for group in self.guide.groups() if free[group[0]] and self._is_faint(group))
+        if faint := [token for group in groups for token in group]:
+            group_of[faint] = min(faint)
 
-    def straighten(self) -> None:
-        """Give each concept that lies along a curve one token for its place there.
+    def straighten(self) -> list[int]:
+        """Give each concept that lies along a curve one token for its place there. Returns the curves' tokens.
 
         A curve in several pieces is two concepts: how far along its piece, and which piece.
         """
         noise, power, group_of = self.config.model.noise, self.model.power, self.guide.group_of
         groups = [group for group in self.guide.groups() if not self._is_faint(group)]
         spare = (~self.model.active()).nonzero().flatten().tolist()
-        of_mates = self._tokenizer(self._pool.tokens[self._pool.mates[:_CURVES_FROM, -1]])[..., 0]
         codes = self._some_concepts(_CURVES_FROM)[..., 0]
-        self._use(curves := find_curves(codes, of_mates, groups, spare, self._detokenizer, noise))
+        self._use(curves := find_curves(codes, groups, spare, self._detokenizer, noise))
         for curve in curves:
             offsets = [token for token in curve.tokens if token not in curve.slots]
             group_of[curve.slots], group_of[offsets] = group_of.new_tensor(curve.slots), curve.slots[0]
             power[offsets] *= power[offsets] > (_LEAST_OFFSET * noise) ** 2
+        return [token for curve in curves for token in curve.tokens + curve.slots]
+
+    def separate_pose(self, settled: list[int]) -> None:
+        """If like-coloured images differ mostly in blends that have no curve, make their pose two concepts.
+
+        One is an angle, and the other its tilts. The `settled` tokens are left as they are.
+        """
+        codes, mates = self._some_concepts(_POOL)[..., 0], self._pool.mates
+        groups = [group for group in self.guide.groups() if group[0] not in settled]
+        blends, moves = [token for group in groups if len(group) > 1 for token in group], differences(codes, mates)
+        spare = [token for token in (~self.model.active()).nonzero().flatten().tolist() if token not in settled]
+        tokens = [token for group in groups for token in group]
+        if moves[blends].sum() > moves.sum() / 2 and (pose := find_pose(codes, mates, tokens, spare)):
+            inactive = ~self.model.active()
+            self._use_pose(*pose)
+            angle, *tilts = slots = pose[1].slots.tolist()
+            inactive[slots] = False
+            self.model.power[inactive] = 0
+            self.guide.group_of[slots] = self.guide.group_of.new_tensor([angle, *[tilts[0]] * len(tilts)])
+            self.regroup(settled + slots)
 
     def parameter_groups(self) -> list[Group]:
         """Muon has the hidden layers alone. Over the last, wide matrix it would take as long as the rest of a step."""
@@ -222,6 +248,12 @@ class UnmixedObjective(VCTObjective):
     def _use(self, curves: list[Curve]) -> None:
         self._tokenizer.curves.keep(curves)
         self._detokenizer.curves.keep(curves)
+        self._measure()
+
+    def _use_pose(self, reader: PoseReader, surface: PoseSurface) -> None:
+        self._tokenizer.pose.load_state_dict(reader.state_dict())
+        for own in self._tokenizer.surface, self._detokenizer.surface:
+            own.load_state_dict(surface.state_dict())
         self._measure()
 
     def _measure(self) -> None:

@@ -11,12 +11,11 @@ from probvc.training.vct import palettes
 from probvc.training.vct.curves import find_curves
 
 
-def straightened(tokens, mates=None, spare=2):
+def straightened(tokens, spare=2):
     """The tokens, and then some spare ones, before and after the change of coordinates; and the curves."""
     codes = torch.nn.functional.pad(tokens, (0, spare))
     count, width = codes.shape[1], tokens.shape[1]
-    of_mates = codes.roll(1, 0) if mates is None else torch.nn.functional.pad(mates, (0, spare))
-    found = find_curves(codes, of_mates, [list(range(width))], list(range(width, count)), lambda rows: rows, 0.1)
+    found = find_curves(codes, [list(range(width))], list(range(width, count)), lambda rows: rows, 0.1)
     (curves := Curves(count)).keep(found)
     return codes, curves.straighten(codes), curves
 
@@ -83,12 +82,10 @@ def test_tokens_that_fill_their_space_have_no_curve():
     assert len(curves) == 0 and torch.equal(codes, straight) and torch.equal(curves.bend(codes), codes)
 
 
-def test_a_thick_curve_is_taken_for_a_pose_but_not_for_colours():
+def test_a_cloud_round_a_curve_is_left_alone():
     angle = 2 * torch.pi * torch.rand(3000, 1)
     waves = 3 * torch.cat([wave(turns * angle) for turns in (1, 2, 3) for wave in (torch.sin, torch.cos)], 1)
-    cloud = waves + 0.7 * torch.randn(3000, 6)
-    assert follows(straightened(cloud)[1][:, 6], (angle[:, 0] * 8).long()) > 0.7
-    assert len(straightened(cloud, mates=waves)[2]) == 0
+    assert [len(straightened(waves + noise * torch.randn(3000, 6))[2]) for noise in (0.05, 0.7)] == [1, 0]
 
 
 def test_without_spare_tokens_a_curve_takes_its_faintest():
