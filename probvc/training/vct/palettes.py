@@ -1,6 +1,7 @@
 """Pairs of images with the same colours, which mostly show one thing in two poses. No label is used to find them."""
 
 import functools
+from typing import NamedTuple
 
 import torch
 from jaxtyping import Float, Int
@@ -13,6 +14,14 @@ from probvc.nn.vct.image_tokenizers import Images
 LENGTH = 128
 _LEVELS, _GREYS = 12, 64  # bins for each channel, and finer ones for the brightness
 _MATES = 16
+
+
+class Pool(NamedTuple):
+    """The images that the concepts are learned from."""
+
+    tokens: Float[Tensor, "n 1 features"]
+    mates: Int[Tensor, "n mates"]
+    """For each, the rows of others with nearly its colours."""
 
 
 def palettes(x: Images) -> Float[Tensor, "n length"]:

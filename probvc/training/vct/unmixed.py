@@ -1,9 +1,9 @@
 """The objective of the preset `unmixed`: VCT's own, with the concept tokens turned now and then by ICA."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple, Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -15,37 +15,21 @@ from probvc.guides.vct import VCTGuide
 from probvc.inference.batching import over_images
 from probvc.machine import seeded
 from probvc.nn.networks import shrink
-from probvc.nn.vct.curves import Curve
-from probvc.nn.vct.pose import PoseReader, PoseSurface
 from probvc.nn.vct.principal import GatedDetokenizer, PrincipalComponents, UnmixedTokenizer
-from probvc.nn.vct.unmixing import unmix
 from probvc.training import ranks
 from probvc.training.objective import Group, frozen, negative_elbo, ramp, trapezoid, weight_sites
 from probvc.training.vct import palettes
-from probvc.training.vct.curves import find_curves
+from probvc.training.vct.coordinates import REAL_MOVE, Coordinates
 from probvc.training.vct.disentangling import binned_information, disentangling_loss
-from probvc.training.vct.grouping import communities, dependence
 from probvc.training.vct.objective import VCTObjective
-from probvc.training.vct.pose import differences, find_pose
 
-_POOL, _CALIBRATING, _UNMIXED_FROM, _GROUPED_FROM, _CURVES_FROM = 20_480, 6144, 1500, 3000, 8192  # images
+_POOL, _CALIBRATING = 20_480, 6144  # images
 _UNMIX_AT = 0.15, 0.3, 0.5  # shares of the first stage
 _SHARPENING, _SHARPENING_RATE = 0.2, 0.4  # the last stage's share of the steps, and its multiple of the rate
 _IMAGE_COST = 16  # drawing an image takes about as long as predicting the tokens of so many
-_FAINT = 0.4  # a direction that varies by less than this share of the noise is dropped
 _LEAST_ERROR, _MOST_ERROR = 1.0, 2.5  # squared, in components whose squares sum to 256
-_REAL_MOVE = 4  # times the noise; under this, the two images probably agree in the concept
-_LEAST_OFFSET = 2  # likewise; a token whose offsets from its curve vary less is made inactive
 _SMALL_CHANGE = 0.5
 _MUON_RATE = 2.0
-
-
-class _Pool(NamedTuple):
-    """The images that the first stage learns from."""
-
-    tokens: Tensor
-    mates: Tensor
-    """For each, the rows of others with nearly its colours."""
 
 
 class UnmixedObjective(VCTObjective):
@@ -80,9 +64,7 @@ class UnmixedObjective(VCTObjective):
             return fetch(step, math.ceil(size / _IMAGE_COST))
         if len(self._tokenizer.curves) or self._tokenizer.surface.in_use:
             with seeded(self.recent.device), torch.no_grad():  # a finished run goes on, in its networks' own tokens
-                self._use_pose(PoseReader(count := self.config.model.concepts), PoseSurface(count))
-                self._use([])
-                self.regroup()
+                self._coordinates.unsettle()
         tokens, mates = self._pool
         rows = torch.randint(len(tokens), (size,))
         if self.config.palette_weight:  # the batch ends with a mate for each of its first images
@@ -128,74 +110,22 @@ class UnmixedObjective(VCTObjective):
             redraw=lambda wide: self._redraw(wide.sum(1).unflatten(1, tokens)),
             tokenizer=lambda image_tokens: gathered(self.guide.tokenizer(image_tokens)),
             sharpness=config.sharpness,
-            least_move=max(_REAL_MOVE * config.model.noise, 1e-3),
+            least_move=max(REAL_MOVE * config.model.noise, 1e-3),
         )
 
     @torch.no_grad()
     def after_step(self, step: int, progress: float) -> None:
         if self._pending is None:
             return
-        config, (concepts, error), self._pending = self.config, self._pending, None
+        (concepts, error), self._pending = self._pending, None
         concepts = ranks.gather(concepts)
         self.model.token_variance.lerp_(self._variances(ranks.mean(cast(Tensor, error))), max(0.1, 1 / (step + 1)))
         self.model.power.lerp_(concepts.square().mean(0), 0.2)
         self.recent.copy_(torch.cat([concepts, self.recent])[: len(self.recent)])
-        if turning := step in [int(share * self._concept_steps) for share in _UNMIX_AT]:
-            codes, faint = self._some_concepts().flatten(1), _FAINT * config.model.noise + 1e-3
-            unmix(codes, self._tokenizer.unmixing, self._detokenizer.mixing, faint)
-            self._measure()
-        if (last := step + 1 == self._concept_steps) or turning:
-            self.regroup()
-        if last:
-            self.separate_pose(self.straighten())
-
-    def regroup(self, settled: Sequence[int] = ()) -> None:
-        """Gather the active tokens, but for the `settled`, into concepts. All that are too faint to swap become one."""
-        group_of, free = self.guide.group_of, torch.ones_like(self.model.active())
-        free[list(settled)] = False
-        active = (self.model.active() & free).nonzero().flatten()
-        codes = self._some_concepts(_GROUPED_FROM)[:, active, 0]
-        noisy = codes + self.config.model.noise / 2 * torch.randn_like(codes)
-        group_of[free] = free.nonzero().flatten()
-        group_of[active] = active[communities(dependence(noisy.cpu().numpy()))]
-        groups = (group for group in self.guide.groups() if free[group[0]] and self._is_faint(group))
-        if faint := [token for group in groups for token in group]:
-            group_of[faint] = min(faint)
-
-    def straighten(self) -> list[int]:
-        """Give each concept that lies along a curve one token for its place there. Returns the curves' tokens.
-
-        A curve in several pieces is two concepts: how far along its piece, and which piece.
-        """
-        noise, power, group_of = self.config.model.noise, self.model.power, self.guide.group_of
-        groups = [group for group in self.guide.groups() if not self._is_faint(group)]
-        spare = (~self.model.active()).nonzero().flatten().tolist()
-        codes = self._some_concepts(_CURVES_FROM)[..., 0]
-        self._use(curves := find_curves(codes, groups, spare, self._detokenizer, noise))
-        for curve in curves:
-            offsets = [token for token in curve.tokens if token not in curve.slots]
-            group_of[curve.slots], group_of[offsets] = group_of.new_tensor(curve.slots), curve.slots[0]
-            power[offsets] *= power[offsets] > (_LEAST_OFFSET * noise) ** 2
-        return [token for curve in curves for token in curve.tokens + curve.slots]
-
-    def separate_pose(self, settled: list[int]) -> None:
-        """If like-coloured images differ mostly in blends that have no curve, make their pose two concepts.
-
-        One is an angle, and the other its tilts. The `settled` tokens are left as they are.
-        """
-        codes, mates = self._some_concepts(_POOL)[..., 0], self._pool.mates
-        groups = [group for group in self.guide.groups() if group[0] not in settled]
-        blends, moves = [token for group in groups if len(group) > 1 for token in group], differences(codes, mates)
-        spare = [token for token in (~self.model.active()).nonzero().flatten().tolist() if token not in settled]
-        tokens = [token for group in groups for token in group]
-        if moves[blends].sum() > moves.sum() / 2 and (pose := find_pose(codes, mates, tokens, spare)):
-            inactive = ~self.model.active()
-            self._use_pose(*pose)
-            angle, *tilts = slots = pose[1].slots.tolist()
-            inactive[slots] = False
-            self.model.power[inactive] = 0
-            self.guide.group_of[slots] = self.guide.group_of.new_tensor([angle, *[tilts[0]] * len(tilts)])
-            self.regroup(settled + slots)
+        if step in [int(share * self._concept_steps) for share in _UNMIX_AT]:
+            self._coordinates.unmix()
+        if step + 1 == self._concept_steps:
+            self._coordinates.settle()
 
     def parameter_groups(self) -> list[Group]:
         """Muon has the hidden layers alone. Over the last, wide matrix it would take as long as the rest of a step."""
@@ -242,28 +172,9 @@ class UnmixedObjective(VCTObjective):
     def _detokenizer(self) -> GatedDetokenizer:
         return cast(GatedDetokenizer, self.model.detokenizer)
 
-    def _is_faint(self, group: list[int]) -> bool:
-        return bool(self.model.power[group].max() < (_REAL_MOVE * self.config.model.noise) ** 2)
-
-    def _use(self, curves: list[Curve]) -> None:
-        self._tokenizer.curves.keep(curves)
-        self._detokenizer.curves.keep(curves)
-        self._measure()
-
-    def _use_pose(self, reader: PoseReader, surface: PoseSurface) -> None:
-        self._tokenizer.pose.load_state_dict(reader.state_dict())
-        for own in self._tokenizer.surface, self._detokenizer.surface:
-            own.load_state_dict(surface.state_dict())
-        self._measure()
-
-    def _measure(self) -> None:
-        """Take the tokens' statistics afresh, after a change of their coordinates."""
-        concepts = self._some_concepts()
-        self.model.power.copy_(concepts.square().mean(0))
-        self.recent.copy_(concepts[torch.arange(len(self.recent)) % len(concepts)])
-
-    def _some_concepts(self, count: int = _UNMIXED_FROM) -> Tensor:
-        return self.guide.tokenizer(self._pool.tokens[:count])
+    @property
+    def _coordinates(self) -> Coordinates:
+        return Coordinates(self.guide, self._pool, self.recent)
 
     def _rows(self) -> list[int]:
         """The images that are trained on, in a random order."""
@@ -271,10 +182,10 @@ class UnmixedObjective(VCTObjective):
         return np.random.default_rng(self.config.seed).permutation(len(self.images))[:count].tolist()
 
     @cached_property
-    def _pool(self) -> _Pool:
+    def _pool(self) -> palettes.Pool:
         def read(x: Tensor) -> Tensor:
             return torch.cat([self._components.encode(x)[:, 0], palettes.palettes(x)], 1)
 
         with torch.no_grad():
             rows = over_images(read, self.images, self._rows(), device := self.recent.device, "encoding")
-        return _Pool(rows[:, None, : -palettes.LENGTH].to(device), palettes.mates(rows[:, -palettes.LENGTH :]))
+        return palettes.Pool(rows[:, None, : -palettes.LENGTH].to(device), palettes.mates(rows[:, -palettes.LENGTH :]))

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from conftest import STORED
 from pyro.infer import Trace_ELBO
 from sklearn.decomposition import PCA
 
@@ -142,6 +143,16 @@ def test_the_sharpener_starts_as_the_identity_and_is_all_that_the_last_stage_tra
     objective(x[..., :16, :16], progress=11 / 12)["loss"].backward()
     trained = [name for name, weight in objective.named_parameters() if weight.grad is not None]
     assert trained and all("sharpener" in name for name in trained)
+
+
+def test_a_pose_is_dropped_before_the_concepts_train_on_and_the_pictures_stay_as_they_were():
+    run, room = probvc.load(STORED / "format-2/vct-unmixed"), probvc.data.load("room", "test", 16)
+    objective, x = UnmixedObjective(replace(run.config, steps=4), run.guide), room.images(range(8))
+    objective.images, before = room, run.model.decode(run.guide.eval()(x))
+    assert run.guide.tokenizer.surface.in_use
+    objective.batch(None, 0, 4)
+    assert not run.guide.tokenizer.surface.in_use and not run.model.detokenizer.surface.in_use
+    torch.testing.assert_close(run.model.decode(run.guide(x)), before, atol=0.02, rtol=0)
 
 
 def test_a_short_run_finds_three_hues_and_swaps_each_alone(tmp_path, monkeypatch):
