@@ -11,6 +11,7 @@ from torch.nn.functional import avg_pool2d, interpolate, layer_norm, pad
 from probvc.config import VCTConfig
 from probvc.machine import has_bfloat16
 from probvc.nn.networks import GatedMLP, edges, shrink
+from probvc.nn.vct.centring import Centring, OffsetSlots, shifted
 from probvc.nn.vct.concepts import Concepts, ConceptTokenizer
 from probvc.nn.vct.curves import Curves
 from probvc.nn.vct.image_tokenizers import Images, ImageTokenizer, Tokens
@@ -96,7 +97,7 @@ class PrincipalComponents(ImageTokenizer):
     """An image is one token: the principal components of its pixels, and then those of its outlines.
 
     Only the pixels' are decoded. Having to predict the outlines' too makes a small change of shape count for as much
-    as a change in the colour of a wall.
+    as a change in the colour of a wall. Where the images are centred first, the offset takes the last two places.
     """
 
     def __init__(self, side: int) -> None:
@@ -104,20 +105,25 @@ class PrincipalComponents(ImageTokenizer):
         self.image_size, self.side, self.kinds = side, min(side, _LARGEST_SIDE), (_OF_PIXELS, _OF_OUTLINES)
         self.pixels = Projection(3 * self.side**2, _OF_PIXELS)
         self.outlines = Projection(_OUTLINE_SIDE**2, _OF_OUTLINES)
-        self.sharpener = Sharpener()
+        self.centring, self.sharpener = Centring(), Sharpener()
 
     @torch.no_grad()
     def calibrate(self, x: Images) -> None:
-        x = shrink(x, self.side)
+        x, like = shrink(x, self.side), self.pixels.mean
+        self.centring.fit(x[:_AT_ONCE].to(like))
+        if self.centring.in_use:
+            x = torch.cat([self.centring(some.to(like))[0].to(x) for some in x.split(64)])
         self.pixels.fit(x.flatten(1))
-        self.outlines.fit(torch.cat([_outlines(some.to(self.pixels.mean)) for some in x.split(64)]))
+        self.outlines.fit(torch.cat([_outlines(some.to(like)) for some in x.split(64)]))
 
     def encode(self, x: Images) -> Tokens:
-        x = shrink(x, self.side)
-        return torch.cat([self.pixels(x.flatten(1)), self.outlines(_outlines(x))], 1)[:, None]
+        x, offsets = self.centring(shrink(x, self.side))
+        tokens = torch.cat([self.pixels(x.flatten(1)), self.outlines(_outlines(x))], 1)
+        return (torch.cat([tokens[:, :-2], offsets], 1) if self.centring.in_use else tokens)[:, None]
 
     def decode(self, tokens: Tokens) -> Images:
-        image = self.sharpener(self.pixels.restore(tokens[:, 0, :_OF_PIXELS]).view(-1, 3, self.side, self.side))
+        image = self.pixels.restore(tokens[:, 0, :_OF_PIXELS]).view(-1, 3, self.side, self.side)
+        image = self.sharpener(shifted(image, tokens[:, 0, -2:]) if self.centring.in_use else image)
         return image if self.side == self.image_size else interpolate(image, self.image_size, mode="bilinear")
 
     def deviations(self) -> Float[Tensor, " features"]:
@@ -146,14 +152,16 @@ class UnmixedTokenizer(nn.Module):
         self.prototypes = nn.Parameter(torch.randn(config.concepts, hidden) / hidden)
         self.readouts = nn.Parameter(nn.init.orthogonal_(torch.empty(config.concepts, hidden)))
         self.unmixing, self.curves = Unmixing(config.concepts, gain=2.0), Curves(config.concepts)
-        self.pose, self.surface = PoseReader(config.concepts), PoseSurface(config.concepts)
+        self.pose, self.surface, self.offset = PoseReader(config.concepts), PoseSurface(config.concepts), OffsetSlots()
 
     def forward(self, tokens: Tokens) -> Concepts:
         image = _quickly(self.spread, tokens[:, 0, self.read] * self.weighting)
         image = layer_norm(image, image.shape[1:])
         answers = ((image @ self.prototypes.T).softmax(1) * (image @ self.readouts.T)).sum(1)
         codes = self.curves.straighten(self.unmixing(answers))
-        return (self.surface.separate(codes, self.pose(codes)) if self.surface.in_use else codes)[..., None]
+        if self.surface.in_use:
+            codes = self.surface.separate(codes, self.pose(codes))
+        return self.offset.put(codes, tokens[:, 0, -2:])[..., None]
 
     def weigh(self, deviations: Float[Tensor, " features"]) -> None:
         """Bring components of these deviations half-way to being white: faint ones matter, but are noisier."""
@@ -166,15 +174,17 @@ class GatedDetokenizer(nn.Module):
 
     def __init__(self, config: VCTConfig, outputs: int) -> None:
         super().__init__()
-        self.surface = PoseSurface(config.concepts)
+        self.offset, self.surface = OffsetSlots(), PoseSurface(config.concepts)
         self.curves, self.mixing = Curves(config.concepts), Mixing(config.concepts)
         self.network = GatedMLP(config.concepts, config.width, outputs)
         self.direct = nn.Linear(config.concepts, outputs, bias=False)  # faint tokens die before a network reads them
         self.direct.weight.data /= 10
 
     def forward(self, concepts: Concepts) -> Float[Tensor, "n 1 outputs"]:
-        code = self.mixing(self.curves.bend(self.surface.combine(concepts.flatten(1))))
-        return (_quickly(self.network, code) + self.direct(code))[:, None]
+        codes, offsets = self.offset.take(concepts.flatten(1))
+        codes = self.mixing(self.curves.bend(self.surface.combine(codes)))
+        tokens = _quickly(self.network, codes) + self.direct(codes)
+        return (tokens if offsets is None else torch.cat([tokens[:, :-2], offsets], 1))[:, None]
 
 
 def _quickly(network: nn.Module, inputs: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 from probvc.guides.vct import VCTGuide
 from probvc.nn.vct.curves import Curve
 from probvc.nn.vct.pose import PoseReader, PoseSurface
-from probvc.nn.vct.principal import GatedDetokenizer, UnmixedTokenizer
+from probvc.nn.vct.principal import GatedDetokenizer, PrincipalComponents, UnmixedTokenizer
 from probvc.nn.vct.unmixing import unmix
 from probvc.training.vct.curves import find_curves
 from probvc.training.vct.grouping import communities, dependence
@@ -44,9 +44,16 @@ class Coordinates:
         """Give the concepts their final form, in which the networks cannot go on training."""
         self._regroup()
         self._separate_pose(self._straighten())
+        if cast(PrincipalComponents, self.model.image_tokenizer).centring.in_use and len(self.guide.group_of) > 2:
+            self._add_offset()
+
+    def is_settled(self) -> bool:
+        return bool(len(self.tokenizer.curves) or self.tokenizer.surface.in_use or self.tokenizer.offset.in_use)
 
     def unsettle(self) -> None:
         """Go back to the networks' own tokens."""
+        for own in self.tokenizer.offset, self.detokenizer.offset:
+            own.slots.fill_(-1)
         self._use_pose(PoseReader(count := self.model.config.concepts), PoseSurface(count))
         self._use_curves([])
         self._regroup()
@@ -93,6 +100,15 @@ class Coordinates:
             self.model.power[list(set(inactive) - set(slots))] = 0
             self.guide.group_of[slots] = self.guide.group_of.new_tensor([angle, *[tilts[0]] * len(tilts)])
             self._regroup(settled + slots)
+
+    def _add_offset(self) -> None:
+        """The two faintest tokens give way to the subject's x and y, each of which is a concept."""
+        power, group_of = self.model.power, self.guide.group_of
+        slots, others = power[:, 0].argsort(stable=True).tensor_split([2])
+        for own in self.tokenizer.offset, self.detokenizer.offset:
+            own.slots.copy_(slots)
+        power[slots, 0] = self._codes()[:, slots].square().mean(0)
+        group_of[slots] = group_of.new_tensor(sorted(set(range(len(group_of))) - set(group_of[others].tolist()))[:2])
 
     def _use_curves(self, curves: list[Curve]) -> None:
         for own in self.tokenizer.curves, self.detokenizer.curves:

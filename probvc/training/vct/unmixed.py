@@ -62,14 +62,16 @@ class UnmixedObjective(VCTObjective):
         """Image tokens, found once since that costs more than a step; in the last stage, a few images."""
         if step >= self._concept_steps:
             return fetch(step, math.ceil(size / _IMAGE_COST))
-        if len(self._tokenizer.curves) or self._tokenizer.surface.in_use:
+        if self._coordinates.is_settled():
             with seeded(self.recent.device), torch.no_grad():  # a finished run goes on, in its networks' own tokens
                 self._coordinates.unsettle()
         tokens, mates = self._pool
         rows = torch.randint(len(tokens), (size,))
         if self.config.palette_weight:  # the batch ends with a mate for each of its first images
             rows[size - size // 2 :] = mates[rows[: size // 2], torch.randint(mates.shape[1], (size // 2,))]
-        return tokens[rows]
+        batch = tokens[rows]
+        batch[..., -2:] *= ~self._components.centring.in_use  # the networks see centred images, and never the offset
+        return batch
 
     def forward(self, batch: Tensor, progress: float) -> dict[str, Tensor]:
         if (progress := round(progress * self.config.steps) / self._concept_steps) >= 1:
