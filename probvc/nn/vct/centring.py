@@ -8,8 +8,8 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn.functional import affine_grid, grid_sample
 
+from probvc.nn.vct.concepts import Codes
 from probvc.nn.vct.image_tokenizers import Images
-from probvc.nn.vct.pose import Codes
 
 Offsets = Float[Tensor, "n 2"]
 

@@ -15,6 +15,7 @@ from probvc.nn.vct.attention import Block, FeedForward
 from probvc.nn.vct.image_tokenizers import Tokens
 
 Concepts = Float[Tensor, "n concepts width"]
+Codes = Float[Tensor, "n count"]  # tokens that are one number each
 
 
 class ConceptTokenizer(Renamed):

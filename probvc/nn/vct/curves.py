@@ -7,6 +7,8 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
+from probvc.nn.vct.concepts import Codes
+
 MOST_KNOTS = 1024  # of all the curves together
 
 
@@ -45,7 +47,7 @@ class Curves(nn.Module):
         for name, length in ("knot", MOST_KNOTS), ("token", count), ("slot", count):
             self.register_buffer(f"curve_of_{name}", torch.full((length,), -1))
 
-    def straighten(self, rows: Float[Tensor, "n count"]) -> Float[Tensor, "n count"]:
+    def straighten(self, rows: Codes) -> Codes:
         """Each curve's slots get the nearest place on it, and its other tokens the offset from there."""
         offsets, places = rows, torch.zeros_like(rows)
         for tokens, _, knots, along, joined in self._each():
@@ -53,7 +55,7 @@ class Curves(nn.Module):
             offsets, places = offsets - nearest @ knots, places + nearest @ along
         return offsets.where(self.curve_of_slot < 0, places)
 
-    def bend(self, rows: Float[Tensor, "n count"]) -> Float[Tensor, "n count"]:
+    def bend(self, rows: Codes) -> Codes:
         """The inverse of `straighten`, but for what the slots held before it."""
         bent = rows * (self.curve_of_slot < 0)
         for _, slots, knots, along, joined in self._each():

@@ -5,10 +5,11 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
+from probvc.nn.vct.concepts import Codes
+
 TILTS = 2  # numbers, beside the angle, for whatever else differs between two views of one thing
 _HARMONICS, _WIDTH = 8, 256
 
-Codes = Float[Tensor, "n count"]
 Poses = Float[Tensor, "n 1+tilts"]
 
 

@@ -5,16 +5,14 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
-from jaxtyping import Float
 from numpy.typing import NDArray
 from torch import Tensor
 
 from probvc.neighbours import point_tree, short_path
-from probvc.nn.vct.concepts import Concepts
+from probvc.nn.vct.concepts import Codes, Concepts
 from probvc.nn.vct.curves import MOST_KNOTS, Curve
 
 Floats = NDArray[np.floating]
-Codes = Float[Tensor, "n count"]
 Decode = Callable[[Concepts], Tensor]
 
 _MOST_STATES, _FEWEST_IMAGES = 96, 200

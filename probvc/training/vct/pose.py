@@ -4,7 +4,8 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from probvc.nn.vct.pose import TILTS, Codes, PoseReader, Poses, PoseSurface, harmonics
+from probvc.nn.vct.concepts import Codes
+from probvc.nn.vct.pose import TILTS, PoseReader, Poses, PoseSurface, harmonics
 
 Mates = Int[Tensor, "n mates"]
 
