@@ -1,5 +1,7 @@
 """Vary each concept of an image in turn."""
 
+import warnings
+
 import numpy as np
 import torch
 from jaxtyping import Float
@@ -53,7 +55,8 @@ def tour(points: NDArray[np.floating], steps: int) -> list[int]:
     from sklearn.cluster import KMeans
 
     count = min(steps, len(np.unique(points, axis=0)))
-    stops = KMeans(count, n_init=3, random_state=0).fit(points).transform(points).argmin(0)
+    with warnings.catch_warnings(action="ignore"):  # of too few clusters, where points differ only by rounding
+        stops = KMeans(count, n_init=3, random_state=0).fit(points).transform(points).argmin(0)
     path = stops[short_path(cdist(points[stops], points[stops]))]
     if points[path[0], 0] > points[path[-1], 0]:  # so that one number runs upward
         path = path[::-1]
