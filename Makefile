@@ -1,16 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: train test lint tutorials docs
+.PHONY: train test lint pytest quick-tutorials tutorials docs
 
 train: .venv/installed
 	$(BIN)/python -m probvc.train rich $(ARGS)
 
 # The tests' tensors are small, and on a busy machine more threads make them many times slower.
 test: export OMP_NUM_THREADS = 1
-test: lint
+test: lint pytest quick-tutorials
+
+pytest: .venv/installed
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
-	PROBVC_QUICK=1 PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m pytest --numprocesses 2 --nbmake tutorials
+
+quick-tutorials: .venv/installed
+	PROBVC_QUICK=1 PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python -m pytest --nbmake tutorials
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -1,6 +1,8 @@
+import gc
 import shutil
 from pathlib import Path
 
+import budgets
 import pyro
 import pytest
 import torch
@@ -8,7 +10,7 @@ from hypothesis import settings
 from matplotlib.figure import Figure
 
 import probvc
-from probvc.config.registry import ROWS
+from probvc.machine import tune_process
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -16,6 +18,10 @@ settings.load_profile("seeded")
 STORED = Path(__file__).parent / "stored"
 FORMAT_1 = STORED / "format-1"
 PUBLIC_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk through all that has been imported
 
 
 @pytest.fixture(autouse=True)
@@ -34,19 +40,26 @@ def cache(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def blank_curves(monkeypatch):
-    """They take longer than a tiny run does. Reports, and the trainers that run as processes, draw real ones."""
+def few_figures(request, monkeypatch):
+    """Real curves are drawn by reports, and by the command that `test_ranks.py` runs."""
     monkeypatch.setattr("probvc.training.loop.plot_curves", lambda lines: Figure((0.1, 0.1)))
+    if not request.node.get_closest_marker("figures"):
+        monkeypatch.setattr("probvc.training.loop._draw", lambda *_: None)
 
 
-@pytest.fixture
-def few_images(monkeypatch):
-    """Cut down how many images the learned guide prepares, and how many are scored after training."""
-    monkeypatch.setattr("probvc.training.rich.learned.crops._MOST_IMAGES", 16)
-    monkeypatch.setattr("probvc.training.rich.learned.kinds._MOST_IMAGES", 4)
-    monkeypatch.setattr("probvc.commands.train._QUICK_LIKELIHOODS", 2)
-    for row in ROWS:
-        monkeypatch.setitem(vars(row), "quick_images", 2)
+@pytest.fixture(autouse=True)
+def tuned_process(request):
+    """As the command line has it. Hypothesis refuses to draw floats while denormals are flushed."""
+    if not request.node.get_closest_marker("hypothesis"):
+        tune_process()
+    yield
+    torch.set_flush_denormal(False)
+
+
+@pytest.fixture(autouse=True)
+def small_budgets(request, monkeypatch):
+    if not request.node.get_closest_marker("full_budgets"):
+        budgets.cut(monkeypatch)
 
 
 @pytest.fixture
@@ -97,8 +110,6 @@ def cli(capsys):
             main([str(arg) for arg in args])
         except SystemExit as stop:
             status = stop.code
-        finally:
-            torch.set_flush_denormal(False)
         return status, *capsys.readouterr()
 
     return call

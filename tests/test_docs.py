@@ -35,13 +35,12 @@ def offline_hub(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def briefly(monkeypatch, few_images):
+def briefly(monkeypatch):
     train, fit = probvc.training.train, probvc.fit
     monkeypatch.setattr(probvc, "fit", lambda *args, **options: fit(*args, **options | {"steps": 2}), raising=False)
     monkeypatch.setattr(
         probvc.training, "train", lambda config, *args, **options: train(replace(config, steps=2), *args, **options)
     )
-    monkeypatch.setattr("probvc.training.loop._draw", lambda *_: None)  # tested elsewhere, and slow
 
 
 def run_commands(block, cli):

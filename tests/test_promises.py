@@ -31,6 +31,7 @@ def test_the_api_page_lists_every_public_module():
 
 
 @pytest.mark.parametrize("model", [*MODELS, "vct-unmixed"])
+@pytest.mark.figures
 def test_a_stored_run_of_each_model_opens_scores_the_same_and_trains_on(model, tmp_path, monkeypatch):
     """expected.npz has the guide's first site, and some latents' log joint, as the code that wrote the run gave them.
 
@@ -54,8 +55,7 @@ def test_a_stored_run_of_each_model_opens_scores_the_same_and_trains_on(model, t
 
 
 @pytest.mark.parametrize("guide", ["learned", "matching", "tree"])
-def test_a_stored_run_of_format_2_scores_the_same_and_trains_on(guide, tmp_path, monkeypatch, few_images):
-    monkeypatch.setattr("probvc.training.loop._draw", lambda *_: None)
+def test_a_stored_run_of_format_2_scores_the_same_and_trains_on(guide, tmp_path):
     run = probvc.load(folder := STORED / "format-2" / f"rich-{guide}")
     x = probvc.data.load_for(run.config, run.config.data, "test").images(range(2))
     latents = {name: torch.from_numpy(value) for name, value in np.load(folder / "expected.npz").items()}

@@ -23,6 +23,7 @@ _GROUP = 64  # images, or pairs, that share a factor
 _BINS = 20
 _COLLAPSED = 0.05  # the deviation under which a code of a unit Gaussian prior is taken to be unused
 _TRAIN_POINTS, _TEST_POINTS = 10_000, 5_000
+_CHUNKS = 200  # in which those points are worked out, since all at once would take gigabytes
 
 
 class FewImagesWarning(UserWarning):
@@ -156,7 +157,7 @@ def factorvae(codes: ArrayLike, factors: ArrayLike, *, seed: int = 0) -> float:
     _warn_if_few("factorvae", factors)
     shared, groups = _groups(factors, _GROUP, seed)
     scaled = codes[:, active] / deviations[active]
-    steadiest = np.array([scaled[group].var(0).argmin() for group in groups])
+    steadiest = np.array([scaled[some].var(1).argmin(1) for some in np.split(groups, _CHUNKS)]).ravel()
     votes = np.zeros((scaled.shape[1], factors.shape[1]))
     np.add.at(votes, (steadiest[:_TRAIN_POINTS], shared[:_TRAIN_POINTS]), 1)
     return float(np.mean(votes.argmax(1)[steadiest[_TRAIN_POINTS:]] == shared[_TRAIN_POINTS:]))
@@ -182,7 +183,8 @@ def betavae(codes: ArrayLike, factors: ArrayLike, *, seed: int = 0) -> float:
     _warn_if_few("betavae", factors)
     shared, firsts = _groups(factors, _GROUP, seed, alike=False)
     seconds = _like(factors, shared, firsts, np.random.default_rng([seed, 1]))
-    gaps = np.array([np.abs(codes[one] - codes[other]).mean(0) for one, other in zip(firsts, seconds, strict=True)])
+    pairs = np.split(np.stack([firsts, seconds]), _CHUNKS, 1)
+    gaps = np.concatenate([np.abs(codes[ones] - codes[others]).mean(1) for ones, others in pairs])
     classifier = LogisticRegression(max_iter=1000).fit(gaps[:_TRAIN_POINTS], shared[:_TRAIN_POINTS])
     return float(classifier.score(gaps[_TRAIN_POINTS:], shared[_TRAIN_POINTS:]))
 

@@ -108,7 +108,7 @@ def test_the_vae_trains_and_is_refused_where_a_tree_is_needed(cli, folder):
         assert status == 2 and "is a vae run" in err
 
 
-def test_digits_choose_the_deformable_preset_and_flags_override_it(cli, tmp_path, few_images):
+def test_digits_choose_the_deformable_preset_and_flags_override_it(cli, tmp_path):
     assert cli("train", "rich", "--data", "digits", "--model.templates", 3, *TINY)[0] == 0
     model = json.loads((tmp_path / "runs" / "rich" / "config.json").read_text())["config"]["model"]
     assert model["shape_dim"] > 0 and model["templates"] == 3

@@ -35,8 +35,7 @@ def scores(cli, *args):
     return json.loads(out)
 
 
-def test_each_seed_is_the_run_of_that_seed_and_the_table_has_their_mean(cli, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("probvc.training.loop._draw", lambda *_: None)
+def test_each_seed_is_the_run_of_that_seed_and_the_table_has_their_mean(cli, tmp_path, caplog):
     train = "train", "vae", "--preset", "beta-tcvae", "--data", "grid.npz", *TINY
     assert "std" in cli(*train, "--seeds", 10, 2, "--out", "many")[1]
     for args, cause in [
@@ -63,6 +62,7 @@ def test_each_seed_is_the_run_of_that_seed_and_the_table_has_their_mean(cli, tmp
     assert cli("evaluate", "one", BETA, "--limit", 2, "--quick")[0] == 0 and "more than the seed" in caplog.text
 
 
+@pytest.mark.figures
 def test_a_baseline_goes_through_every_verb_of_concepts(cli, tmp_path):
     assert cli("train", "vae", "--beta", 2, "--data", "grid.npz", *TINY, "--out", "run")[0] == 0
     assert probvc.load("run").config.beta == 2 and (tmp_path / "run/figures/traversals.png").exists()

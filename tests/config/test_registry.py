@@ -44,6 +44,7 @@ class TintGuide(Guide):
             pyro.sample("tint", dist.Normal(self.model.mean, 0.01).to_event(1))
 
 
+@pytest.mark.figures
 def test_a_model_with_one_row_trains_loads_and_is_evaluated(cli, tmp_path, monkeypatch):
     row = registry.Row(name="tint", config=TintTraining, model=TintModel, guide=TintGuide)
     monkeypatch.setattr(registry, "ROWS", [*registry.ROWS, row])

@@ -1,6 +1,7 @@
 """CI runs this file twice: with ArviZ 0.x and with 1.x."""
 
-import arviz as az
+import importlib
+
 import numpy as np
 import pytest
 import torch
@@ -13,7 +14,13 @@ from probvc.inference import Importance, compare, to_arviz
 from probvc.plots import plot_importance
 
 
-def test_draws_have_named_dimensions_and_arviz_can_summarise_them(run, x):
+@pytest.fixture
+def az():
+    """Not at the top: workers that collect this file at the same moment would race for a file that ArviZ 0.x writes."""
+    return importlib.import_module("arviz")
+
+
+def test_draws_have_named_dimensions_and_arviz_can_summarise_them(az, run, x):
     draws = to_arviz(run.model, run.guide, x, samples=50)
     posterior = draws["posterior"]
     assert posterior["scene_what"].dims == ("chain", "draw", "scene", "scene_what_dim")
@@ -37,7 +44,7 @@ def test_draws_have_named_dimensions_and_arviz_can_summarise_them(run, x):
 
 
 @pytest.mark.parametrize("name", ["format-1/vae", "format-2/rich-learned"])
-def test_predictions_and_log_likelihoods_are_the_models(name):
+def test_predictions_and_log_likelihoods_are_the_models(az, name):
     run = probvc.load(STORED / name)
     x = probvc.data.load("tetris", "test", run.config.model.input_size or 24).images(range(2))
     draws = to_arviz(run.model, run.guide, x, samples=3, predictions=2)
@@ -64,7 +71,7 @@ def test_a_comparison_is_the_paired_t_tests():
 
 
 @pytest.mark.parametrize("tail", [0.3, 0.9])
-def test_pareto_k_agrees_with_arviz(tail):
+def test_pareto_k_agrees_with_arviz(az, tail):
     log_weights = -tail * np.log(np.random.default_rng(0).random(2000))
     if az.__version__.startswith("0."):
         _, k = az.psislw(log_weights)

@@ -5,6 +5,8 @@ from sklearn.ensemble import GradientBoostingClassifier
 from probvc.metrics import boosting
 from probvc.metrics.boosting import boost
 
+pytestmark = pytest.mark.full_budgets
+
 
 def blobs(count, classes, seed=0):
     rng = np.random.default_rng(seed)

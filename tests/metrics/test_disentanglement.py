@@ -7,6 +7,8 @@ from sklearn.decomposition import PCA
 from probvc import InputError, metrics
 from probvc.metrics.disentanglement import concentration
 
+pytestmark = pytest.mark.full_budgets
+
 SIZES = (4, 3, 2)
 GRID = np.tile(np.argwhere(np.ones(SIZES)), (25, 1))  # every combination, equally often
 

@@ -103,6 +103,7 @@ def own_weights(guide):
 
 
 @FORMS
+@pytest.mark.figures
 def test_every_override_is_trained_saved_and_weighed(config, x, tmp_path):
     guide = EverythingGuide(model := Everything(config))
     if not config.tiled:  # an untrained tree has no parts

@@ -3,6 +3,8 @@
 import runpy
 from pathlib import Path
 
+import budgets
+import pytest
 import torch.distributed as distributed
 
 destroy = distributed.destroy_process_group
@@ -19,5 +21,6 @@ def watched_destroy():
 
 
 if __name__ == "__main__":
+    budgets.cut(pytest.MonkeyPatch())
     distributed.destroy_process_group = watched_destroy
     runpy.run_module("probvc.train", run_name="__main__")

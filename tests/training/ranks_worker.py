@@ -1,10 +1,8 @@
-"""Run by `test_ranks.py` under torchrun: trains each config, and saves what this rank saw and ended with."""
+"""One rank of `test_ranks.py`: it trains each config, and saves what this rank saw and ended with."""
 
 import os
 import signal
-import sys
 from dataclasses import replace
-from pathlib import Path
 
 import torch
 
@@ -35,7 +33,7 @@ CONFIGS = {
 }
 
 
-def main(folder):
+def train_all(folder):
     step, fetch, draw, seen = Stepper.step, Stepper.fetch, Crops.draw, {}
 
     def watched_fetch(self, number, size):
@@ -79,6 +77,9 @@ def main(folder):
         (folder / f"refused-{ranks.index()}").write_text(str(error))
 
 
-if __name__ == "__main__":
-    with ranks.joined(torch.device("cpu")):
-        main(Path(sys.argv[1]))
+def main(folder, rank):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    torch.set_num_threads(1)
+    torch.distributed.init_process_group("gloo", (folder / "rendezvous").as_uri(), rank=rank, world_size=2)
+    train_all(folder)
+    torch.distributed.barrier()

@@ -3,15 +3,16 @@
 import json
 import os
 import random
-import subprocess
 import sys
 import time
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
+from processes import command, start, status
 
 import probvc
 from probvc import InputError, inference
@@ -26,12 +27,6 @@ FLAGS = {
     "vct": "--model.image-size 32 --model.grid 2 --model.hidden 16 --model.width 8 --model.concepts 6 --batch-size 4",
 }
 posix = pytest.mark.skipif(sys.platform == "win32", reason="it needs POSIX signals and limits")
-
-
-def trainer(*args, **options):
-    command = [sys.executable, "-m", "probvc.train", *map(str, args)]
-    environment = os.environ | {"OMP_NUM_THREADS": "1"}
-    return subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, **options)
 
 
 def logged(folder):
@@ -51,39 +46,35 @@ def test_sigkills_at_random_moments_lose_only_the_steps_since_the_last_checkpoin
         Image.fromarray(probvc.data.load("shapes2d").pixels(number)).save(tmp_path / f"{number}.png")
     (runs := tmp_path / ".runs").mkdir()
     flags = [*FLAGS[model].split(), "--data", tmp_path, "--steps", 4 * KILLS + 4, "--save-every", 2, "--log-every", 1]
-    whole, folder, rng, saved = trainer(model, *flags, "--out", runs / "whole"), runs / "killed", random.Random(0), 0
+    trainer = partial(start, command, "train", model, output=runs / "output")
+    assert status(trainer(*flags, "--out", runs / "whole")) == 0
+    folder, rng, saved = runs / "killed", random.Random(0), 0
     for kill in range(KILLS):
-        process = trainer(model, *(["--resume"] if kill else flags), "--out", folder)
+        process = trainer(*(["--resume"] if kill else flags), "--out", folder)
         target = logged(folder) + 1
-        while logged(folder) < target and process.poll() is None:
+        while logged(folder) < target and process.is_alive():
             time.sleep(0.002)
         time.sleep(0.3 * rng.random() ** 3)  # often inside the checkpoint that follows a line of the log
         process.kill()
-        process.communicate()
+        process.join()
         assert state(folder)[2]["step"] >= max(saved, logged(folder) - 2)
         saved = state(folder)[2]["step"]
         probvc.load(folder)
-    for process in trainer(model, "--resume", "--out", folder), whole:
-        assert (process.communicate(), process.returncode)[1] == 0
+    assert status(trainer("--resume", "--out", folder)) == 0
     torch.testing.assert_close(state(folder), state(runs / "whole"), atol=0, rtol=0)
     assert (folder / "metrics.jsonl").read_bytes() == (runs / "whole" / "metrics.jsonl").read_bytes()
 
 
 @posix
 def test_a_disk_that_fills_during_a_checkpoint_leaves_the_one_before(tmp_path):
-    import resource
-
     config = replace(TINY, save_every=2)
     whole = train(config, tmp_path / "whole")
     flags = "--model.image-size 16 --model.width 4 --model.latent-dim 2 --steps 4 --batch-size 2 --log-every 1"
     room = 2 * (tmp_path / "whole" / "weights.pt").stat().st_size  # enough until the optimiser has state to save
-    process = trainer(
-        *f"vae {flags} --save-every 2 --out".split(),
-        tmp_path / "full",
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
-    )
-    message = process.communicate()[1].decode()
-    assert process.returncode == 2 and "state.pt" in message and "--resume" in message and "Traceback" not in message
+    args = *f"train vae {flags} --save-every 2 --out".split(), tmp_path / "full"
+    assert status(start(command, *args, output=tmp_path / "output", largest_file=room)) == 2
+    message = (tmp_path / "output.err").read_text()
+    assert "state.pt" in message and "--resume" in message and "Traceback" not in message
     assert state(tmp_path / "full")[2]["step"] == 0 and logged(tmp_path / "full") == 2
     resumed = train(config, tmp_path / "full", resume=True)
     torch.testing.assert_close(resumed.guide.state_dict(), whole.guide.state_dict(), atol=0, rtol=0)
@@ -106,10 +97,10 @@ def test_resuming_with_other_data_names_the_difference(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["rich-shapes2d", "vct-room"])
-def test_evaluation_repeats_in_a_fresh_process_and_changes_no_buffer(name, cli):
+def test_evaluation_repeats_in_a_fresh_process_and_changes_no_buffer(name, cli, tmp_path):
     flags = ["evaluate", name, "--limit", "60", "--likelihood-limit", "2", "--samples", "2", "--quick", "--json"]
-    fresh = subprocess.run([sys.executable, "-m", "probvc", *flags], capture_output=True, check=True).stdout
-    assert json.loads(fresh) == json.loads(cli(*flags)[1]) == json.loads(cli(*flags)[1])
+    assert status(start(command, *flags, output=(fresh := tmp_path / "output"))) == 0
+    assert json.loads(fresh.read_text()) == json.loads(cli(*flags)[1]) == json.loads(cli(*flags)[1])
     run = probvc.load(name)
     evaluate(run, probvc.data.load(run.config.data), limit=60, likelihood_limit=2, samples=2, quick=True)
     torch.testing.assert_close(run.guide.state_dict(), probvc.load(name).guide.state_dict(), atol=0, rtol=0)

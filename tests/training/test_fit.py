@@ -28,11 +28,6 @@ RUNS += ["format-2/rich-learned", "format-2/rich-tree", "format-2/vae-beta", "fo
 TINY = VAEConfig(image_size=16, width=4, latent_dim=2)
 
 
-@pytest.fixture
-def no_figures(monkeypatch):
-    monkeypatch.setattr("probvc.training.loop._draw", lambda *_: None)
-
-
 class Tint(nn.Module):
     """A model that knows nothing of probvc: each image is one colour. It could not take a plate of particles."""
 
@@ -69,7 +64,7 @@ def test_the_contract_covers_every_row():
 
 
 @pytest.mark.parametrize("name", [*RUNS, "own"])
-def test_every_model_fits_saves_loads_resumes_and_is_evaluated(name, tmp_path, monkeypatch, no_figures, few_images):
+def test_every_model_fits_saves_loads_resumes_and_is_evaluated(name, tmp_path, monkeypatch):
     monkeypatch.chdir(STORED)  # the tiny encoder and the teacher are named by relative paths
     if name == "own":
         data, settings = torch.rand(6, 3, 8, 8), {"batch_size": 2}
@@ -110,6 +105,7 @@ def test_every_model_fits_saves_loads_resumes_and_is_evaluated(name, tmp_path, m
         assert to_arviz(model, guide, x, 2)["log_likelihood"].sizes == {"chain": 1, "draw": 2, "scene": 2}
 
 
+@pytest.mark.figures
 def test_the_nll_of_a_foreign_model_is_its_closed_form_and_it_gets_figures(tmp_path):
     x, tint = torch.rand(5, 3, 1, 1).mul(255).round() / 255, Tint()
     run = probvc.fit(tint.model, tint.guide, x, steps=100, lr=0.1, out=tmp_path)
@@ -176,7 +172,7 @@ def test_bad_input_is_named(data, options, message):
         probvc.fit(*vae(), data, steps=1, **options)
 
 
-def test_a_run_of_a_subclass_never_opens_or_resumes_as_the_plain_model(cli, tmp_path, no_figures):
+def test_a_run_of_a_subclass_never_opens_or_resumes_as_the_plain_model(cli, tmp_path):
     class Mine(VAEModel):
         pass
 
@@ -193,7 +189,7 @@ def test_a_run_of_a_subclass_never_opens_or_resumes_as_the_plain_model(cli, tmp_
 
 
 @pytest.mark.filterwarnings("ignore:.*requires_grad=False")
-def test_what_the_images_settle_reaches_a_given_model_and_the_command_line_opens_its_run(cli, tmp_path, no_figures):
+def test_what_the_images_settle_reaches_a_given_model_and_the_command_line_opens_its_run(cli, tmp_path):
     config = RICHConfig(image_size=32, width=4, templates=2, components=2, guide="matching")
     x = 0.3 + 0.7 * probvc.data.load("shapes2d", size=32).images(range(8))
     np.save(data := tmp_path / "grey.npy", x.numpy())
@@ -209,7 +205,7 @@ def test_what_the_images_settle_reaches_a_given_model_and_the_command_line_opens
     assert probvc.evaluate(given, limit=2, samples=2, seed=3) == pytest.approx(printed)
 
 
-def test_a_trained_model_goes_on_from_its_weights(few_images):
+def test_a_trained_model_goes_on_from_its_weights():
     run = probvc.load(STORED / "format-1/vct-masks")
     before = run.model.backdrop.clone()
     probvc.fit(run.model, run.guide, torch.ones(2, 3, 8, 8), steps=1, lr=0)
@@ -227,6 +223,7 @@ def test_a_guide_keeps_no_finding_of_an_earlier_run():
     assert probvc.load(STORED / "format-1/rich", guide=guide).guide.kinds is None
 
 
+@pytest.mark.figures
 def test_callbacks_and_tensorboard_see_what_the_log_holds(cli, tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 

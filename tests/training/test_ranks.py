@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from ranks_worker import CONFIGS, OWN
+from processes import start, status
+from ranks_worker import CONFIGS, OWN, main
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 
@@ -17,13 +18,14 @@ def torchrun(*args):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
     command = [*launcher, "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", *map(str, args)]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
+    environment["PYTHONPATH"] = os.pathsep.join(sys.path)
     return subprocess.run(command, capture_output=True, text=True, timeout=300, env=environment)
 
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    result = torchrun(Path(__file__).with_name("ranks_worker.py"), folder := tmp_path_factory.mktemp("ranks"))
-    assert result.returncode == 0, result.stderr[-3000:]
+    folder = tmp_path_factory.mktemp("ranks")
+    assert [*map(status, [start(main, folder, rank) for rank in (0, 1)])] == [0, 0]
     return folder
 
 

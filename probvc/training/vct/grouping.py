@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.floating]
 
 _LEVELS = 6  # into which a token is cut, to be predicted
+_TREES = 12
 _CHANCE = 0.01  # bits; one token telling less than this about another is taken to tell nothing
 
 
@@ -22,7 +23,12 @@ def dependence(codes: Floats) -> Floats:
         low, high = np.quantile(codes[:, told], [0.01, 0.99])
         cuts = np.linspace(low, high, _LEVELS + 1)[1:-1]
         trees = ExtraTreesClassifier(
-            12, criterion="entropy", max_features=0.5, min_samples_leaf=20, min_impurity_decrease=0.003, random_state=0
+            _TREES,
+            criterion="entropy",
+            max_features=0.5,
+            min_samples_leaf=20,
+            min_impurity_decrease=0.003,
+            random_state=0,
         ).fit(codes[:, others := np.arange(count) != told], np.digitize(codes[:, told], cuts))
         bits[told, others] = np.mean([tree.tree_.compute_feature_importances(normalize=False) for tree in trees], 0)
     return bits

@@ -71,6 +71,7 @@ def strip(tmp_path):
     return saved(tmp_path / "strip", [image]), centres, labels
 
 
+@pytest.mark.full_budgets
 def test_the_elbo_teaches_it_to_find_and_outline_objects(trained, strip, cli, tmp_path):
     (folder, centres, labels), config = strip, probvc.load(trained).config.model
     assert (config.guide, config.polarity, config.scenes) == ("learned", "darker", 0)

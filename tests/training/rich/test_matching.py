@@ -37,6 +37,8 @@ def log(folder):
     return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
 
 
+@pytest.mark.full_budgets
+@pytest.mark.figures
 def test_a_short_run_learns_to_find_objects_and_parts(tmp_path, scenes):
     config = RICHTraining(MATCHING, steps=120, batch_size=6, dreams=12)
     fresh = MatchingObjective(config)
@@ -73,6 +75,7 @@ def test_without_sleep_the_loss_is_pyros_elbo(run, x):
     assert "sleep" not in terms
 
 
+@pytest.mark.full_budgets
 def test_the_elbo_alone_repairs_a_damaged_prior_and_keeps_the_detection(run, scenes, tmp_path):
     run.model.levels[1].net[-1].bias.data += 0.25 * torch.randn_like(run.model.levels[1].net[-1].bias)
     (tmp_path / "damaged").mkdir()
@@ -139,6 +142,7 @@ def test_a_non_finite_step_is_skipped_and_many_stop_the_run(tmp_path, monkeypatc
     assert all(value.isfinite().all() for name in ("once", "often") for value in weights(tmp_path / name).values())
 
 
+@pytest.mark.figures
 def test_the_deformable_preset_trains_on_one_image(tmp_path, scenes):
     to_picture(scenes.images([1])[0]).save(tmp_path / "only.png")
     train(

@@ -107,6 +107,7 @@ def test_a_texture_tells_round_templates_apart_and_gives_their_angle():
     assert (fit.frame - truth).abs().max() < 0.04 and (fit.color - 0.5).abs().max() < 0.03
 
 
+@pytest.mark.full_budgets
 def test_dark_jpegs_on_light_paper_are_learned_with_no_flags(tmp_path, scenes):
     (folder := tmp_path / "images").mkdir()
     with (folder / "labels.jsonl").open("w") as labels:
@@ -161,7 +162,8 @@ def test_any_tree_is_a_pyro_program_whose_parses_and_masks_agree(name, kind):
 @pytest.mark.parametrize(
     "flags", [["spair"], ["rich", "--model.depth", 3, "--model.objects.grid", 1, "--model.objects.slots", 3]]
 )
-def test_other_depths_train_resume_and_parse(cli, tmp_path, flags, guide, few_images):
+@pytest.mark.figures
+def test_other_depths_train_resume_and_parse(cli, tmp_path, flags, guide):
     small = ["--model.image-size", 64, "--model.width", 8, "--batch-size", 2, "--out", tmp_path / "run"]
     assert cli("train", *flags, *guide, *small, "--steps", 3)[0] == 0
     assert cli("train", flags[0], "--resume", "--steps", 4, "--out", tmp_path / "run")[0] == 0

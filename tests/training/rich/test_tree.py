@@ -25,6 +25,7 @@ def f1(guide, scenes):
     return {name: tally.levels[name].f1 for name in ("object", "part")}
 
 
+@pytest.mark.full_budgets
 def test_plain_pyro_trains_a_fresh_model_and_guide(scenes):
     guide = RICHGuide(model := RICHModel())
     before = f1(guide, scenes)

@@ -31,8 +31,7 @@ def test_blank_images_and_whole_scenes_are_left_where_they_are(x):
     assert torch.equal(centring(x)[0], x) and not centring(x)[1].any()
 
 
-def test_a_run_swaps_x_and_y_each_alone_and_can_go_on(tmp_path, monkeypatch):
-    monkeypatch.setattr("probvc.training.loop._draw", lambda *_: None)
+def test_a_run_swaps_x_and_y_each_alone_and_can_go_on(tmp_path):
     corners, colours = 2 + torch.randint(9, (120, 2)), torch.ones(120, 3)
     model = VCTModel(replace(PRESETS["vct"]["unmixed"].model, image_size=16, concepts=5, width=20, hidden=12))
     x, guide = squares(corners, colours), VCTGuide(model)

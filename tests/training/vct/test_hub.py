@@ -29,8 +29,7 @@ def rooms():
     return probvc.data.load("room", "validation").images(range(4))
 
 
-def test_an_unmixed_run_can_teach(encoders, tmp_path, monkeypatch):
-    monkeypatch.setattr("probvc.training.loop._draw", lambda *_: None)
+def test_an_unmixed_run_can_teach(encoders, tmp_path):
     unmixed = probvc.config.default_config("vct")
     model = replace(unmixed.model, image_size=16, grid=2, concepts=4, width=16, noise=0.01)
     teacher = train(replace(unmixed, model=model, steps=2, batch_size=8), tmp_path / "teacher")

@@ -4,6 +4,8 @@ import torch
 from probvc.nn.vct.pose import PoseSurface
 from probvc.training.vct.pose import find_pose
 
+pytestmark = pytest.mark.full_budgets
+
 THINGS, VIEWS = 40, 30
 
 

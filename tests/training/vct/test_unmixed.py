@@ -111,7 +111,6 @@ def test_its_own_sizes_are_not_taken_for_large_ones():
 
 
 def test_a_run_resumes_exactly_across_an_unmixing_and_is_a_pyro_program(tmp_path, monkeypatch):
-    monkeypatch.setattr("probvc.training.loop._draw", lambda *_: None)
     whole, step = train(SHORT, tmp_path / "whole"), Stepper.step
 
     def interrupt(*args):
@@ -155,8 +154,8 @@ def test_a_pose_is_dropped_before_the_concepts_train_on_and_the_pictures_stay_as
     torch.testing.assert_close(run.model.decode(run.guide(x)), before, atol=0.02, rtol=0)
 
 
-def test_a_short_run_finds_three_hues_and_swaps_each_alone(tmp_path, monkeypatch):
-    monkeypatch.setattr("probvc.training.loop._draw", lambda *_: None)
+@pytest.mark.full_budgets
+def test_a_short_run_finds_three_hues_and_swaps_each_alone(tmp_path):
 
     def pictures(hues):
         colours = 0.5 + 0.5 * (2 * torch.pi * (hues[:, None] / 10 + torch.arange(3)[:, None] / 3)).cos()

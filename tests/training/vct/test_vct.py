@@ -245,6 +245,7 @@ def test_only_the_commitment_pulls_the_encoder(commitment):
 
 
 @pytest.mark.parametrize("name", VARIANTS)
+@pytest.mark.figures
 def test_every_variant_is_a_pyro_program_that_trains_and_reloads(name, tmp_path):
     config = VARIANTS[name]
     run = train(config, tmp_path)
@@ -317,6 +318,7 @@ def test_a_batch_of_one_is_refused_unless_nothing_is_swapped(tmp_path):
         assert all(value.isfinite().all() for value in run.guide.state_dict().values())
 
 
+@pytest.mark.full_budgets
 def test_a_short_run_gives_the_floor_and_the_wall_tokens_of_their_own(tmp_path, room):
     run = train(VCTTraining(steps=450, batch_size=16, pretraining_batch_size=8), tmp_path)
     tokens = over_images(run.guide.encode, room, range(1000), "cpu", "")

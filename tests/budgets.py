@@ -1,0 +1,30 @@
+"""How many images, samples and steps probvc spends around a run, cut down for tests that judge no such estimate."""
+
+from probvc.config.registry import ROWS
+from probvc.plots.vct.concepts import factor_matrix
+from probvc.training.rich.square.objective import some_of
+
+SMALL = {
+    "probvc.commands.train._QUICK_LIKELIHOODS": 2,
+    "probvc.metrics.boosting._ROUNDS": 10,
+    "probvc.metrics.disentanglement._TRAIN_POINTS": 400,
+    "probvc.metrics.disentanglement._TEST_POINTS": 200,
+    "probvc.plots.vct.concepts.EXAMPLES": 64,
+    "probvc.training.rich.learned.crops._MOST_IMAGES": 16,
+    "probvc.training.rich.learned.kinds._MOST_IMAGES": 4,
+    "probvc.training.rich.learned.statistics._IMAGES": 24,
+    "probvc.training.vct.coordinates._UNMIXED_FROM": 200,
+    "probvc.training.vct.coordinates._GROUPED_FROM": 200,
+    "probvc.training.vct.grouping._TREES": 2,
+    "probvc.training.vct.pose._STEPS": 20,
+}
+
+
+def cut(monkeypatch):
+    for name, value in SMALL.items():
+        monkeypatch.setattr(name, value)
+    for module in "square.objective", "matching.objective", "learned.tree":
+        monkeypatch.setattr(f"probvc.training.rich.{module}.some_of", lambda images, _: some_of(images, 12))
+    monkeypatch.setattr(factor_matrix, "__defaults__", (100,))
+    for row in ROWS:
+        monkeypatch.setitem(vars(row), "quick_images", 50 if row.quick_images > 1000 else 2)  # factors need 50
