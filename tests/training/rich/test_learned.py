@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pyro
@@ -25,9 +26,10 @@ from probvc.models import RICHModel
 from probvc.training import loop, train
 from probvc.training.rich.choice import with_guide
 from probvc.training.rich.learned.components import usual_width
+from probvc.training.rich.learned.crops import Crops
 from probvc.training.rich.learned.scenes import fit_scene
 from probvc.training.rich.learned.siblings import find_siblings
-from probvc.training.rich.learned.statistics import settle
+from probvc.training.rich.learned.statistics import read, settle
 
 TINY = RICHTraining(model=RICHConfig(guide="learned", width=8), steps=4, batch_size=2, save_every=2)
 
@@ -317,3 +319,18 @@ def test_the_shipped_nuclei_run_counts_bright_blobs():
     scene = parse(probvc.load("rich-nuclei").guide, np.moveaxis(image, 2, 0)[None] / 255)[0]
     found = [(each["x"], each["y"]) for each in scene["objects"]]
     assert sorted(match_centres(found, centres, 3)) == list(range(len(centres)))
+
+
+def test_crops_come_from_each_images_own_contrast_whatever_its_shape(trained):
+    model, images = probvc.load(trained).model, probvc.data.load(trained.parent / "images")
+    for index, kept in enumerate(Crops(images, model).contrasts):
+        difference = model.scenery.separate(read(images, index, model.seen_as(images.shape(index)))).difference
+        assert torch.equal(kept, model.scenery.standardise(difference)[1][0].half())
+    assert index == 5
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="it needs Linux's full device")
+def test_a_full_temporary_folder_is_named(trained, monkeypatch):
+    monkeypatch.setattr("tempfile.TemporaryFile", lambda: Path("/dev/full").open("wb"))  # noqa: SIM115
+    with pytest.raises(probvc.InputError, match=r"No space left.*TMPDIR"):
+        Crops(probvc.data.load(trained.parent / "images"), probvc.load(trained).model)

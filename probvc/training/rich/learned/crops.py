@@ -1,6 +1,8 @@
 """Training images with their backgrounds taken away, and random crops of them."""
 
 import math
+import tempfile
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
@@ -11,20 +13,22 @@ from torch.nn.functional import pad
 from probvc import memory
 from probvc.data import Source
 from probvc.data.source import progress
+from probvc.errors import InputError
 from probvc.inference.batching import spread
 from probvc.models.rich import RICHModel
+from probvc.nn.rich.lighting import TERMS
 from probvc.nn.rich.tiles import STRIDE, Shape, resample
 from probvc.training.rich.learned.statistics import read
 
 _SIDE = 64
-_MOST_IMAGES, _MOST_PIXELS = 1500, 2**26  # so many pixels take 400 MB
+_MOST_IMAGES, _MOST_PIXELS = 1500, 2**26  # so many pixels take 400 MB of disk
 _BYTES_TO_SEPARATE = 150  # for each pixel
 _EMPTY_KEPT = 0.15  # the chance that a crop with nothing in it is used
 _ZOOM, _GAIN, _FADING = 0.2, 0.25, 0.6  # how far a crop's log scale and log contrast vary, and its hue may fade
 
 
 class Crops:
-    """Holds the contrast of as many of `images` as fit, and gives the model's scenery the prior that they imply."""
+    """Keeps the contrast of many of `images`, and gives the model's scenery the prior that they imply."""
 
     def __init__(self, images: Source, model: RICHModel) -> None:
         shapes = [model.seen_as(images.shape(index)) for index in spread(len(images), _MOST_IMAGES)]
@@ -33,15 +37,18 @@ class Crops:
         indices = spread(len(images), max(1, min(_MOST_IMAGES, int(_MOST_PIXELS / np.mean(areas)))))
         height, width = (min(_SIDE, STRIDE * int(side // STRIDE)) for side in np.quantile(shapes, 0.1, axis=0))
         self.shape: Shape = height, width
-        self.contrasts, scenes, lights = [], [], []
-        for index in progress("backgrounds", len(indices), indices):
-            found = model.scenery.separate(read(images, index, model.seen_as(images.shape(index))))
-            contrast = model.scenery.standardise(found.difference)[1][0].half()
-            short = [max(0, side - own) for side, own in zip(self.shape, contrast.shape[1:], strict=True)]
-            self.contrasts.append(pad(contrast, (0, short[1], 0, short[0])))
-            scenes.append(found.scene)
-            lights.append(found.light)
-        model.scenery.learn_prior(torch.cat(scenes), torch.cat(lights))
+        scenes, lights = torch.empty(len(indices), dtype=torch.long), torch.empty(len(indices), 3, TERMS)
+
+        def contrasts() -> Iterator[Tensor]:
+            for row, index in enumerate(progress("backgrounds", len(indices), indices)):
+                found = model.scenery.separate(read(images, index, model.seen_as(images.shape(index))))
+                scenes[row], lights[row] = found.scene[0], found.light[0]
+                contrast = model.scenery.standardise(found.difference)[1][0]
+                short = [max(0, side - own) for side, own in zip(self.shape, contrast.shape[1:], strict=True)]
+                yield pad(contrast, (0, short[1], 0, short[0]))
+
+        self.contrasts = _on_disk(contrasts())
+        model.scenery.learn_prior(scenes, lights)
 
     def draw(self, count: int) -> Float[Tensor, "count 3 height width"]:
         """From torch's global generator. Each is varied a little, so that the guide suits other sittings too."""
@@ -61,3 +68,21 @@ class Crops:
             crop = crop.narrow(dim, min(max(int(place * (room + 1 + 2 * STRIDE)) - STRIDE, 0), room), side)
         crop = resample(crop.float(), self.shape)
         return crop.flip(2) if mirror < 0.5 else crop
+
+
+def _on_disk(tensors: Iterable[Tensor]) -> list[Tensor]:
+    """The tensors in float16, mapped from a nameless file, so that the system may have their memory back."""
+    shapes = []
+    try:
+        with tempfile.TemporaryFile() as file:
+            for each in tensors:
+                shapes.append(each.shape)
+                file.write(each.half().numpy().tobytes())
+            file.flush()
+            mapped = np.memmap(file, np.float16, "c")
+    except OSError as error:
+        raise InputError(
+            f"cannot keep the images in {tempfile.gettempdir()}: {error.strerror}. Set TMPDIR to another folder"
+        ) from error
+    pieces = torch.from_numpy(mapped).split([shape.numel() for shape in shapes])
+    return [piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True)]
