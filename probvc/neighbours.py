@@ -1,4 +1,4 @@
-"""Find the points that lie near each other, and short paths through them."""
+"""Find the points that lie near each other, pairs of them, and short paths through them."""
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -10,6 +10,16 @@ _STARTS = 24
 def point_tree(points: ArrayLike) -> KDTree:
     """It splits at midpoints. A median of exactly 0, as at an image's edge, crashes SciPy if denormals are flushed."""
     return KDTree(points, balanced_tree=False)
+
+
+def nearest_first(found: NDArray[np.intp], true: NDArray[np.intp], distance: ArrayLike, count: int) -> NDArray[np.intp]:
+    """Choose among candidate pairs, given by their indices. Returns the true one, or -1, for each of `count` found."""
+    matches, taken, order = np.full(count, -1), set(), np.lexsort((true, found, np.asarray(distance)))
+    for ours, theirs in zip(found[order].tolist(), true[order].tolist(), strict=True):
+        if matches[ours] < 0 and theirs not in taken:
+            matches[ours] = theirs
+            taken.add(theirs)
+    return matches
 
 
 def short_path(distances: NDArray[np.floating]) -> NDArray[np.intp]:

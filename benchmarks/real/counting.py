@@ -71,7 +71,7 @@ def scores(run, folder, split, limit):
 
 
 def main(
-    run: Path,
+    run: str,
     folder: Path,
     /,
     images: tuple[int, ...] = (0, 5, 1),

@@ -25,3 +25,5 @@ class Lesson(Checked):
     freedom: float = bounded(1.0, 1)
     drop_slivers: bool = False
     """Whether the labels leave out things of which the image's edge leaves only a sliver."""
+    untaught_say: float = bounded(0.0, 0, 0.5)
+    """The share of the vote on each object that the detector has as it was before the labels."""

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from probvc.errors import InputError
+from probvc.neighbours import nearest_first
 
 
 def match_centres(found: ArrayLike, true: ArrayLike, radius: ArrayLike = 10.0) -> NDArray[np.intp]:
@@ -36,16 +37,6 @@ def match_centres(found: ArrayLike, true: ArrayLike, radius: ArrayLike = 10.0) -
         rows, columns = np.nonzero(np.isfinite(table))
         matches[scene] = nearest_first(rows, columns, table[rows, columns], n)
     return matches.reshape(*batch, n)
-
-
-def nearest_first(found: NDArray[np.intp], true: NDArray[np.intp], distance: ArrayLike, count: int) -> NDArray[np.intp]:
-    """Choose among candidate pairs, given by their indices. Returns the true one, or -1, for each of `count` found."""
-    matches, taken, order = np.full(count, -1), set(), np.lexsort((true, found, np.asarray(distance)))
-    for ours, theirs in zip(found[order].tolist(), true[order].tolist(), strict=True):
-        if matches[ours] < 0 and theirs not in taken:
-            matches[ours] = theirs
-            taken.add(theirs)
-    return matches
 
 
 @dataclass(frozen=True)

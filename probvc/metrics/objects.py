@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from probvc.errors import InputError
-from probvc.metrics.detection import Detection, nearest_first
+from probvc.metrics.detection import Detection
+from probvc.neighbours import nearest_first
 
 Scene = Sequence[Mapping[str, Any]]
 """The objects of one image."""

@@ -27,6 +27,9 @@ ADDED: dict[int, dict[str, Any]] = {
 }
 """For each format, the settings that it added, with the values under which older runs behave as they did."""
 
+ADDED_TO_FINDINGS: dict[str, dict[str, Any]] = {"lesson": {"untaught_say": 0.0}}
+"""Likewise, for what a guide keeps beside the settings."""
+
 
 def migrate(settings: dict[str, Any], version: int, defaults: Any) -> dict[str, Any]:
     """The `settings` of format `version`, with whichever later ones its model's config, `defaults`, has."""

@@ -7,7 +7,7 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from probvc.config.base import TrainingConfig
 from probvc.config.registry import CUSTOM, configs
-from probvc.runs.migrations import FORMAT_VERSION, migrate
+from probvc.runs.migrations import ADDED_TO_FINDINGS, FORMAT_VERSION, migrate
 
 _WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text", NoneType: "null"}
 
@@ -34,7 +34,9 @@ def stored_config(content: Any) -> TrainingConfig:
 
 def stored_finding(content: Any, name: str, kind: type) -> Any:
     """One of a guide's `findings`, or None if the run has none of this name."""
-    return None if content.get(name) is None else _entry(content, name, kind)
+    if isinstance(stored := content.get(name), dict):
+        stored = ADDED_TO_FINDINGS.get(name, {}) | stored
+    return None if stored is None else _entry({name: stored}, name, kind)
 
 
 def _built(kind: Any, values: dict[str, Any], prefix: str) -> Any:

@@ -11,10 +11,9 @@ from probvc.neighbours import point_tree
 from probvc.nn.rich.frames import color_at
 from probvc.nn.rich.tiles import DISC, LARGEST_HALF, Tiles
 
-_POSSIBLE, _NEVER = -2.5, -12.0  # log odds
+_POSSIBLE, NEVER = -2.5, -12.0  # log odds
 _SLIVER, _FADED = 3.0, 0.4  # a sliver's contrast falls under this share within so many pixels of the image's edge
 _NEAR = 0.55  # two centres are one if they are nearer than this share of the larger box's half side
-_NEAR_IF_TAUGHT = 0.65  # ... or this, where no rule about waists follows
 _TOUCHING = 0.6  # two nodes touch if they are nearer than this share of both half sides
 _WAIST = 0.92  # a cross-section under this share of those at its ends
 _SAME_HUE = math.cos(0.5)
@@ -24,28 +23,22 @@ def merge(
     logit: Float[Tensor, "images cells"],
     pose: Float[Tensor, "images cells 5"],
     contrast: Float[Tensor, "images 3 height width"],
-    by_rule: bool = True,
     drop_slivers: bool = True,
 ) -> tuple[Tensor, Tensor]:
-    """The log odds and the poses of the cells, with one cell left for each object.
-
-    Unless `by_rule`, nodes that touch stay apart: labels have taught the cells what makes one object.
-    """
+    """The log odds and the poses of the cells, with one cell left for each object."""
     tiles, plates = Tiles((contrast.shape[2], contrast.shape[3])), logit.shape
     frame = tiles.frame(pose.detach())
     centre, half = frame[..., :2], frame[..., 2:3].exp() * tiles.box(pose.detach())
     if drop_slivers:
-        logit = logit.masked_fill(_is_sliver(contrast, centre), _NEVER)
+        logit = logit.masked_fill(is_sliver(contrast, centre), NEVER)
     logit, centre, half = logit.flatten(), centre.flatten(0, 1), half.flatten(0, 1)  # cells count through all images
 
     # Of cells that point at one place, the surest takes their summed probability.
     surer, other = _neighbours(logit, centre, len(tiles), _POSSIBLE)
     apart = ((centre[surer] - centre[other]) / half[surer].maximum(half[other])).norm(dim=1)
-    same = apart < (_NEAR if by_rule else _NEAR_IF_TAUGHT)
+    same = apart < _NEAR
     pooled = logit.sigmoid().index_add(0, surer[same], logit[other[same]].sigmoid()).clamp(1e-9, 0.999).logit()
-    logit = logit.maximum(pooled).index_fill(0, other[same], _NEVER)
-    if not by_rule:
-        return logit.view(plates), pose
+    logit = logit.maximum(pooled).index_fill(0, other[same], NEVER)
 
     # Nodes that share a convex thing become one, in the box that holds them all.
     surer, other = _neighbours(logit, centre, len(tiles), 0)
@@ -60,7 +53,7 @@ def merge(
     cells = cells[fits]
     poses = tiles.poses((low + high)[fits, None] / 2, joint_half[fits, None], cells % len(tiles))
     best = torch.arange(len(cells), device=cells.device), poses[..., :2].abs().amax(2).argmin(1)
-    surest, logit, pose = logit[cells].amax(1), logit.index_fill(0, cells.flatten(), _NEVER), pose.flatten(0, 1).clone()
+    surest, logit, pose = logit[cells].amax(1), logit.index_fill(0, cells.flatten(), NEVER), pose.flatten(0, 1).clone()
     logit[cells[best]], pose[cells[best], :4] = surest, poses[best]
     return logit.view(plates), pose.unflatten(0, plates)
 
@@ -77,7 +70,7 @@ def _neighbours(logit: Tensor, centre: Tensor, per_image: int, least: float) -> 
     return pairs[(pairs[:, 0] * len(logit) + pairs[:, 1]).argsort()].T
 
 
-def _is_sliver(contrast: Tensor, centre: Float[Tensor, "images cells 2"]) -> Tensor:
+def is_sliver(contrast: Tensor, centre: Float[Tensor, "images cells 2"]) -> Tensor:
     """Whether the image's edge cuts off so much of the thing at `centre` that nobody could call it an object."""
     size = centre.new_tensor(contrast.shape[:1:-1])
     points = (centre.clamp(min=depth).minimum(size - depth) for depth in (0.5, _SLIVER))

@@ -1,8 +1,9 @@
 """Kinds without labels, and `teach`."""
 
+import copy
 import json
 import shutil
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -37,6 +38,10 @@ def tray(rng, width=18):
         image[np.hypot(x - across, y - down) < width / 2] = COLORS[kind]
         labels += [{"x": across, "y": down, "kind": kind}] * (kind != "clutter")
     return image, labels
+
+
+def grey(image):
+    return torch.tensor(image).float().mean(2).expand(1, 3, -1, -1) / 255
 
 
 def labelled(folder, images=2):
@@ -181,22 +186,42 @@ def test_mistakes_count_what_was_missed_and_what_was_not_labelled():
     assert mistakes([Trial(np.full(5, 20.0), np.arange(5) < 3, 7)]) == pytest.approx(2 + 4, abs=0.01)
 
 
-def test_a_taught_detector_finds_the_same_in_a_transposed_image():
-    guide = probvc.load("rich-nuclei").guide
-    guide.lesson, x = Lesson(), torch.tensor(tray(np.random.default_rng(0))[0]).permute(2, 0, 1)[None] / 255
+@pytest.mark.parametrize("say", [0, 0.45])
+def test_all_views_of_a_taught_run_agree_on_clear_objects(say):
+    guide, (image, labels) = probvc.load("rich-nuclei").guide, tray(np.random.default_rng(0), width=12)
+    guide.lesson, guide.encoder.untaught = Lesson(untaught_say=say), copy.deepcopy(guide.encoder) if say else None
+    (scene,) = parse(guide, grey(image))
+    assert len(scene["objects"]) == 9 and min(each["probability"] for each in scene["objects"]) > 0.9
+    assert score_centres([scene["objects"]], [labels], radius=1.5).recall == 1
+
+
+def test_the_untaught_detector_has_its_say_and_no_more():
+    guide, x = probvc.load("rich-nuclei").guide, grey(tray(np.random.default_rng(0))[0])
+    guide.lesson, guide.encoder.untaught = Lesson(untaught_say=0.3), copy.deepcopy(guide.encoder)
     with torch.no_grad():
-        contrast = guide.read(x).contrast
-        upright, turned = (cells_of(guide, each) for each in (contrast, contrast.mT))
-    boxes = [torch.cat([each.centre, each.half], 2)[each.logit > 0] for each in (upright, turned)]
-    assert len(boxes[0]) == len(boxes[1]) >= 9
-    assert torch.cdist(boxes[0], boxes[1][:, [1, 0, 3, 2]]).amin(1).max() < 0.5
+        guide.encoder.cell.bias[0] = -1e3  # the taught detector rejects everything
+        chances = cells_of(guide, guide.read(x).contrast).logit.sigmoid().flatten()
+    assert chances.topk(9).values.tolist() == pytest.approx([0.3] * 9, abs=0.02)
+
+
+def test_a_run_is_stored_with_its_untaught_detector_and_an_older_lesson_has_none(cli, tmp_path):
+    assert cli("teach", TINY, *labelled(tmp_path / "trays"), "--out", out := tmp_path / "run", "--steps", 4)[0] == 0
+    taught, before = probvc.load(out).guide, probvc.load(TINY).guide.encoder.state_dict()
+    assert taught.lesson.untaught_say > 0 and not taught.encoder.cell.weight.equal(before["cell.weight"])
+    torch.testing.assert_close(taught.encoder.untaught.state_dict(), before, rtol=0, atol=0)
+
+    shutil.copytree(TINY, older := tmp_path / "older")
+    lesson = {key: value for key, value in asdict(Lesson(shift=0.5)).items() if key != "untaught_say"}
+    (older / "config.json").write_text(json.dumps(json.loads((TINY / "config.json").read_text()) | {"lesson": lesson}))
+    guide = probvc.load(older).guide
+    assert guide.lesson == Lesson(shift=0.5, untaught_say=0) and guide.encoder.untaught is None
 
 
 @pytest.mark.parametrize("drop_slivers", [False, True])
 def test_a_lesson_says_whether_slivers_count(drop_slivers):
     contrast, pose = torch.zeros(3, 8, 8), torch.tensor([[-0.45, 0, 0, 0, 0]])
     contrast[..., :1] = 1
-    logit, _ = merge(torch.tensor([[5.0]]), pose[None], contrast[None], by_rule=False, drop_slivers=drop_slivers)
+    logit, _ = merge(torch.tensor([[5.0]]), pose[None], contrast[None], drop_slivers=drop_slivers)
     assert (logit < 0).item() == drop_slivers
 
 

@@ -19,6 +19,7 @@ from probvc.data.source import Objects
 from probvc.errors import InputError
 from probvc.guides.rich import RICHGuide
 from probvc.guides.rich.kinds import Kinds
+from probvc.guides.rich.learned import LearnedEncoder
 from probvc.guides.rich.lesson import Lesson
 from probvc.inference.batching import whole_image
 from probvc.inference.latents import trace_likeliest
@@ -31,7 +32,9 @@ from probvc.training.rich.learned.teaching.detector import tune
 from probvc.training.rich.learned.teaching.examples import Example, matches
 
 _OTHER_SIZE = 1.6  # labelled boxes that are so many times wider or narrower than the run's objects set a new scale
-_WAY_BACK = 0.4  # the share of the untaught weights, where labels show them to be no worse
+_WAY_BACK = 0.4  # the share of the untaught weights, where labels show them to be no worse ...
+_UNTAUGHT_SAY = 0.45  # ... and of the vote: too little to carry an object that the taught detector rejects
+_WORTH_ASKING = 0.1  # if that is less likely, as among clutter, the untaught detector has no say
 
 log = logging.getLogger(__name__)
 
@@ -63,24 +66,30 @@ def teach(untaught: RICHGuide, images: Source, labels: Labels, steps: int) -> tu
         tune(guide, examples, steps - 2 * (steps // 4), bar.update)
 
     excerpts = [[each.excerpt() for each in half] for half in halves]  # enough to choose by, and quick
-    before, after = (mistakes(_trials(pair, excerpts)) for pair in ([start, start], pupils))
+    before, after = (mistakes(_trials(pair, excerpts, Lesson())) for pair in ([start, start], pupils))
     # A few images make a detector forget what others look like, so it goes part of the way back if that does no harm.
     no_worse = math.exp(-0.5 * max(0, before - after) ** 2 / (before + after + 1))  # a likelihood ratio
     for each in guide, *pupils:
         _mix(each, start, _WAY_BACK * no_worse)
+    say = _UNTAUGHT_SAY if no_worse > _WORTH_ASKING else 0.0
+    for each in guide, *pupils:
+        cast(LearnedEncoder, each.encoder).untaught = cast(LearnedEncoder, start.encoder) if say else None
 
-    drop_slivers = mistakes(_trials(pupils, excerpts, True)) < mistakes(_trials(pupils, excerpts))
-    trials, names = _trials(pupils, halves, drop_slivers), [images.name(index) for index in labels.objects]
-    guide.lesson = lesson = replace(calibrate(trials, names), drop_slivers=drop_slivers)
+    choices = (Lesson(drop_slivers=drop, untaught_say=say) for drop in (False, True))
+    chosen = min(choices, key=lambda lesson: mistakes(_trials(pupils, excerpts, lesson)))
+    trials, names = _trials(pupils, halves, chosen), [images.name(index) for index in labels.objects]
+    # Under a lower threshold, the untaught detector's vote alone would carry its clutter.
+    lesson = calibrate(trials, names, lenient=not say)
+    guide.lesson = lesson = replace(lesson, drop_slivers=chosen.drop_slivers, untaught_say=say)
     if labels.kinds:
         guide.kinds = _named(guide, pictures, examples, labels) or guide.kinds
     return guide, held_out_f1(trials, lesson)
 
 
-def _trials(pupils: Sequence[RICHGuide], halves: Sequence[list[Example]], drop_slivers: bool = False) -> list[Trial]:
+def _trials(pupils: Sequence[RICHGuide], halves: Sequence[list[Example]], lesson: Lesson) -> list[Trial]:
     """Try each of two guides on the half that the other learned from."""
     for pupil in pupils:
-        pupil.lesson = Lesson(drop_slivers=drop_slivers)
+        pupil.lesson = lesson
     return [Trial.of(pupil, each) for pupil, half in zip(pupils, halves[::-1], strict=True) for each in half]
 
 

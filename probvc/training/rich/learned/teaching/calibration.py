@@ -56,9 +56,12 @@ def mistakes(trials: Sequence[Trial]) -> float:
     return float(unfound + sum(((expit(each.logit + error) - each.hit) ** 2).sum() for each in trials))
 
 
-def calibrate(trials: Sequence[Trial], images: Sequence[str]) -> Lesson:
-    """Each estimate is drawn towards a prior, since there may be only one image."""
-    shift = float(np.clip(_error_of_the_odds(trials) + _LENIENCE, _CANDIDATE, -_CANDIDATE))
+def calibrate(trials: Sequence[Trial], images: Sequence[str], lenient: bool = True) -> Lesson:
+    """Each estimate is drawn towards a prior, since there may be only one image.
+
+    Unless it is `lenient`, the threshold may rise above one half but not fall below.
+    """
+    shift = float(np.clip(_error_of_the_odds(trials) + _LENIENCE, _CANDIDATE, -_CANDIDATE if lenient else 0))
 
     true = np.array([each.true + each.excused for each in trials])
     listed = [np.append(each.logit, each.unscored) + shift for each in trials]

@@ -45,7 +45,7 @@ def label_loss(cells: Cells, crops: Sequence[Example]) -> Tensor:
         E: share[label, cell] ∝ q(pres_cell = 1) · fit(the cell's box, the label's)
         M: each cell's presence follows the sum of its shares, and its box follows the labels that it shares in
 
-    So cells keep the objects that the ELBO gave them, and several may share one, since `merge` pools them.
+    So cells keep the objects that the ELBO gave them, and several may share one, since the vote pools them.
     """
     image = torch.cat([torch.full((len(crop.centre),), number) for number, crop in enumerate(crops)])
     centre, half = torch.cat([crop.centre for crop in crops]), torch.cat([crop.half for crop in crops])

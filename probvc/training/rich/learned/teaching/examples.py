@@ -15,8 +15,7 @@ from torch.nn.functional import interpolate, pad
 from probvc.data.source import Objects
 from probvc.guides.rich import RICHGuide
 from probvc.inference.rich.traces import trace_evidence, tree_of
-from probvc.metrics.detection import nearest_first
-from probvc.neighbours import point_tree
+from probvc.neighbours import nearest_first, point_tree
 from probvc.nn.rich.tiles import LARGEST_HALF, OBJECT_WIDTH, STRIDE, USUAL_HALF, resample
 from probvc.nn.rich.windows import Boxes, Present
 
