@@ -34,7 +34,8 @@ from probvc.training.rich.learned.teaching.examples import Example, matches
 _OTHER_SIZE = 1.6  # labelled boxes that are so many times wider or narrower than the run's objects set a new scale
 _WAY_BACK = 0.4  # the share of the untaught weights, where labels show them to be no worse ...
 _UNTAUGHT_SAY = 0.45  # ... and of the vote: too little to carry an object that the taught detector rejects
-_WORTH_ASKING = 0.1  # if that is less likely, as among clutter, the untaught detector has no say
+_WORTH_ASKING = 0.5  # if that is less likely, as among clutter, the untaught detector has no say
+_CLEARLY_FEWER = 1.0  # mistakes; a few images may hold no sliver, and then they stay dropped
 
 log = logging.getLogger(__name__)
 
@@ -75,8 +76,9 @@ def teach(untaught: RICHGuide, images: Source, labels: Labels, steps: int) -> tu
     for each in guide, *pupils:
         cast(LearnedEncoder, each.encoder).untaught = cast(LearnedEncoder, start.encoder) if say else None
 
-    choices = (Lesson(drop_slivers=drop, untaught_say=say) for drop in (False, True))
-    chosen = min(choices, key=lambda lesson: mistakes(_trials(pupils, excerpts, lesson)))
+    choices = [Lesson(drop_slivers=drop, untaught_say=say) for drop in (False, True)]
+    keeping, dropping = (mistakes(_trials(pupils, excerpts, lesson)) for lesson in choices)
+    chosen = choices[keeping > dropping - _CLEARLY_FEWER]
     trials, names = _trials(pupils, halves, chosen), [images.name(index) for index in labels.objects]
     # Under a lower threshold, the untaught detector's vote alone would carry its clutter.
     lesson = calibrate(trials, names, lenient=not say)
