@@ -93,6 +93,18 @@ def test_one_image_of_boxes_sets_the_scale_and_a_taught_run_is_not_trained_or_ta
         train(replace(run.config, init=str(out)), tmp_path / "other")
 
 
+def test_a_run_that_finds_the_labelled_objects_keeps_its_scale(cli, tmp_path):
+    (folder := tmp_path / "small").mkdir()
+    image, rows = np.full((96, 128), 20, np.uint8), ["image,xmin,ymin,xmax,ymax"]
+    for across, down in (20, 20), (60, 30), (100, 24), (30, 70), (84, 72):
+        image[np.hypot(*np.mgrid[-down : 96 - down, -across : 128 - across] + 0.5) < 5] = 200
+        rows.append(f"0.png,{across - 5},{down - 5},{across + 5},{down + 5}")
+    Image.fromarray(image).save(folder / "0.png")
+    (boxes := tmp_path / "boxes.csv").write_text("\n".join(rows))
+    assert cli("teach", "rich-nuclei", folder, "--labels", boxes, "--out", tmp_path / "run", "--steps", 4)[0] == 0
+    assert probvc.load(tmp_path / "run").config.model.object_size == 17.6  # over 1.6 times the labels' 10
+
+
 def test_kinds_are_added_to_a_run_stored_with_it_and_checked(tmp_path):
     shutil.copytree(probvc.runs.folder.SHIPPED / "rich-nuclei", run := tmp_path / "run")
     kinds.add_kinds(run, str(labelled(tmp_path / "trays", 6)[0]))
@@ -148,6 +160,12 @@ def test_intervals_from_five_images_hold_a_biased_and_overdispersed_count():
         counts = [count([{"probability": 1}] * len(each.hit), lesson) for each in new]
         held += [ours["low"] <= each.true <= ours["high"] for ours, each in zip(counts, new, strict=True)]
     assert 0.75 < np.mean(held) < 0.95
+
+
+def test_a_threshold_that_is_not_lenient_may_rise_but_not_fall():
+    timid, rash = (Trial(np.full(50, odds), np.full(50, odds < 0), 50) for odds in (-1.0, 1.0))
+    assert calibrate([timid], []).shift > 0 == calibrate([timid], [], lenient=False).shift
+    assert calibrate([rash], []).shift == calibrate([rash], [], lenient=False).shift < 0
 
 
 def test_the_gain_allows_for_what_is_found_in_ignored_regions():

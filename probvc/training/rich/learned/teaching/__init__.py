@@ -31,7 +31,8 @@ from probvc.training.rich.learned.teaching.calibration import Trial, calibrate, 
 from probvc.training.rich.learned.teaching.detector import tune
 from probvc.training.rich.learned.teaching.examples import Example, matches
 
-_OTHER_SIZE = 1.6  # labelled boxes that are so many times wider or narrower than the run's objects set a new scale
+_OTHER_SIZE = 1.6  # labelled boxes that are so many times wider or narrower than the run's objects set a new scale ...
+_SUITED = 0.8  # ... unless it finds them with this F1: a few images may all be of unusually small or large objects
 _WAY_BACK = 0.4  # the share of the untaught weights, where labels show them to be no worse ...
 _UNTAUGHT_SAY = 0.45  # ... and of the vote: too little to carry an object that the taught detector rejects
 _WORTH_ASKING = 0.5  # if that is less likely, as among clutter, the untaught detector has no say
@@ -48,11 +49,14 @@ def teach(untaught: RICHGuide, images: Source, labels: Labels, steps: int) -> tu
     objects = [each for scene in labels.objects.values() for each in scene if not each["crowd"]]
     if not objects:
         raise InputError("the labels mark no object to count")
-    guide = _at_the_scale_of(objects, untaught)
+    guide = copy.deepcopy(untaught).eval()
+    pictures = [whole_image(images, index).to(guide.model.scenery.mean.device) for index in labels.objects]
+    labelled = list(zip(pictures, labels.objects.values(), strict=True))
+    examples = [Example.of(guide, *pair) for pair in labelled]
+    if width := _other_size(objects, guide, examples):
+        guide = _at_the_scale(width, guide)
+        examples = [Example.of(guide, *pair) for pair in labelled]
     guide.siblings = None  # the labels now say what one object is
-    device = guide.model.scenery.mean.device
-    pictures = [whole_image(images, index).to(device) for index in labels.objects]
-    examples = [Example.of(guide, *pair) for pair in zip(pictures, labels.objects.values(), strict=True)]
     if len(examples) == 1 and max(examples[0].contrast.shape) < 2 * STRIDE:
         raise InputError("one image of a single object's size is too little to learn from; label more")
     units = sorted(examples if len(examples) > 1 else examples[0].halves(), key=lambda each: len(each.centre))
@@ -102,12 +106,18 @@ def _mix(guide: RICHGuide, other: RICHGuide, share: float) -> None:
         weight.lerp_(target, share)
 
 
-def _at_the_scale_of(objects: Objects, guide: RICHGuide) -> RICHGuide:
-    """A copy of `guide`. Clutter may have set its object size, but its weights suit any."""
-    config, widths = guide.model.config, [np.sqrt(np.prod(each["box"][2:])) for each in objects if "box" in each]
-    width = max(SMALLEST_OBJECT, round(float(np.median(widths)), 1)) if widths else config.object_size
-    if 1 / _OTHER_SIZE <= width / config.object_size <= _OTHER_SIZE:
-        return copy.deepcopy(guide).eval()
+def _other_size(objects: Objects, guide: RICHGuide, examples: list[Example]) -> float | None:
+    """The width of the labelled boxes, if they show that clutter has set the run's object size."""
+    size, widths = guide.model.config.object_size, [np.sqrt(np.prod(one["box"][2:])) for one in objects if "box" in one]
+    width = max(SMALLEST_OBJECT, round(float(np.median(widths)), 1)) if widths else size
+    if 1 / _OTHER_SIZE <= width / size <= _OTHER_SIZE:
+        return None
+    return width if held_out_f1([Trial.of(guide, each.excerpt()) for each in examples], Lesson()) < _SUITED else None
+
+
+def _at_the_scale(width: float, guide: RICHGuide) -> RICHGuide:
+    """A copy of `guide`, whose weights suit objects of any size."""
+    config = guide.model.config
     log.info(
         f"the labelled objects are about {width:g} pixels wide, not {config.object_size:g}, so that is the new size"
     )
