@@ -115,11 +115,12 @@ class LearnedEncoder(TiledEncoder):
             ballot = ballot.transposed() if turned else ballot
             ballots.append((ballot.without_slivers(contrast) if lesson.drop_slivers else ballot).pooled())
             says.append((1 - lesson.untaught_say) / len(_VIEWS))
-        for zoom in _UNTAUGHT_ZOOMS if self.untaught else ():
-            _, logit, offsets, _ = self.untaught._average(view := _zoomed(contrast, zoom), model)
-            cells = merge(logit[..., 0], spread * offsets, view, lesson.drop_slivers)
-            ballots.append(Ballot.of(*cells, view.shape[2:], shape))
-            says.append(lesson.untaught_say / len(_UNTAUGHT_ZOOMS))
+        if self.untaught:
+            for zoom in _UNTAUGHT_ZOOMS:
+                _, logit, offsets, _ = self.untaught._average(view := _zoomed(contrast, zoom), model)
+                cells = merge(logit[..., 0], spread * offsets, view, lesson.drop_slivers)
+                ballots.append(Ballot.of(*cells, view.shape[2:], shape))
+                says.append(lesson.untaught_say / len(_UNTAUGHT_ZOOMS))
         logit, pose = into_cells(vote(ballots, says), pose, shape)
         return logit + lesson.shift, pose
 

@@ -42,10 +42,8 @@ class Ballot(NamedTuple):
 
     def pooled(self) -> Self:
         """Candidates that point at one place become one, with their summed probability and their mean box."""
-        image, chance, box = (each[np.argsort(-self.chance, kind="stable")] for each in self)
-        surer, other = (
-            point_tree(type(self)(image, chance, box).places()).query_pairs(LARGEST_HALF, output_type="ndarray").T
-        )
+        image, chance, box = ranked = self._rows(np.argsort(-self.chance, kind="stable"))
+        surer, other = point_tree(ranked.places()).query_pairs(LARGEST_HALF, output_type="ndarray").T
         same, owner = _apart(box[surer], box[other]) < _NEAR, np.arange(len(chance))
         np.minimum.at(owner, other[same], surer[same])
         while (owner[owner] != owner).any():
@@ -60,7 +58,7 @@ class Ballot(NamedTuple):
         centres = torch.from_numpy(self.box[:, :2]).to(contrast)
         each_own = centres.split(np.bincount(self.image, minlength=len(contrast)).tolist())
         cut = [is_sliver(image[None], own[None])[0] for image, own in zip(contrast, each_own, strict=True)]
-        return type(self)(*(each[~torch.cat(cut).cpu().numpy()] for each in self))
+        return self._rows(~torch.cat(cut).cpu().numpy())
 
     def transposed(self) -> Self:
         return self._replace(box=self.box[:, [1, 0, 3, 2]])
@@ -68,6 +66,9 @@ class Ballot(NamedTuple):
     def places(self) -> NDArray[np.float64]:
         """The centres, with a third axis that keeps the images apart."""
         return np.column_stack([self.box[:, :2], 4 * LARGEST_HALF * self.image])
+
+    def _rows(self, which: NDArray[np.intp] | NDArray[np.bool_]) -> Self:
+        return type(self)(self.image[which], self.chance[which], self.box[which])
 
 
 def vote(ballots: Sequence[Ballot], says: Sequence[float]) -> Ballot:

@@ -164,8 +164,8 @@ def test_intervals_from_five_images_hold_a_biased_and_overdispersed_count():
 
 def test_a_threshold_that_is_not_lenient_may_rise_but_not_fall():
     timid, rash = (Trial(np.full(50, odds), np.full(50, odds < 0), 50) for odds in (-1.0, 1.0))
-    assert calibrate([timid], []).shift > 0 == calibrate([timid], [], lenient=False).shift
-    assert calibrate([rash], []).shift == calibrate([rash], [], lenient=False).shift < 0
+    assert calibrate([timid] * 2, []).shift > 0 == calibrate([timid] * 2, [], lenient=False).shift
+    assert calibrate([rash] * 2, []).shift == calibrate([rash] * 2, [], lenient=False).shift < 0
 
 
 def test_the_gain_allows_for_what_is_found_in_ignored_regions():
