@@ -42,6 +42,7 @@ def main(args: list[str]) -> None:
         overwrite: tyro.conf.FlagCreatePairsOff[bool] = False,
         tensorboard: tyro.conf.FlagCreatePairsOff[bool] = False,
         seeds: tuple[int, ...] | None = None,
+        processes: int | None = None,
     ) -> None:
         """Train a model on unlabelled images.
 
@@ -59,15 +60,17 @@ def main(args: list[str]) -> None:
             overwrite: Replace a run in --out, or files there that probvc did not write.
             tensorboard: Also log the curves and the figures for TensorBoard, in the run folder.
             seeds: Train a run for each of these seeds in turn, as seed-0 and so on under --out.
+            processes: How many processes take RICH's steps in turn, on a CPU under Linux. By default, one for each
+                core, up to 4. The result depends on their number, as it does on the seed.
         """
         config = dataclasses.replace(config, data=data.absolute(config.data))
         if seeds is not None and any(flag.partition("=")[0] == "--seed" for flag in flags):
             raise InputError("give either --seed or --seeds")
         plan = {out: (config, resume)} if seeds is None else _for_seeds(config, out, seeds, resume, overwrite)
         again = _quoted("--resume", "--out", str(out), *(("--seeds", *map(str, seeds)) if seeds else ()))
-        scores = {}
+        scores, options = {}, {"overwrite": overwrite, "tensorboard": tensorboard, "processes": processes}
         for folder, (each, resuming) in plan.items():
-            if (run := _train(each, folder, resuming, device, overwrite, tensorboard, out, again)) is not None:
+            if (run := _train(each, folder, device, out, again, resume=resuming, **options)) is not None:
                 scores[folder.name] = _announce(run, each, folder)
         _print_scores(scores, out, bool(seeds))
 
@@ -118,16 +121,7 @@ def _for_seeds(
     return {at: (dataclasses.replace(config, seed=seed), resume and at in begun) for at, seed in folders.items()}
 
 
-def _train(
-    config: TrainingConfig,
-    folder: Path,
-    resume: bool,
-    device: str,
-    overwrite: bool,
-    tensorboard: bool,
-    out: Path,
-    again: str,
-) -> "AnyRun | None":
+def _train(config: TrainingConfig, folder: Path, device: str, out: Path, again: str, **options: Any) -> "AnyRun | None":
     """The trained run. Under torchrun only the first process gets it, and speaks for all."""
     from probvc.machine import choose_device, tune_process
     from probvc.training import ranks, train
@@ -135,9 +129,7 @@ def _train(
     tune_process()
     first = os.environ.get("RANK", "0") == "0"
     try:
-        run = train(
-            config, folder, resume=resume, device=choose_device(device), overwrite=overwrite, tensorboard=tensorboard
-        )
+        run = train(config, folder, device=choose_device(device), **options)
     except ranks.EchoedError:
         sys.exit()
     except (KeyboardInterrupt, OSError) as error:

@@ -7,7 +7,7 @@ import os
 import signal
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from functools import partial
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -29,6 +29,7 @@ from probvc.runs.own import in_words, own_code
 from probvc.runs.run import AnyRun, Run, trained
 from probvc.training import ranks, sizing
 from probvc.training.objective import Objective
+from probvc.training.round_robin import RoundRobin, count_processes
 from probvc.training.stepper import Stepper
 from probvc.training.watching import Board, Callback, need_tensorboard
 
@@ -61,6 +62,7 @@ def train(
     device: str | torch.device = "cpu",
     overwrite: bool = False,
     tensorboard: bool = False,
+    processes: int | None = 1,
 ) -> AnyRun:
     """Train the model that `config` describes.
 
@@ -74,11 +76,13 @@ def train(
         device: Such as "cpu" or "cuda".
         overwrite: Replace another run, or files of the same names, once the first checkpoint is whole.
         tensorboard: Also log the curves and the figures to `out/tensorboard`.
+        processes: So many processes, up to 4, take RICH's steps in turn, on a CPU under Linux. None is one for each of
+            torch's threads, where that works. The result depends on their number, as it does on the seed.
 
     Returns:
         The trained run, as `probvc.load(out)` would give it.
     """
-    return run_training(config, out, resume, usable_device(device), overwrite, tensorboard)
+    return run_training(config, out, resume, usable_device(device), overwrite, tensorboard, processes=processes)
 
 
 def run_training(
@@ -90,6 +94,7 @@ def run_training(
     tensorboard: bool,
     callbacks: Sequence[Callback] = (),
     given: Given | None = None,
+    processes: int | None = 1,
 ) -> AnyRun:
     """What `train` and `fit` both do. Without `out`, the checkpoints are temporary and no figure is drawn."""
     if tensorboard:
@@ -103,7 +108,7 @@ def run_training(
         )
         config, objective, images = _prepare(config, given, device, resume)
         identity = {"count": len(images), "checksum": images.checksum()}
-        asked, config = config, objective.config
+        asked, config, processes = config, objective.config, count_processes(processes, objective, images, device)
 
         def claim() -> None:
             if resume:
@@ -125,7 +130,7 @@ def run_training(
         if tensorboard and ranks.index() == 0:
             board = held.enter_context(closing(Board(folder.path, counts["step"])))
         with memory.refusing_failures(f"{sizing.describe(config)}; lower them, and add --overwrite to start afresh"):
-            _run(folder, stepper, counts, _Audience(callbacks, board, figures=out is not None))
+            _run(folder, stepper, processes, counts, _Audience(callbacks, board, figures=out is not None))
         ranks.from_first(partial(objective.check, images))
         if findings := ranks.from_first(partial(objective.find, images)):
             ranks.from_first(partial(folder.write_findings, findings))
@@ -163,7 +168,7 @@ def _prepare(
     return config, objective, images
 
 
-def _run(folder: RunFolder, stepper: Stepper, counts: dict[str, int], audience: _Audience) -> None:
+def _run(folder: RunFolder, stepper: Stepper, processes: int, counts: dict[str, int], audience: _Audience) -> None:
     config, failures, board = stepper.config, 0, audience.board
 
     def draw() -> None:
@@ -173,11 +178,16 @@ def _run(folder: RunFolder, stepper: Stepper, counts: dict[str, int], audience: 
             board.figures(counts["step"], folder.figures)
 
     steps, name = range(counts["step"], config.steps), model_name(config)
-    with tqdm(
-        steps, name, config.steps, initial=steps.start, unit="step", mininterval=1, disable=ranks.index() > 0
-    ) as bar:
-        for step in bar:
-            terms = stepper.step(step)
+    if processes > 1:
+        log.info(f"{processes} processes take the steps in turn")
+    with (
+        closing(RoundRobin(stepper, processes)) if processes > 1 else nullcontext(stepper) as taker,
+        tqdm(
+            None, name, config.steps, initial=steps.start, unit="step", mininterval=1, disable=ranks.index() > 0
+        ) as bar,
+    ):
+        for step, terms in zip(steps, taker.steps(steps), strict=True):
+            bar.update()
             failures = 0 if terms else failures + 1
             if failures == _PATIENCE:
                 raise InputError(

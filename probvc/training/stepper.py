@@ -5,6 +5,7 @@ import inspect
 import math
 import threading
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -37,8 +38,17 @@ class Stepper:
         """Once any rank's `interrupted` is set, the next step turns `stopping` on in all of them."""
         self._loss = objective if ranks.count() == 1 else _shared(objective)
 
+    def steps(self, steps: range) -> Iterator[dict[str, float]]:
+        return map(self.step, steps)
+
     def step(self, step: int) -> dict[str, float]:
         """Returns the objective's terms, averaged over the ranks, or nothing if the step was skipped as non-finite."""
+        if terms := self.differentiate(step):
+            self.update(step)
+        return terms
+
+    def differentiate(self, step: int) -> dict[str, float]:
+        """The first half of `step`, which leaves clipped gradients and changes no weight."""
         objective, config, progress = self.objective, self.config, step / self.config.steps
         self._seed(step, ranks.index())
         terms: dict[str, Tensor] = self._loss(objective.batch(self.fetch, step, config.batch_size), progress)
@@ -52,15 +62,16 @@ class Stepper:
         report = torch.stack([each.detach().to(flag) for each in (*terms.values(), *norms, flag)])
         *figures, stopping = ranks.mean(report).tolist()
         self.stopping = stopping > 0
-        if not all(map(math.isfinite, figures)):
-            return {}
+        return dict(zip(terms, figures, strict=False)) if all(map(math.isfinite, figures)) else {}
+
+    def update(self, step: int) -> None:
+        objective, config = self.objective, self.config
         for group in self.optimizer.param_groups:
             group["lr"] = config.lr * group["rate"] * objective.schedule(step, config.steps)
         self.optimizer.step()
         if ranks.count() > 1:
             self._seed(step, ranks.count())  # a stream that no rank has used, and all now share
-        objective.after_step(step, progress)
-        return dict(zip(terms, figures, strict=False))
+        objective.after_step(step, step / config.steps)
 
     def close(self) -> None:
         """Let go of the other ranks, before they are left.

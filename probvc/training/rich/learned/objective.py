@@ -35,6 +35,7 @@ class LearnedObjective(Objective):
     is here and not in the model, whose bounds it would spoil.
     """
 
+    tolerates_delay = True
     config: RICHTraining
     model: RICHModel
     guide: RICHGuide
