@@ -14,11 +14,10 @@ from probvc import memory
 from probvc.data import Source
 from probvc.data.source import progress
 from probvc.errors import InputError
-from probvc.inference.batching import spread
+from probvc.inference.batching import as_tensor, read_ahead, spread
 from probvc.models.rich import RICHModel
 from probvc.nn.rich.lighting import TERMS
 from probvc.nn.rich.tiles import STRIDE, Shape, resample
-from probvc.training.rich.learned.statistics import read
 
 _SIDE = 64
 _MOST_IMAGES, _MOST_PIXELS = 1500, 2**26  # so many pixels take 400 MB of disk
@@ -40,8 +39,8 @@ class Crops:
         scenes, lights = torch.empty(len(indices), dtype=torch.long), torch.empty(len(indices), 3, TERMS)
 
         def contrasts() -> Iterator[Tensor]:
-            for row, index in enumerate(progress("backgrounds", len(indices), indices)):
-                found = model.scenery.separate(read(images, index, model.seen_as(images.shape(index))))
+            for row, pixels in enumerate(progress("backgrounds", len(indices), read_ahead(images, indices))):
+                found = model.scenery.separate(resample(as_tensor(pixels), model.seen_as(pixels.shape[:2])))
                 scenes[row], lights[row] = found.scene[0], found.light[0]
                 contrast = model.scenery.standardise(found.difference)[1][0]
                 short = [max(0, side - own) for side, own in zip(self.shape, contrast.shape[1:], strict=True)]

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -103,8 +104,9 @@ def estimate_noise(contrasts: list[Tensor]) -> float:
     where it is more than that, touching objects merge. Texture is what a median filter takes away.
     """
     texture = area = 0.0
-    for contrast in contrasts:
-        smooth = torch.from_numpy(ndimage.median_filter(contrast.numpy(), (1, 5, 5)))
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        filtered = pool.map(lambda contrast: ndimage.median_filter(contrast.numpy(), (1, 5, 5)), contrasts)
+    for contrast, smooth in zip(contrasts, map(torch.from_numpy, filtered), strict=True):
         noise = CorrelatedNormal(smooth, 1.0)
         texture += 2 * float(noise.log_prob(smooth) - noise.log_prob(contrast))
         area += float((contrast.norm(dim=0) > 0.3).sum())
