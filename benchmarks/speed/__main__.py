@@ -1,4 +1,4 @@
-"""How fast each model trains and infers, and how that scales. For Linux; `cores` also needs an idle machine.
+"""How fast each model trains and infers, and how that scales. For Linux; `cores` and `command` need it idle.
 
 python benchmarks/speed data/nuclei                   everything, on the set that benchmarks/real/sets.py laid out
 python benchmarks/speed data/nuclei steps pixels      some sections
@@ -9,6 +9,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -124,6 +125,24 @@ def cores(nuclei):
         print(f"{args[0]}: two threads are {threads:.2f} times as fast as one, and two processes {processes:.2f}")
 
 
+def command(nuclei):
+    """Default runs from start to end, by the clock, confined to one core and to two."""
+    usable, environment = sorted(os.sched_getaffinity(0)), dict(os.environ)
+    environment.pop("OMP_NUM_THREADS", None)
+
+    def seconds(flags, count):
+        with tempfile.TemporaryDirectory() as out:
+            confined = ["taskset", "-c", ",".join(map(str, usable[:count])), sys.executable, "-m", "probvc.train"]
+            start = time.perf_counter()
+            subprocess.run([*confined, *flags, "--out", out], check=True, capture_output=True, env=environment)
+            return time.perf_counter() - start
+
+    for flags in ["rich", "--data", str(nuclei / "train")], ["rich"], ["vct"]:
+        for _ in range(3):
+            one, two = seconds(flags, 1), seconds(flags, 2)
+            print(f"{' '.join(flags)}: {one:.0f} s on one core, {two:.0f} s on two; ratio {one / two:.2f}", flush=True)
+
+
 def shortcuts(nuclei):
     """Two ways to speed up the tiled step's detector, which training does not use. One needs a C++ compiler."""
     trainer = stepper(replace((work := workload("tiled", str(nuclei / "train")))[0], lr=0.0), work[1])
@@ -145,7 +164,7 @@ def shortcuts(nuclei):
 
 
 if __name__ == "__main__":
-    sections = {section.__name__: section for section in (steps, shortcuts, inference, nodes, pixels, memory, cores)}
+    sections = {each.__name__: each for each in (steps, shortcuts, inference, nodes, pixels, memory, cores, command)}
     if len(sys.argv) < 2 or not Path(sys.argv[1], "train").is_dir() or not set(sys.argv[2:]) <= sections.keys():
         sys.exit(f"{__doc__}\nThe sections are {', '.join(sections)}.")
     tune_process()

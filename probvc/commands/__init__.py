@@ -4,6 +4,8 @@ They import torch only once they run. `rich` and `vct` are no verbs: they hold w
 `seeds`, which `train` and `evaluate` share.
 """
 
+import atexit
+import gc
 import importlib
 import logging
 import os
@@ -38,6 +40,7 @@ def main(args: Sequence[str] | None = None) -> None:
         return
     # Read when torch loads. By default an idle thread spins for so long that, on a busy machine, training crawls.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    atexit.register(gc.freeze)  # or Python would spend a second on collecting all that was imported
     logging.basicConfig(format="probvc: %(message)s")
     logging.getLogger("probvc").setLevel(logging.INFO)
     try:
