@@ -2,7 +2,8 @@
 
 A step's cost is mostly the number of its operations, so sharing out its images gains little. Here each of n processes
 takes every nth step whole: it finds a gradient while the others do, waits for its turn, and updates the latest weights.
-That gradient is always n - 1 updates old, whatever the timing, so a run can be repeated exactly.
+That gradient is always n - 1 updates old, whatever the timing, so a run can be repeated exactly. To make up for its
+age, it is taken where the weights would be if the process's last update were made n - 1 times more.
 """
 
 import mmap
@@ -22,13 +23,13 @@ from probvc.training import ranks
 from probvc.training.objective import Objective
 from probvc.training.stepper import Stepper
 
-_MOST_PROCESSES = 4  # the longest delay that has been measured
+_USUAL_PROCESSES, _MOST_PROCESSES = 2, 4  # more than two cost some quality
 _FEWEST_STEPS = 100  # a shorter run has no time to save
 _LAP = 48  # steps, after which no gradient is under way; only there can a run stop, and resume exactly
 
 
 def count_processes(asked: int | None, objective: Objective, images: Source, device: torch.device) -> int:
-    """As many as were `asked` for, or else one for each of torch's threads, where that works."""
+    """As many as were `asked` for, or else two, where that works and torch has as many threads."""
     obstacles = {
         "it needs Linux": sys.platform != "linux",
         "torch cannot fork where it sees a GPU": device.type != "cpu" or torch.cuda.is_available(),
@@ -39,7 +40,7 @@ def count_processes(asked: int | None, objective: Objective, images: Source, dev
     obstacle = next((reason for reason, holds in obstacles.items() if holds), None)
     if asked is None:
         alone = obstacle or objective.config.steps < _FEWEST_STEPS
-        return 1 if alone else min(torch.get_num_threads(), _MOST_PROCESSES)
+        return 1 if alone else min(torch.get_num_threads(), _USUAL_PROCESSES)
     if not 1 <= asked <= _MOST_PROCESSES:
         raise InputError(f"--processes must be from 1 to {_MOST_PROCESSES}, not {asked}")
     if asked > 1 and obstacle:
@@ -109,12 +110,20 @@ class RoundRobin:
                 so_far = self._receive()
                 self._load()
             if terms:
-                self.stepper.update(step)
-                self._store()
+                self._update(step)
             so_far.append(terms)
             if step < lap[-1]:
                 self._send(self.index + 1, so_far)
         return so_far
+
+    def _update(self, step: int) -> None:
+        """Move the latest weights, and leave this process's own where those are likely to be at its next turn."""
+        weights = [each.detach() for each in self.stepper.objective.parameters()]
+        self.stepper.update(step)
+        moves = torch._foreach_sub(weights, self._latest[: len(weights)])
+        self.stepper.finish(step)  # its changes, such as a reseeded template, will not go on
+        self._store()
+        torch._foreach_add_(weights, moves, alpha=self.count - 1)
 
     def _send(self, index: int, message: Any) -> None:
         self._addresses[index % self.count].send(message)

@@ -45,10 +45,11 @@ class Stepper:
         """Returns the objective's terms, averaged over the ranks, or nothing if the step was skipped as non-finite."""
         if terms := self.differentiate(step):
             self.update(step)
+            self.finish(step)
         return terms
 
     def differentiate(self, step: int) -> dict[str, float]:
-        """The first half of `step`, which leaves clipped gradients and changes no weight."""
+        """The first part of `step`, which leaves clipped gradients and changes no weight."""
         objective, config, progress = self.objective, self.config, step / self.config.steps
         self._seed(step, ranks.index())
         terms: dict[str, Tensor] = self._loss(objective.batch(self.fetch, step, config.batch_size), progress)
@@ -65,13 +66,17 @@ class Stepper:
         return dict(zip(terms, figures, strict=False)) if all(map(math.isfinite, figures)) else {}
 
     def update(self, step: int) -> None:
+        """The second part: the optimiser's."""
         objective, config = self.objective, self.config
         for group in self.optimizer.param_groups:
             group["lr"] = config.lr * group["rate"] * objective.schedule(step, config.steps)
         self.optimizer.step()
+
+    def finish(self, step: int) -> None:
+        """The last part: the objective's own changes."""
         if ranks.count() > 1:
             self._seed(step, ranks.count())  # a stream that no rank has used, and all now share
-        objective.after_step(step, step / config.steps)
+        self.objective.after_step(step, step / self.config.steps)
 
     def close(self) -> None:
         """Let go of the other ranks, before they are left.

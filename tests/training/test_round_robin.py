@@ -38,21 +38,25 @@ def literally(count):
     """One process, which keeps old weights at hand, in the place of `RoundRobin`."""
 
     def steps(self, steps):
-        past = {}
+        past, moves = {}, {}
         for step in steps:
             past[step] = copy.deepcopy(self.objective.state_dict())
             began = max(step - step % 4, step - step % self.config.save_every)
             self.objective.load_state_dict(past[max(began, step - count + 1)])
+            for name, weight in self.objective.named_parameters():
+                weight.data.add_(moves[step - count][name] if step - count >= began else 0, alpha=count - 1)
             terms = self.differentiate(step)
             self.objective.load_state_dict(past[step])
             self.update(step)
+            moves[step] = {name: weight.data - past[step][name] for name, weight in self.objective.named_parameters()}
+            self.finish(step)
             yield terms
 
     return steps
 
 
 @pytest.mark.parametrize(("config", "count"), [(TILED, 2), (TILED, 3), (MATCHING, 2)], ids=["2", "3", "matching"])
-def test_each_gradient_is_as_many_updates_old_as_there_are_other_processes(config, count, tmp_path, monkeypatch):
+def test_each_gradient_is_of_old_weights_moved_on_by_their_last_update(config, count, tmp_path, monkeypatch):
     threads = torch.get_num_threads()
     train(config, tmp_path / "forked", processes=count)
     assert not multiprocessing.active_children() and torch.get_num_threads() == threads
@@ -107,7 +111,7 @@ def test_a_workers_error_is_raised_and_its_bad_gradient_skipped(tmp_path, monkey
     assert [(line["step"], line["skipped"]) for line in lines] == [(1, 0), (3, 1)]
 
 
-def test_the_plain_command_takes_a_process_for_each_thread_and_leaves_none_when_killed(tmp_path):
+def test_the_plain_command_takes_two_processes_and_leaves_none_when_killed(tmp_path):
     program = "import sys, torch, probvc.commands; torch.set_num_threads(3); probvc.commands.main(sys.argv[1:])"
     flags = ["train", "rich", "--init", "rich-shapes2d", "--batch-size", "1", "--dreams", "1", "--log-every", "1"]
     log = tmp_path / "run/metrics.jsonl"
@@ -116,7 +120,7 @@ def test_the_plain_command_takes_a_process_for_each_thread_and_leaves_none_when_
             time.sleep(0.1)
         workers = first.children()
         first.kill()
-    assert len(workers) == 2
+    assert len(workers) == 1
     for _ in range(600):
         if not (alive := [each for each in workers if running(each)]):
             break
@@ -139,7 +143,7 @@ def test_a_short_run_or_another_model_stays_in_one_process(cli, tmp_path, monkey
         return round_robin.count_processes(None, objective, images, torch.device("cpu"))
 
     usual = probvc.load("rich-shapes2d").config
-    assert [count(usual), count(replace(usual, steps=99)), count(usual, "shapes3d")] == [4, 1, 1]
+    assert [count(usual), count(replace(usual, steps=99)), count(usual, "shapes3d")] == [2, 1, 1]
     assert count(probvc.config.default_config("vae")) == 1
     for model, number, cause in ("vae", 2, "only for RICH"), ("vae", 0, "from 1 to 4"):
         status, _, message = cli("train", model, "--processes", number, "--out", tmp_path / "run")
