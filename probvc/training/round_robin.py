@@ -33,6 +33,7 @@ def count_processes(asked: int | None, objective: Objective, images: Source, dev
     obstacles = {
         "it needs Linux": sys.platform != "linux",
         "torch cannot fork where it sees a GPU": device.type != "cpu" or torch.cuda.is_available(),
+        "a daemonic process may start no other": multiprocessing.current_process().daemon,
         "torchrun has already started several": ranks.count() > 1,
         "it is only for RICH": not objective.tolerates_delay,
         "MuJoCo's renderer cannot be forked": isinstance(images, Shapes3D),
