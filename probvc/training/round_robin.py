@@ -35,7 +35,7 @@ def count_processes(asked: int | None, objective: Objective, images: Source, dev
         "torch cannot fork where it sees a GPU": device.type != "cpu" or torch.cuda.is_available(),
         "a daemonic process may start no other": multiprocessing.current_process().daemon,
         "torchrun has already started several": ranks.count() > 1,
-        "it is only for RICH": not objective.tolerates_delay,
+        "it is only for a tiled RICH, and for the matching guide": not objective.tolerates_delay,
         "MuJoCo's renderer cannot be forked": isinstance(images, Shapes3D),
     }
     obstacle = next((reason for reason, holds in obstacles.items() if holds), None)

@@ -148,6 +148,6 @@ def test_a_short_run_or_another_model_stays_in_one_process(cli, tmp_path, monkey
     with monkeypatch.context() as patch:
         patch.setattr(multiprocessing.current_process(), "daemon", True)  # as in a `multiprocessing.Pool`
         assert count(usual) == 1
-    for model, number, cause in ("vae", 2, "only for RICH"), ("vae", 0, "from 1 to 4"):
+    for model, number, cause in ("vae", 2, "only for a tiled RICH"), ("vae", 0, "from 1 to 4"):
         status, _, message = cli("train", model, "--processes", number, "--out", tmp_path / "run")
         assert status == 2 and cause in message and not (tmp_path / "run").exists()

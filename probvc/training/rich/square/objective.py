@@ -22,7 +22,6 @@ log = logging.getLogger(__name__)
 
 
 class SquareObjective(Objective):
-    tolerates_delay = True
     config: RICHTraining
     model: RICHModel
     guide: RICHGuide
