@@ -137,8 +137,8 @@ def command(nuclei):
             subprocess.run([*confined, *flags, "--out", out], check=True, capture_output=True, env=environment)
             return time.perf_counter() - start
 
-    for flags in ["rich", "--data", str(nuclei / "train")], ["rich"], ["vct"]:
-        for _ in range(3):
+    for flags, rounds in (["rich", "--data", str(nuclei / "train")], 3), (["rich"], 2), (["vct"], 1):
+        for _ in range(rounds):
             one, two = seconds(flags, 1), seconds(flags, 2)
             print(f"{' '.join(flags)}: {one:.0f} s on one core, {two:.0f} s on two; ratio {one / two:.2f}", flush=True)
 
