@@ -6,10 +6,11 @@ The library never applies those settings on import.
 import ctypes
 import os
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import torch
+from torch import Tensor
 
 from probvc.errors import InputError
 
@@ -24,6 +25,17 @@ def tune_process() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 2**25)
         libc.mallopt(_M_TRIM_THRESHOLD, 2**29)
+
+
+def concatenate(parts: Iterable[Tensor], length: int) -> Tensor:
+    """`torch.cat` of parts as they are computed. Kept apart, each would pin the freed heap around it."""
+    start = 0
+    for part in parts:
+        if not start:
+            whole = part.new_empty(length, *part.shape[1:])
+        whole[start : start + len(part)] = part
+        start += len(part)
+    return whole
 
 
 def has_bfloat16(device: torch.device) -> bool:

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from probvc.data.readers.folder import ImageFolder
 from probvc.data.source import Pixels, Source, progress
+from probvc.machine import concatenate
 
 _AHEAD, _LARGEST_AHEAD = 8, 2**22  # images, and the pixels of one
 
@@ -56,7 +57,7 @@ def over_images(
 ) -> Tensor:
     """`function` of the images at `indices`, gathered on the CPU."""
     parts = (indices[batch.start : batch.stop] for batch in batches(len(indices), label))
-    return torch.cat([function(source.images(part, device)).cpu() for part in parts])
+    return concatenate((function(source.images(part, device)).cpu() for part in parts), len(indices))
 
 
 def spread(count: int, most: int) -> list[int]:

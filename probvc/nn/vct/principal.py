@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, interpolate, layer_norm, pad
 
 from probvc.config import VCTConfig
-from probvc.machine import has_bfloat16
+from probvc.machine import concatenate, has_bfloat16
 from probvc.nn.networks import GatedMLP, edges, shrink
 from probvc.nn.vct.centring import Centring, OffsetSlots, shifted
 from probvc.nn.vct.concepts import Concepts, ConceptTokenizer
@@ -58,7 +58,7 @@ class Projection(nn.Module):
             for some, weights in zip(centred(), basis.split(_AT_ONCE), strict=True):
                 spanned.addmm_(some.T, weights)
             if not last:
-                basis = torch.linalg.qr(torch.cat([some @ spanned for some in centred()])).Q
+                basis = torch.linalg.qr(concatenate((some @ spanned for some in centred()), len(rows))).Q
         axes, spreads, _ = torch.linalg.svd(spanned, full_matrices=False)
         found = int((spreads[:count] > 1e-4 * (spreads[0] + 1)).sum())
         self.axes.zero_()[:, :found] = axes[:, :found]
@@ -112,9 +112,9 @@ class PrincipalComponents(ImageTokenizer):
         x, like = shrink(x, self.side), self.pixels.mean
         self.centring.fit(x[:_AT_ONCE].to(like))
         if self.centring.in_use:
-            x = torch.cat([self.centring(some.to(like))[0].to(x) for some in x.split(64)])
+            x = concatenate((self.centring(some.to(like))[0].to(x) for some in x.split(64)), len(x))
         self.pixels.fit(x.flatten(1))
-        self.outlines.fit(torch.cat([_outlines(some.to(like)) for some in x.split(64)]))
+        self.outlines.fit(concatenate((_outlines(some.to(like)) for some in x.split(64)), len(x)))
 
     def encode(self, x: Images) -> Tokens:
         x, offsets = self.centring(shrink(x, self.side))
