@@ -60,8 +60,9 @@ def main(args: list[str]) -> None:
             overwrite: Replace a run in --out, or files there that probvc did not write.
             tensorboard: Also log the curves and the figures for TensorBoard, in the run folder.
             seeds: Train a run for each of these seeds in turn, as seed-0 and so on under --out.
-            processes: How many processes, up to 4, take RICH's steps in turn, on a CPU under Linux. By default
-                two, if there are two cores. The result depends on their number, as it does on the seed.
+            processes: How many processes, up to 4, take the steps in turn: for a tiled RICH or the matching guide,
+                on a CPU under Linux. By default two, if there are two cores. The result depends on their number, as
+                it does on the seed.
         """
         config = dataclasses.replace(config, data=data.absolute(config.data))
         if seeds is not None and any(flag.partition("=")[0] == "--seed" for flag in flags):

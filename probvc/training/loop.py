@@ -76,8 +76,9 @@ def train(
         device: Such as "cpu" or "cuda".
         overwrite: Replace another run, or files of the same names, once the first checkpoint is whole.
         tensorboard: Also log the curves and the figures to `out/tensorboard`.
-        processes: So many processes, up to 4, take RICH's steps in turn, on a CPU under Linux. None is two, where
-            that works and there are two cores. The result depends on their number, as it does on the seed.
+        processes: So many processes, up to 4, take the steps in turn: for a tiled RICH or the matching guide, on a
+            CPU under Linux. None is two, where that works and there are two cores. The result depends on their
+            number, as it does on the seed.
 
     Returns:
         The trained run, as `probvc.load(out)` would give it.
