@@ -39,7 +39,7 @@ def test_an_encoder_set_by_its_old_name_is_the_one_that_the_guide_uses(run):
 @pytest.mark.parametrize("flag", ["--sleep-samples", "--dreams"])
 def test_either_spelling_sets_the_stored_key_and_chooses_the_matching_guide(cli, monkeypatch, flag):
     configs = []
-    monkeypatch.setattr("probvc.commands.train._train", lambda config, *_: configs.append(config))
+    monkeypatch.setattr("probvc.commands.train._train", lambda config, *_, **__: configs.append(config))
     cli("train", "rich", "--data", "photos", flag, 16)
     cli("train", "rich", "--data", "photos", flag, 3)
     assert [(config.dreams, config.model.guide) for config in configs] == [(16, "matching"), (3, "matching")]
