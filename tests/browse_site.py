@@ -42,7 +42,11 @@ def test_every_page_fits_a_phone_and_a_laptop_with_its_pictures_equations_and_li
 
 @pytest.mark.parametrize(
     ("query", "title"),
-    [("torchrun", "Train on several machines"), ("score_centres", "probvc.metrics"), ("overlap", "probvc train")],
+    [
+        ("torchrun", "Train on several cores or machines"),
+        ("score_centres", "probvc.metrics"),
+        ("overlap", "probvc train"),
+    ],
 )
 def test_search_finds_pages_names_and_flags(page, query, title):
     page.goto((SITE / "index.html").as_uri())
