@@ -13,7 +13,7 @@ from probvc.config import VCTTraining
 from probvc.data import Source
 from probvc.guides.vct import VCTGuide
 from probvc.inference.batching import over_images
-from probvc.machine import seeded
+from probvc.machine import concatenate, seeded
 from probvc.nn.networks import shrink
 from probvc.nn.vct.principal import GatedDetokenizer, PrincipalComponents, UnmixedTokenizer
 from probvc.training import ranks
@@ -51,10 +51,8 @@ class UnmixedObjective(VCTObjective):
         objective = cls(config, guide)
         objective.images, components = images, objective._components
         rows = objective._rows()[:_CALIBRATING]
-        x = torch.empty(len(rows), 3, components.side, components.side, dtype=torch.float16)
-        for at in range(0, len(rows), 64):
-            x[at : at + 64] = shrink(images.images(rows[at : at + 64]), components.side)
-        components.calibrate(x)
+        parts = (images.images(rows[at : at + 64]) for at in range(0, len(rows), 64))
+        components.calibrate(concatenate((shrink(x, components.side).half() for x in parts), len(rows)))
         objective._tokenizer.weigh(components.deviations())
         return objective
 
