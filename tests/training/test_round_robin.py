@@ -145,6 +145,7 @@ def test_a_short_run_or_another_model_stays_in_one_process(cli, tmp_path, monkey
     usual = probvc.load("rich-shapes2d").config
     assert [count(usual), count(replace(usual, steps=99)), count(usual, "shapes3d")] == [2, 1, 1]
     assert count(probvc.config.default_config("vae")) == 1
+    assert count(probvc.config.RICHTraining(model=probvc.config.RICHConfig(guide="learned", tiles=False))) == 1
     with monkeypatch.context() as patch:
         patch.setattr(multiprocessing.current_process(), "daemon", True)  # as in a `multiprocessing.Pool`
         assert count(usual) == 1
