@@ -9,6 +9,7 @@ from pyro import poutine
 from torch import Tensor, nn
 
 from probvc.errors import InputError
+from probvc.machine import forked_rng
 from probvc.models.program import forget
 
 
@@ -26,8 +27,8 @@ class Pair(nn.Module):
         owners = {"model": getattr(model, "__self__", model), "guide": getattr(guide, "__self__", guide)}
         self.owners = nn.ModuleDict({name: each for name, each in owners.items() if isinstance(each, nn.Module)})
         self.declared = nn.ParameterDict()
-        with torch.random.fork_rng(devices=[]), torch.no_grad(), poutine.trace(param_only=True) as seen:
-            x = x.to(next(self.parameters(), x).device)
+        x = x.to(next(self.parameters(), x).device)
+        with forked_rng(x.device), torch.no_grad(), poutine.trace(param_only=True) as seen:
             self.eval()  # or a batch norm would learn from `x`
             poutine.replay(model, poutine.trace(guide).get_trace(x))(x)
         self.train()

@@ -7,7 +7,7 @@ import ctypes
 import os
 import platform
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
 from torch import Tensor
@@ -62,17 +62,22 @@ def usable_device(name: str | torch.device) -> torch.device:
         raise InputError(f"cannot use the device {str(name)!r}: {str(error).splitlines()[0][:200]}") from error
 
 
+def forked_rng(device: torch.device) -> AbstractContextManager[None]:
+    """Leave the random numbers of the CPU and of `device` as they were. A bare `fork_rng` would start every GPU."""
+    return torch.random.fork_rng(devices=[device] if device.type == "cuda" else [])
+
+
 @contextmanager
 def seeded(device: torch.device, seed: int = 0) -> Iterator[None]:
-    """Only `device` is touched: a bare `fork_rng` would start every GPU, and `torch.manual_seed` reseed them all."""
-    gpus = [device] if device.type == "cuda" else []
-    with torch.random.fork_rng(devices=gpus):
-        torch.default_generator.manual_seed(seed)
-        for gpu in gpus:
-            torch.cuda.default_generators[gpu.index].manual_seed(seed)
+    with forked_rng(device):
+        reseed(device, seed)
         yield
 
 
 def reseed(device: torch.device, seed: int) -> None:
-    """`torch.manual_seed` also leaves a stack trace for each kind of device that is not in use, which is slow."""
-    (torch.default_generator.manual_seed if device.type == "cpu" else torch.manual_seed)(seed)
+    """The CPU and `device` alone. `torch.manual_seed` would reseed every GPU, and is slow."""
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.default_generators[device.index].manual_seed(seed)
+    elif device.type != "cpu":
+        torch.manual_seed(seed)

@@ -23,6 +23,7 @@ from probvc import memory
 from probvc.errors import InputError
 from probvc.guides.base import Guide
 from probvc.inference.latents import exact_samples, takes_any_shape
+from probvc.machine import forked_rng
 from probvc.models.images import Images, as_images, visible_pixels
 from probvc.models.program import Model
 
@@ -178,7 +179,7 @@ def nll_floor(sigma: float, size: int) -> float:
 
 def particle_dim(model: Callee, x: Tensor) -> int | None:
     """The first plate dimension that the model leaves free. Without a plate named "images" it gets no particles."""
-    with torch.random.fork_rng(devices=[]):
+    with forked_rng(x.device):
         sites = poutine.trace(model).get_trace(x).nodes
     plates = [plate for site in sites.values() for plate in site.get("cond_indep_stack", ())]
     return min(plate.dim or 0 for plate in plates) - 1 if any(plate.name == "images" for plate in plates) else None

@@ -19,7 +19,7 @@ from probvc.errors import InputError
 from probvc.guides.base import Guide
 from probvc.guides.pair import Pair
 from probvc.inference.latents import latents
-from probvc.machine import usable_device
+from probvc.machine import forked_rng, usable_device
 from probvc.models.program import Model, forget, overridden
 from probvc.runs.folder import RunFolder
 from probvc.runs.run import Run
@@ -150,7 +150,7 @@ def _check_sites(guide: Guide, images: Source) -> None:
     """Run both once, to name the mistakes that Pyro would pass over, or meet only in mid-training."""
     model, owned = guide.model, set(guide.parameters())
     x = images.images([0, 0], next(guide.parameters()).device)
-    with torch.random.fork_rng(devices=[]), model.exact_samples():
+    with forked_rng(x.device), model.exact_samples():
         q = poutine.trace(guide.eval().forward).get_trace(x)
         p = poutine.trace(poutine.replay(model.forward, q)).get_trace(x)
     sites: dict[str, Any] = {**p.nodes, **q.nodes}

@@ -22,7 +22,7 @@ from probvc.config.registry import model_name, row_of
 from probvc.config.stored import differences, settle
 from probvc.data import Source
 from probvc.errors import InputError
-from probvc.machine import reseed, usable_device
+from probvc.machine import forked_rng, reseed, usable_device
 from probvc.plots.charts import plot_curves
 from probvc.runs.folder import RunFolder
 from probvc.runs.own import in_words, own_code
@@ -100,7 +100,7 @@ def run_training(
     """What `train` and `fit` both do. Without `out`, the checkpoints are temporary and no figure is drawn."""
     if tensorboard:
         need_tensorboard()
-    with ranks.joined(device), torch.random.fork_rng(devices=[]), pyro.validation_enabled(False), ExitStack() as held:
+    with ranks.joined(device), forked_rng(device), pyro.validation_enabled(False), ExitStack() as held:
         folder = RunFolder(held.enter_context(TemporaryDirectory()) if out is None else out)
         own = own_code(given.module) if given else {}
         _refuse_if_taught(folder if resume else config.init, given)
@@ -296,7 +296,8 @@ def _agreed(
             "Pass those to probvc.fit, with resume=True"
         )
     config = dataclasses.replace(config, conventions=stored.conventions)  # and goes on reading its data as it did
-    if changes := differences(stored, config := settle(config, stored)):
+    config = settle(config, stored)
+    if changes := differences(*(dataclasses.replace(each, model=each.model.absolute()) for each in (stored, config))):
         raise InputError(
             f"cannot resume {folder.path} with other settings: {'; '.join(changes)}. "
             f"To go on with these, start a new run with --init {folder.path}"
