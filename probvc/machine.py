@@ -27,6 +27,12 @@ def tune_process() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 2**29)
 
 
+def trim_heap() -> None:
+    """Give freed memory back to the system. After `tune_process` the heap would stay as large as it has ever been."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def concatenate(parts: Iterable[Tensor], length: int) -> Tensor:
     """`torch.cat` of parts as they are computed. Kept apart, each would pin the freed heap around it."""
     start = 0

@@ -99,6 +99,7 @@ def memory(nuclei):
     source = probvc.data.load(nuclei / "train")
     quarters = [source.pixels(at)[y : y + 128, x : x + 128] for at in range(50) for y in (0, 128) for x in (0, 128)]
     with tempfile.TemporaryDirectory() as work, patch.dict(os.environ, PROBVC_CACHE=f"{work}/cache"):
+        os.environ["OMP_NUM_THREADS"] = "1"  # and so one process
         for copies in 1, 10:
             (folder := Path(work, str(copies))).mkdir()
             for number, each in enumerate(quarters * copies):
@@ -108,8 +109,9 @@ def memory(nuclei):
             print(f"parse of {copies * len(quarters):,} files: {gb:.3f} GB")
         for copies in 1, 10, 100:
             np.save(path := f"{work}/{copies}.npy", quarters * copies)
-            for name in "tiled", "vct":
-                gb = peak_memory(sys.executable, WORKLOADS, 1, name, path)
+            for name in "rich", "vct":
+                flags = "--data", path, "--steps", 200, "--out", f"{work}/{name}-{copies}", "--device", "cpu"
+                gb = peak_memory(sys.executable, "-m", "probvc.train", name, *flags)
                 print(f"{name} training on {copies * len(quarters):,} images: {gb:.3f} GB")
 
 

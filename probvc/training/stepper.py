@@ -16,7 +16,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from probvc.config.base import TrainingConfig
 from probvc.data import Source
-from probvc.machine import reseed
+from probvc.machine import reseed, trim_heap
 from probvc.nn.optimizer import Optimizer
 from probvc.training import ranks
 from probvc.training.objective import Objective
@@ -30,6 +30,7 @@ class Stepper:
     """
 
     def __init__(self, objective: Objective, config: TrainingConfig, images: Source) -> None:
+        trim_heap()  # of what the objective needed to look at the images
         self.objective, self.config, self.images = objective, config, images
         self.device = next(objective.parameters()).device
         groups = objective.parameter_groups()

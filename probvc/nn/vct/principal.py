@@ -10,6 +10,7 @@ from torch.nn.functional import avg_pool2d, interpolate, layer_norm, pad
 
 from probvc.config import VCTConfig
 from probvc.machine import concatenate, has_bfloat16
+from probvc.mapped import joined_on_disk
 from probvc.nn.networks import GatedMLP, edges, shrink
 from probvc.nn.vct.centring import Centring, OffsetSlots, shifted
 from probvc.nn.vct.concepts import Concepts, ConceptTokenizer
@@ -112,9 +113,9 @@ class PrincipalComponents(ImageTokenizer):
         x, like = shrink(x, self.side), self.pixels.mean
         self.centring.fit(x[:_AT_ONCE].to(like))
         if self.centring.in_use:
-            x = concatenate((self.centring(some.to(like))[0].to(x) for some in x.split(64)), len(x))
+            x = joined_on_disk(self.centring(some.to(like))[0].to("cpu", x.dtype) for some in x.split(64))
         self.pixels.fit(x.flatten(1))
-        self.outlines.fit(concatenate((_outlines(some.to(like)) for some in x.split(64)), len(x)))
+        self.outlines.fit(joined_on_disk(_outlines(some.to(like)).cpu() for some in x.split(64)))
 
     def encode(self, x: Images) -> Tokens:
         x, offsets = self.centring(shrink(x, self.side))

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from probvc.guides.vct import VCTGuide
+from probvc.machine import concatenate
 from probvc.nn.vct.curves import Curve
 from probvc.nn.vct.pose import PoseReader, PoseSurface
 from probvc.nn.vct.principal import GatedDetokenizer, PrincipalComponents, UnmixedTokenizer
@@ -128,7 +129,8 @@ class Coordinates:
         self.recent.copy_(concepts[torch.arange(len(self.recent)) % len(concepts)])
 
     def _codes(self, images: int = _UNMIXED_FROM) -> Tensor:
-        return self.tokenizer(self.pool.tokens[:images])[..., 0]
+        tokens = self.pool.tokens[:images]
+        return concatenate(map(self.tokenizer, tokens.split(_UNMIXED_FROM)), len(tokens))[..., 0]
 
     def _inactive(self) -> list[int]:
         return (~self.model.active()).nonzero().flatten().tolist()

@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from probvc.config import VCTTraining
 from probvc.data import Source
 from probvc.guides.vct import VCTGuide
-from probvc.inference.batching import over_images
-from probvc.machine import concatenate, seeded
+from probvc.inference.batching import batches
+from probvc.machine import seeded
+from probvc.mapped import joined_on_disk
 from probvc.nn.networks import shrink
 from probvc.nn.vct.principal import GatedDetokenizer, PrincipalComponents, UnmixedTokenizer
 from probvc.training import ranks
@@ -52,7 +53,7 @@ class UnmixedObjective(VCTObjective):
         objective.images, components = images, objective._components
         rows = objective._rows()[:_CALIBRATING]
         parts = (images.images(rows[at : at + 64]) for at in range(0, len(rows), 64))
-        components.calibrate(concatenate((shrink(x, components.side).half() for x in parts), len(rows)))
+        components.calibrate(joined_on_disk(shrink(x, components.side).half() for x in parts))
         objective._tokenizer.weigh(components.deviations())
         return objective
 
@@ -183,9 +184,12 @@ class UnmixedObjective(VCTObjective):
 
     @cached_property
     def _pool(self) -> palettes.Pool:
-        def read(x: Tensor) -> Tensor:
-            return torch.cat([self._components.encode(x)[:, 0], palettes.palettes(x)], 1)
+        order, device = self._rows(), self.recent.device
+
+        def read(batch: range) -> Tensor:
+            x = self.images.images(order[batch.start : batch.stop], device)
+            return torch.cat([self._components.encode(x)[:, 0], palettes.palettes(x)], 1).cpu()
 
         with torch.no_grad():
-            rows = over_images(read, self.images, self._rows(), device := self.recent.device, "encoding")
+            rows = joined_on_disk(map(read, batches(len(order), "encoding")))
         return palettes.Pool(rows[:, None, : -palettes.LENGTH].to(device), palettes.mates(rows[:, -palettes.LENGTH :]))

@@ -1,8 +1,7 @@
 """Training images with their backgrounds taken away, and random crops of them."""
 
 import math
-import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -13,8 +12,8 @@ from torch.nn.functional import pad
 from probvc import memory
 from probvc.data import Source
 from probvc.data.source import progress
-from probvc.errors import InputError
 from probvc.inference.batching import as_tensor, read_ahead, spread
+from probvc.mapped import on_disk
 from probvc.models.rich import RICHModel
 from probvc.nn.rich.lighting import TERMS
 from probvc.nn.rich.tiles import STRIDE, Shape, resample
@@ -44,9 +43,9 @@ class Crops:
                 scenes[row], lights[row] = found.scene[0], found.light[0]
                 contrast = model.scenery.standardise(found.difference)[1][0]
                 short = [max(0, side - own) for side, own in zip(self.shape, contrast.shape[1:], strict=True)]
-                yield pad(contrast, (0, short[1], 0, short[0]))
+                yield pad(contrast, (0, short[1], 0, short[0])).half()
 
-        self.contrasts = _on_disk(contrasts())
+        self.contrasts = on_disk(contrasts())
         model.scenery.learn_prior(scenes, lights)
 
     def draw(self, count: int) -> Float[Tensor, "count 3 height width"]:
@@ -67,21 +66,3 @@ class Crops:
             crop = crop.narrow(dim, min(max(int(place * (room + 1 + 2 * STRIDE)) - STRIDE, 0), room), side)
         crop = resample(crop.float(), self.shape)
         return crop.flip(2) if mirror < 0.5 else crop
-
-
-def _on_disk(tensors: Iterable[Tensor]) -> list[Tensor]:
-    """The tensors in float16, mapped from a nameless file, so that the system may have their memory back."""
-    shapes = []
-    try:
-        with tempfile.TemporaryFile() as file:
-            for each in tensors:
-                shapes.append(each.shape)
-                file.write(each.half().numpy().tobytes())
-            file.flush()
-            mapped = np.memmap(file, np.float16, "c")
-    except OSError as error:
-        raise InputError(
-            f"cannot keep the images in {tempfile.gettempdir()}: {error.strerror}. Set TMPDIR to another folder"
-        ) from error
-    pieces = torch.from_numpy(mapped).split([shape.numel() for shape in shapes])
-    return [piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True)]

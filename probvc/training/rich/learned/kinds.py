@@ -47,7 +47,7 @@ def find_kinds(guide: RICHGuide, images: Source) -> dict[str, Any]:
         if tables and (pixels > _MOST_PIXELS or sum(map(len, tables)) > _MOST_OBJECTS):
             break
         x = whole_image(images, index).to(guide.model.scenery.mean.device)
-        outlines = outlines_of(guide, trace := trace_likeliest(guide, x), x)
+        outlines = outlines_of(guide, trace := trace_likeliest(guide.forward, x), x)
         tables.append(outlines.features(x))
         scenes += outlines.records(presence_of(trace), x)
     if (kinds := cluster(tables, guide.model.config.templates)) is None:
