@@ -10,10 +10,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from unittest.mock import patch
 
 import numpy as np
@@ -128,21 +129,30 @@ def cores(nuclei):
 
 
 def command(nuclei):
-    """Default runs from start to end, by the clock, confined to one core and to two."""
-    usable, environment = sorted(os.sched_getaffinity(0)), dict(os.environ)
+    """Default runs from start to end, by the clock, confined to one core and to two.
+
+    Two unrelated runs at once, on a core each, show the most that this machine's second core can give.
+    """
+    (first, second, *_), environment = sorted(os.sched_getaffinity(0)), dict(os.environ)
     environment.pop("OMP_NUM_THREADS", None)
 
-    def seconds(flags, count):
+    def seconds(flags, cpus):
         with tempfile.TemporaryDirectory() as out:
-            confined = ["taskset", "-c", ",".join(map(str, usable[:count])), sys.executable, "-m", "probvc.train"]
+            confined = ["taskset", "-c", str(cpus), sys.executable, "-m", "probvc.train", *flags, "--device", "cpu"]
             start = time.perf_counter()
-            subprocess.run([*confined, *flags, "--out", out], check=True, capture_output=True, env=environment)
+            subprocess.run([*confined, "--out", out], check=True, capture_output=True, env=environment)
             return time.perf_counter() - start
 
     for flags, rounds in (["rich", "--data", str(nuclei / "train")], 3), (["rich"], 2), (["vct"], 1):
         for _ in range(rounds):
-            one, two = seconds(flags, 1), seconds(flags, 2)
-            print(f"{' '.join(flags)}: {one:.0f} s on one core, {two:.0f} s on two; ratio {one / two:.2f}", flush=True)
+            one, two = seconds(flags, first), seconds(flags, f"{first},{second}")
+            with ThreadPoolExecutor(2) as pool:
+                together = mean(pool.map(partial(seconds, flags), (first, second)))
+            print(
+                f"{' '.join(flags)}: {one:.0f} s on one core, {two:.0f} s on two; ratio {one / two:.2f}, "
+                f"and {2 * one / together:.2f} for unrelated runs",
+                flush=True,
+            )
 
 
 def shortcuts(nuclei):

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
+from pyro import poutine
 from torch import Tensor
 
 from probvc.distributions import logits_of
-from probvc.inference.latents import reconstruct, trace_likeliest
+from probvc.inference.latents import latents, rendering, trace_likeliest
 from probvc.inference.rich.outlines import Outlines
 from probvc.inference.rich.traces import tree_of
 from probvc.models.rich import RICHModel
@@ -44,11 +45,12 @@ def parse_sheet(model: RICHModel, guide: Callable[..., Any], batches: Iterable[T
     """Three rows: the images of these batches, their nodes' outlines, and what those render to."""
     columns = []
     for x in batches:
-        shape = x.shape[2], x.shape[3]
-        labels = Outlines(model, tree_of(trace_likeliest(guide, x))["part"], shape).labels()
+        shape, trace = (x.shape[2], x.shape[3]), trace_likeliest(guide, x)
+        labels = Outlines(model, tree_of(trace)["part"], shape).labels()
+        rendered = rendering(poutine.condition(model, latents(trace)), len(x), shape=shape)
         shown = max(1, round(shape[0] * _SIDE / max(shape))), max(1, round(shape[1] * _SIDE / max(shape)))
         labels = torch.nn.functional.interpolate(labels[:, None].float(), shown, mode="nearest-exact")[:, 0].long()
-        for image, own, drawn in zip(resample(x, shown), labels, reconstruct(model, guide, x), strict=True):
+        for image, own, drawn in zip(resample(x, shown), labels, rendered, strict=True):
             columns.append([to_picture(image), outlined(to_picture(image), own), to_picture(resample(drawn, shown))])
     return image_grid(zip(*columns, strict=True), _SIDE)
 

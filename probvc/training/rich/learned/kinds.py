@@ -3,10 +3,11 @@
 import math
 import os
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.mixture import GaussianMixture
@@ -15,8 +16,9 @@ from probvc import data
 from probvc.data import Source
 from probvc.guides.rich import RICHGuide
 from probvc.guides.rich.kinds import FEATURES, TERMS, Kinds, Sittings, Table
-from probvc.inference.batching import spread, whole_image
+from probvc.inference.batching import alike, as_tensor, read_ahead, spread
 from probvc.inference.latents import trace_likeliest
+from probvc.inference.rich.learned.mosaic import at_once
 from probvc.inference.rich.parsing import outlines_of
 from probvc.inference.rich.traces import presence_of
 from probvc.runs.folder import RunFolder
@@ -41,21 +43,29 @@ def find_kinds(guide: RICHGuide, images: Source) -> dict[str, Any]:
     """The `kinds` of the nodes that `guide` finds in a sample of `images`, and which of them are `siblings`."""
     tables: list[Table] = []
     scenes = []
-    pixels = 0
-    for index in np.random.default_rng(0).permutation(spread(len(images), _MOST_IMAGES)).tolist():
-        pixels += math.prod(guide.model.seen_as(images.shape(index)))
-        if tables and (pixels > _MOST_PIXELS or sum(map(len, tables)) > _MOST_OBJECTS):
+    order = np.random.default_rng(0).permutation(spread(len(images), _MOST_IMAGES)).tolist()
+    pixels = np.cumsum([math.prod(guide.model.seen_as(images.shape(index))) for index in order])
+    for table, scene in _parses(guide, images, order[: max(1, sum(pixels <= _MOST_PIXELS))]):
+        tables.append(table)
+        scenes.append(scene)
+        if sum(map(len, tables)) > _MOST_OBJECTS:
             break
-        x = whole_image(images, index).to(guide.model.scenery.mean.device)
-        outlines = outlines_of(guide, trace := trace_likeliest(guide.forward, x), x)
-        tables.append(outlines.features(x))
-        scenes += outlines.records(presence_of(trace), x)
     if (kinds := cluster(tables, guide.model.config.templates)) is None:
         return {"kinds": None, "siblings": None}
     for scene, table in zip(scenes, tables, strict=True):
         for node, kind in zip(scene["objects"], kinds.of(table), strict=True):
             node["kind"] = kind
     return {"kinds": kinds, "siblings": find_siblings(scenes, len(kinds.weights))}
+
+
+def _parses(guide: RICHGuide, images: Source, indices: list[int]) -> Iterator[tuple[Table, dict[str, Any]]]:
+    """Each image's nodes: their features, and their records."""
+    for group in alike(read_ahead(images, indices), lambda shape: at_once(shape, guide.model.config)):
+        x = torch.cat([as_tensor(each, guide.model.scenery.mean.device) for each in group])
+        outlines = outlines_of(guide, trace := trace_likeliest(guide.forward, x), x)
+        features, owners = outlines.features(x), outlines.boxes.image.cpu().numpy()
+        for row, scene in enumerate(outlines.records(presence_of(trace), x)):
+            yield features[owners == row], scene
 
 
 def cluster(tables: Sequence[Table], most: int) -> Kinds | None:
