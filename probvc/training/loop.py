@@ -297,7 +297,8 @@ def _agreed(
         )
     config = dataclasses.replace(config, conventions=stored.conventions)  # and goes on reading its data as it did
     config = settle(config, stored)
-    if changes := differences(*(dataclasses.replace(each, model=each.model.absolute()) for each in (stored, config))):
+    before, now = (dataclasses.replace(each, model=each.model.absolute()) for each in (stored, config))
+    if changes := differences(before, now):
         raise InputError(
             f"cannot resume {folder.path} with other settings: {'; '.join(changes)}. "
             f"To go on with these, start a new run with --init {folder.path}"
