@@ -145,7 +145,7 @@ def test_labels_of_no_image_are_named(tmp_path, format, caplog):
     path = write(format, tmp_path / "labels")
     labels = data.read_labels(path, images_in(tmp_path / "some", "acd"))
     assert list(labels.objects) == [0, 1] and [name[0] for name in labels.unmatched] == ["b"]
-    assert "1 name of no one image: b" in caplog.text
+    assert "1 name matching no image, or several: b" in caplog.text
     with pytest.raises(InputError, match=r"fit none of these images \(x.png, y.png\). They name a"):
         data.read_labels(path, images_in(tmp_path / "others", "xy"))
 

@@ -182,7 +182,7 @@ def test_ambiguous_centres_are_named(folder, text, message):
 def test_names_without_an_image_are_counted_and_classes_have_one_spelling(folder, caplog):
     parts = [A | {"shape": shape} for shape in ("Carré", unicodedata.normalize("NFD", "carré "))]
     scenes(folder, lines({"image": "0.png", "objects": [A | {"parts": parts}]}, CLEAN[0] | {"image": "9.png"}))
-    assert "1 name in labels.jsonl that no one image answers to: 9.png" in caplog.text
+    assert "1 name in labels.jsonl matching no image, or several: 9.png" in caplog.text
     assert [part["shape"] for part in data.load(folder).objects(0)[0]["parts"]] == ["carré"] * 2
 
 

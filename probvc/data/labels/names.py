@@ -38,7 +38,7 @@ class Names:
         # One image that is opened by itself is not expected to use up its folder's labels.
         if (unmatched := [each for each in written if each not in matches]) and (len(self._exact) > 1 or not matches):
             count = counted(len(unmatched), "name")
-            notes.leave_out(f"{count} in {path.name} that no one image answers to: {examples(unmatched)}")
+            notes.leave_out(f"{count} in {path.name} matching no image, or several: {examples(unmatched)}")
         return matches
 
     def closest(self, written: Iterable[str], path: Path) -> dict[str, str]:

@@ -121,7 +121,8 @@ def _finished(index: ImageIndex, format: str, ignore: Collection[str]) -> Labels
     if unknown := sorted(each for each in ignore if plain(each) not in spellings):
         index.warn(f"it has no class to ignore called {examples(unknown)}")
     if index.unmatched:
-        index.warn(f"it has {counted(len(index.unmatched), 'name')} of no one image: {examples(index.unmatched)}")
+        names = counted(len(index.unmatched), "name")
+        index.warn(f"it has {names} matching no image, or several: {examples(index.unmatched)}")
     if index.elsewhere:
         index.notes.append(f"it also labels {counted(len(index.elsewhere), 'image')} of other splits")
     by_index = {at: index.objects[name] for name, at in index.numbers.items() if name in index.objects}
