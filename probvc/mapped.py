@@ -11,7 +11,7 @@ from probvc.errors import InputError
 
 
 def on_disk(tensors: Iterable[Tensor]) -> list[Tensor]:
-    """The tensors, which are of one type and on the CPU, each written as soon as it is computed."""
+    """The tensors, which are of one type, on the CPU. Each is written as soon as it is computed."""
     numbers, shapes = _mapped(tensors)
     pieces = numbers.split([shape.numel() for shape in shapes])
     return [piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True)]
@@ -29,7 +29,7 @@ def _mapped(tensors: Iterable[Tensor]) -> tuple[Tensor, list[torch.Size]]:
         with tempfile.TemporaryFile() as file:
             for each in tensors:
                 shapes.append(each.shape)
-                file.write((array := each.numpy()).tobytes())
+                file.write((array := each.cpu().numpy()).tobytes())
             file.flush()
             return torch.from_numpy(np.memmap(file, array.dtype, "c")), shapes
     except OSError as error:

@@ -51,11 +51,8 @@ class _Rules(TorchFunctionMode):
             if name == "as_tensor" and not (isinstance(args[0], Tensor) and _on_gpu(args[0]) == there):
                 return _placed(function(*args, **kwargs).clone(), there)
         elif fault := _fault(name, args, kwargs, given):
-            self.refuse(f"{name}: {fault}")
+            raise RuntimeError(f"{name}: {fault}")
         return _placed(function(*args, **kwargs), any(map(_on_gpu, given)) if there is None else there)
-
-    def refuse(self, message):
-        raise RuntimeError(message)
 
     def _move(self, name, tensor, *args, copy=False, **kwargs):
         if args and isinstance(args[0], Tensor):

@@ -99,8 +99,10 @@ def memory(nuclei):
     """On the quarters of the nuclei, over and over."""
     source = probvc.data.load(nuclei / "train")
     quarters = [source.pixels(at)[y : y + 128, x : x + 128] for at in range(50) for y in (0, 128) for x in (0, 128)]
-    with tempfile.TemporaryDirectory() as work, patch.dict(os.environ, PROBVC_CACHE=f"{work}/cache"):
-        os.environ["OMP_NUM_THREADS"] = "1"  # and so one process
+    with (
+        tempfile.TemporaryDirectory() as work,
+        patch.dict(os.environ, PROBVC_CACHE=f"{work}/cache", OMP_NUM_THREADS="1"),  # and so one process
+    ):
         for copies in 1, 10:
             (folder := Path(work, str(copies))).mkdir()
             for number, each in enumerate(quarters * copies):

@@ -26,10 +26,10 @@ def workload(name, images=None):
     }[name]
 
 
-def stepper(config, weights=None, device="cpu"):
+def stepper(config, weights=None):
     torch.manual_seed(config.seed)
     config, images = probvc.data.load_to_train(config, None)
-    objective = row_of(config).objective.for_images(config, images).to(device)
+    objective = row_of(config).objective.for_images(config, images)
     if weights:  # all that fit
         own, trained = objective.guide.state_dict(), probvc.load(weights).guide.state_dict()
         objective.guide.load_state_dict(
@@ -38,11 +38,11 @@ def stepper(config, weights=None, device="cpu"):
     return Stepper(objective, objective.config, images)
 
 
-def late_steps(config, weights=None, device="cpu"):
+def late_steps(config, weights=None):
     """A function that takes the next step, from where every term of the loss is on. The weights stay as they are."""
     config = replace(config, lr=0.0, steps=10 * config.steps)
     late = 0.6 if isinstance(config, VCTTraining) else 0.8  # VCT's last fifth trains only its sharpener
-    trainer, steps = stepper(config, weights, device), itertools.count(int(late * config.steps))
+    trainer, steps = stepper(config, weights), itertools.count(int(late * config.steps))
     return lambda: trainer.step(next(steps))
 
 

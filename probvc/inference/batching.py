@@ -51,13 +51,17 @@ def alike(images: Iterable[Pixels], room: Callable[[tuple[int, ...]], int]) -> I
             yield group
 
 
+def image_batches(source: Source, indices: Sequence[int], device: torch.device, label: str) -> Iterator[Tensor]:
+    """The images at `indices`, a batch at a time, behind a progress bar."""
+    return (source.images(indices[batch.start : batch.stop], device) for batch in batches(len(indices), label))
+
+
 @torch.no_grad()
 def over_images(
     function: Callable[[Tensor], Tensor], source: Source, indices: Sequence[int], device: torch.device, label: str
 ) -> Tensor:
     """`function` of the images at `indices`, gathered on the CPU."""
-    parts = (indices[batch.start : batch.stop] for batch in batches(len(indices), label))
-    return concatenate((function(source.images(part, device)).cpu() for part in parts), len(indices))
+    return concatenate((function(x).cpu() for x in image_batches(source, indices, device, label)), len(indices))
 
 
 def spread(count: int, most: int) -> list[int]:

@@ -113,9 +113,9 @@ class PrincipalComponents(ImageTokenizer):
         x, like = shrink(x, self.side), self.pixels.mean
         self.centring.fit(x[:_AT_ONCE].to(like))
         if self.centring.in_use:
-            x = joined_on_disk(self.centring(some.to(like))[0].to("cpu", x.dtype) for some in x.split(64))
+            x = joined_on_disk(self.centring(some.to(like))[0].to(x.dtype) for some in x.split(64))
         self.pixels.fit(x.flatten(1))
-        self.outlines.fit(joined_on_disk(_outlines(some.to(like)).cpu() for some in x.split(64)))
+        self.outlines.fit(joined_on_disk(_outlines(some.to(like)) for some in x.split(64)))
 
     def encode(self, x: Images) -> Tokens:
         x, offsets = self.centring(shrink(x, self.side))

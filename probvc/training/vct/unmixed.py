@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from probvc.config import VCTTraining
 from probvc.data import Source
 from probvc.guides.vct import VCTGuide
-from probvc.inference.batching import batches
+from probvc.inference.batching import image_batches
 from probvc.machine import seeded
 from probvc.mapped import joined_on_disk
 from probvc.nn.networks import shrink
@@ -184,12 +184,10 @@ class UnmixedObjective(VCTObjective):
 
     @cached_property
     def _pool(self) -> palettes.Pool:
-        order, device = self._rows(), self.recent.device
+        def read(x: Tensor) -> Tensor:
+            return torch.cat([self._components.encode(x)[:, 0], palettes.palettes(x)], 1)
 
-        def read(batch: range) -> Tensor:
-            x = self.images.images(order[batch.start : batch.stop], device)
-            return torch.cat([self._components.encode(x)[:, 0], palettes.palettes(x)], 1).cpu()
-
+        device = self.recent.device
         with torch.no_grad():
-            rows = joined_on_disk(map(read, batches(len(order), "encoding")))
+            rows = joined_on_disk(map(read, image_batches(self.images, self._rows(), device, "encoding")))
         return palettes.Pool(rows[:, None, : -palettes.LENGTH].to(device), palettes.mates(rows[:, -palettes.LENGTH :]))
