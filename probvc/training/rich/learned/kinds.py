@@ -26,6 +26,7 @@ from probvc.runs.run import load
 from probvc.training.rich.learned.siblings import find_siblings
 
 _MOST_IMAGES, _MOST_OBJECTS, _MOST_PIXELS = 128, 2500, 2**23  # pixels at the model's scale
+_BATCH_SHARE = 0.25  # of a parse's batch, since a whole one would be the peak of training's memory
 _OBJECTS_PER_KIND = 10
 _CLUSTERED = 5  # the first features: size, elongation and colour
 _FINEST = 0.05  # a smaller difference in any feature is noise, however alike the objects are
@@ -60,7 +61,8 @@ def find_kinds(guide: RICHGuide, images: Source) -> dict[str, Any]:
 
 def _parses(guide: RICHGuide, images: Source, indices: list[int]) -> Iterator[tuple[Table, dict[str, Any]]]:
     """Each image's nodes: their features, and their records."""
-    for group in alike(read_ahead(images, indices), lambda shape: at_once(shape, guide.model.config)):
+    config = guide.model.config
+    for group in alike(read_ahead(images, indices), lambda shape: math.ceil(_BATCH_SHARE * at_once(shape, config))):
         x = torch.cat([as_tensor(each, guide.model.scenery.mean.device) for each in group])
         outlines = outlines_of(guide, trace := trace_likeliest(guide.forward, x), x)
         features, owners = outlines.features(x), outlines.boxes.image.cpu().numpy()
