@@ -87,11 +87,11 @@ def nodes(_):
 def pixels(nuclei):
     """One test image, mirrored at its edges to any size, so that there is no join to cut at."""
     guide, image = probvc.load("rich-nuclei").guide, probvc.data.load(nuclei / "test").pixels(0)
-    for side in 256, 768, 1024:
+    for side in 256, 512, 768, 1024:
         sides = side, round(side * 10**0.5)
         pair = [np.pad(image, [(0, each - len(image))] * 2 + [(0, 0)], "symmetric") for each in sides]
-        small, large = side_by_side(*(partial(parse_pixels, guide, each) for each in pair), rounds=1 + 4 * (side < 500))
-        tiles = [len(tiles_of(each, guide.model.config)) for each in pair]
+        small, large = side_by_side(*(partial(parse_pixels, guide, each) for each in pair), rounds=5)
+        tiles = [len(tiles_of(each, guide.model.config, long=True)) for each in pair]
         print(f"sides {sides}, in {tiles} tiles: {small:.3f} and {large:.2f} s; ratio {large / small:.1f}")
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from itertools import groupby
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -20,12 +22,15 @@ from probvc.inference.latents import takes_any_shape, trace_likeliest
 from probvc.inference.rich.counts import count
 from probvc.inference.rich.display import Parse, Parses
 from probvc.inference.rich.learned.assembly import assembled, relabelled
-from probvc.inference.rich.learned.mosaic import at_once, is_large, parse_in_tiles
+from probvc.inference.rich.learned.mosaic import Tile, at_once, is_large, parse_in_tiles, patch_side
 from probvc.inference.rich.outlines import Outlines
 from probvc.inference.rich.refinement import refine
 from probvc.inference.rich.square.trees import Pixels, add_boxes, masks_of, records
 from probvc.inference.rich.traces import presence_of, tree_of
 from probvc.models.images import Images, as_images
+from probvc.nn.rich.flatfield import local_contrast
+from probvc.nn.rich.nodes import Nodes
+from probvc.nn.rich.tiles import OBJECT_WIDTH, resample
 
 
 class Masks(NamedTuple):
@@ -79,12 +84,17 @@ def parse_pixels(
 ) -> tuple[dict[str, Any], NDArray[np.int32]]:
     """A tiled model's nodes in one image [height, width, 3] of any size, in bytes or in [0, 1], and their labels."""
 
-    def parse_tiles(tiles: Iterator[NDArray[Any]]) -> Iterator[tuple[Objects, NDArray[Any]]]:
-        for group in alike(tiles, lambda shape: 1 if refined else at_once(shape, guide.model.config)):
-            scenes, outlines = parse_whole(guide, group, threshold, refined)
-            yield from zip((scene["objects"] for scene in scenes), outlines.labels().cpu().numpy(), strict=True)
+    def room(shape: tuple[int, ...]) -> int:
+        return 1 if refined else at_once(shape, guide.model.config)
 
-    objects, labels = parse_in_tiles(pixels, guide.model.config, parse_tiles)
+    def parse_tiles(tiles: list[Tile]) -> Iterator[tuple[Objects, NDArray[Any]]]:
+        for long, run in groupby(tiles, lambda tile: tile.long):
+            for group in alike((pixels[tile.seen] for tile in run), room):
+                scenes, outlines = parse_whole(guide, group, threshold, refined, long)
+                yield from zip((scene["objects"] for scene in scenes), outlines.labels().cpu().numpy(), strict=True)
+
+    # Refinement needs the model of whole images, which has one light.
+    objects, labels = parse_in_tiles(pixels, guide.model.config, parse_tiles, long=not refined)
     return {
         "width": pixels.shape[1],
         "height": len(pixels),
@@ -94,15 +104,23 @@ def parse_pixels(
 
 
 def parse_whole(
-    guide: RICHGuide, images: Sequence[NDArray[Any]], threshold: float = 0.5, refined: bool = False
+    guide: RICHGuide, images: Sequence[NDArray[Any]], threshold: float = 0.5, refined: bool = False, long: bool = False
 ) -> tuple[list[dict[str, Any]], Outlines]:
     """The parses of several images at once, which are of one shape and need no tiles, and what gives their labels."""
     x = as_images(torch.cat([as_tensor(each) for each in images]), guide)
     # Calling the guide itself would also enter each of its weights in Pyro's store, which is slow.
-    fitted = refine(guide.model, guide, x) if refined else guide.forward
+    fitted = refine(guide.model, guide, x) if refined else partial(_under_local_light, guide) if long else guide.forward
     with _PresentAbove(threshold), quickly(guide):
         outlines = outlines_of(guide, trace := trace_likeliest(fitted, x), x)
     return outlines.records(presence_of(trace), x), outlines
+
+
+def _under_local_light(guide: RICHGuide, x: Tensor) -> dict[str, Nodes]:
+    """The guide of a long tile."""
+    model, config = guide.model, guide.model.config
+    side = patch_side(config) * OBJECT_WIDTH / (config.object_size or OBJECT_WIDTH)
+    x = resample(x, model.seen_as((x.shape[2], x.shape[3])))
+    return guide.given_background(local_contrast(model.scenery, x, side))
 
 
 def quickly(guide: object) -> AbstractContextManager[None]:

@@ -13,7 +13,7 @@ from probvc.nn.rich.tiles import Shape
 _DEGREE = 4
 _ORDERS = torch.tensor([(i, j) for i in range(_DEGREE + 1) for j in range(_DEGREE + 1 - i)])
 TERMS = len(_ORDERS)
-_POINTS = 2000  # about so many pixels are fitted
+POINTS = 2000  # about so many pixels are fitted
 _SIGNS = {"brighter": 1, "darker": -1, "either": 0}
 
 Weights = Float[Tensor, "*n 3 terms"]
@@ -22,6 +22,17 @@ Weights = Float[Tensor, "*n 3 terms"]
 def light(weights: Weights, shape: Shape) -> Float[Tensor, "*n 3 height width"]:
     down, across = _polynomials(shape, weights)
     return (down * weights[..., None, :]) @ across.T
+
+
+def polynomials(
+    rows: Float[Tensor, " *rows"], columns: Float[Tensor, " *columns"]
+) -> tuple[Float[Tensor, "*rows terms"], Float[Tensor, "*columns terms"]]:
+    """The two factors of each term, at places from -1 to 1."""
+    down, across = (
+        torch.special.legendre_polynomial_p(places[..., None], orders.to(places))
+        for places, orders in zip((rows, columns), _ORDERS.T, strict=True)
+    )
+    return down, across
 
 
 def fit_light(x: Float[Tensor, "n 3 height width"], polarity: Polarity) -> Weights:
@@ -60,12 +71,8 @@ def _quantile(values: Tensor, share: float) -> Tensor:
 
 
 def _step(shape: Shape) -> int:
-    return max(1, int(math.sqrt(math.prod(shape) / _POINTS)))
+    return max(1, int(math.sqrt(math.prod(shape) / POINTS)))
 
 
 def _polynomials(shape: Shape, like: Tensor) -> tuple[Float[Tensor, "height terms"], Float[Tensor, "width terms"]]:
-    down, across = (
-        torch.special.legendre_polynomial_p(ticks(side, like)[:, None], orders.to(like))
-        for side, orders in zip(shape, _ORDERS.T, strict=True)
-    )
-    return down, across
+    return polynomials(ticks(shape[0], like), ticks(shape[1], like))

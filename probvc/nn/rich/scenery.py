@@ -85,10 +85,14 @@ class Scenery(nn.Module):
         return Separation(scene, logits, weights, switched.where(on, difference))
 
     def standardise(self, difference: Tensor) -> tuple[Float[Tensor, "n 1"], Float[Tensor, "n 3 height width"]]:
-        """Each image's z for `unit`, and its contrast. An empty image must not be brightened until noise shows."""
-        own = (own_unit(difference) / self.usual_unit).clamp(min=0.2)
-        z = 0.5 * own.log()[:, None] / _UNIT_SPREAD  # halfway between its own unit and the usual one
+        """Each image's z for `unit`, and its contrast."""
+        z = self.z_unit(difference)
         return z, to_contrast(difference / self.unit(z))
+
+    def z_unit(self, difference: Tensor) -> Float[Tensor, "n 1"]:
+        """Halfway between each image's own unit and the usual one. An empty image is not brightened till noise shows."""
+        own = (own_unit(difference) / self.usual_unit).clamp(min=0.2)
+        return 0.5 * own.log()[:, None] / _UNIT_SPREAD
 
     def z_light(self, found: Separation) -> Float[Tensor, "n dim"]:
         """The components are orthogonal, so each projects on its own."""

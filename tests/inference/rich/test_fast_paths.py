@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from scipy import ndimage
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
@@ -67,13 +68,27 @@ def test_batches_give_what_the_guide_does_for_one_image(folder, guide, monkeypat
         assert (outlines.labels()[0].numpy() != found.masks["objects"]).mean() < 0.002
 
 
+def test_long_tiles_find_what_short_ones_do_under_uneven_light(folder, guide, monkeypatch):
+    pixels = np.pad(probvc.data.load(folder).pixels(2), [(0, 288), (0, 1344), (0, 0)], "symmetric")
+    discs, count = ndimage.label(pixels[..., 0] > 50)
+    centres = np.add(ndimage.center_of_mass(discs > 0, discs, range(1, count + 1)), 0.5)[:, ::-1]
+    pixels += np.uint8(30 + 30 * np.outer(np.cos(np.arange(384) / 150), np.sin(np.arange(1440) / 110)))[..., None]
+    scene, labels = parse_pixels(guide, pixels)
+    monkeypatch.setattr("probvc.inference.rich.learned.mosaic.tiles_of", lambda *given: tiles_of(*given[:2]))
+    plain, plain_labels = parse_pixels(guide, pixels)
+    assert len(scene["objects"]) == len(plain["objects"]) == count == 180
+    errors = [np.linalg.norm(table(each)[:, None, :2] - centres, axis=2).min(0) for each in (scene, plain)]
+    wrong = [((each > 0) != (discs > 0)).mean() for each in (labels, plain_labels)]
+    assert errors[0].mean() < errors[1].mean() + 0.05 < 0.5 and wrong[0] < 1.1 * wrong[1]
+
+
 def test_tiles_give_together_what_they_give_singly(folder, guide, monkeypatch):
     monkeypatch.setenv("PROBVC_FLOAT32", "1")
-    pixels = np.pad(probvc.data.load(folder).pixels(2), [(0, 0), (0, 707), (0, 0)], "symmetric")
+    pixels = np.pad(probvc.data.load(folder).pixels(2), [(0, 0), (0, 4007), (0, 0)], "symmetric")
     scene, labels = parse_pixels(guide, pixels)
     monkeypatch.setattr("probvc.inference.rich.learned.mosaic._PIXELS_AT_ONCE", 1)
     plain, plain_labels = parse_pixels(guide, pixels)
-    assert len(tiles_of(pixels, guide.model.config)) > 3 and len(scene["objects"]) > 20
+    assert len(tiles_of(pixels, guide.model.config, long=True)) > 3 and len(scene["objects"]) > 20
     assert abs(table(scene) - table(plain)).max() < 0.011 and (labels != plain_labels).mean() < 1e-4
 
 

@@ -36,7 +36,12 @@ def strips(pixels: NDArray[Any], object_size: float) -> list[slice]:
 
 def _compare_rows(block: NDArray[Any], object_size: float) -> NDArray[Any]:
     """For each row and the next: how far their edges mismatch, and over what length they do."""
-    edges = ndimage.gaussian_filter1d(block.sum(2, dtype=np.float32), min(object_size / 6, 8), axis=1, order=1)
+    blur = min(object_size / 6, 8)
+    step = max(1, min(round(blur), block.shape[1]))  # so many columns are pooled, which that blur would merge anyway
+    grey = np.zeros_like(block[:, step - 1 :: step, 0], np.float32)
+    for column, channel in np.ndindex(step, 3):  # NumPy's own sum over a short axis is many times slower
+        grey += block[:, column : step * grey.shape[1] : step, channel]
+    edges = ndimage.gaussian_filter1d(grey, blur / step, axis=1, order=1)
     apart, energy = np.square(np.diff(edges, axis=0)), np.square(edges).sum(1)
     total = apart.sum(1)
-    return np.stack([total / (energy[:-1] + energy[1:] + 1e-9), np.sqrt(apart).sum(1) ** 2 / (total + 1e-9)])
+    return np.stack([total / (energy[:-1] + energy[1:] + 1e-9), step * np.sqrt(apart).sum(1) ** 2 / (total + 1e-9)])

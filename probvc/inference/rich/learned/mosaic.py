@@ -1,4 +1,4 @@
-"""Parse a large image in overlapping tiles, each with its own light and unit of contrast, and join their objects."""
+"""Parse a large image in overlapping tiles, and join their objects."""
 
 import itertools
 import math
@@ -14,9 +14,10 @@ from probvc.inference.rich.learned.joins import strips
 from probvc.neighbours import point_tree
 from probvc.nn.rich.tiles import OBJECT_WIDTH, model_shape
 
-_SMALLEST, _LARGEST = 10, 30  # a tile's side, in objects' widths ...
+_SMALLEST, _LARGEST = 10, 30  # the side of a patch, which has one light, in objects' widths ...
 _MOST_PIXELS = 1400  # ... and in the image's pixels, unless its objects are so large that this would be too small
-_WHOLE = 3  # an image is parsed whole up to so many tiles' sides
+_WHOLE = 3  # an image is parsed whole up to so many patches' sides
+_LONG = 75  # objects' widths in a long tile, of which little is overlap
 _MARGIN = 2  # objects' widths: room for half of the largest object, and for what lies around it
 _SAME = 0.4  # two tiles have found one object if its centres are nearer than this share of the usual width
 _PIXELS_AT_ONCE = 2**20
@@ -31,6 +32,8 @@ class Tile(NamedTuple):
     """The part that it answers for. Cores do not overlap."""
     piece: int
     """Which picture of a montage it belongs to."""
+    long: bool
+    """Whether it needs a light and a unit of contrast for each patch of `patch_side`, rather than one for it all."""
 
     @property
     def corner(self) -> tuple[int, int]:
@@ -46,7 +49,13 @@ class Tile(NamedTuple):
 
 def is_large(shape: tuple[int, ...], config: RICHConfig) -> bool:
     """Whether an image of this (height, width) is parsed in tiles. A fixed scene is known only as a whole."""
-    return config.tiled and not config.scenes and max(shape[:2]) > _WHOLE * _tile_side(config)
+    return config.tiled and not config.scenes and max(shape[:2]) > _WHOLE * patch_side(config)
+
+
+def patch_side(config: RICHConfig) -> float:
+    """Near that of the training images, since the run expects about as much change of light as they have."""
+    size = config.object_size or OBJECT_WIDTH
+    return max(_SMALLEST * size, min(max(config.usual_shape), _LARGEST * size, _MOST_PIXELS))
 
 
 def at_once(shape: tuple[int, ...], config: RICHConfig) -> int:
@@ -55,32 +64,39 @@ def at_once(shape: tuple[int, ...], config: RICHConfig) -> int:
     return max(1, _PIXELS_AT_ONCE // max(math.prod(shape[:2]), math.prod(seen_as)))
 
 
-def tiles_of(pixels: NDArray[Any], config: RICHConfig) -> list[Tile]:
-    """Tiles for an image [height, width, 3]: one if it is small, and none that crosses a join of a montage."""
+def tiles_of(pixels: NDArray[Any], config: RICHConfig, long: bool = False) -> list[Tile]:
+    """Tiles for an image [height, width, 3]: one if it is small, and none that crosses a join of a montage.
+
+    Unless they may be `long`, each is one patch.
+    """
     tiles, size = [], config.object_size or OBJECT_WIDTH
+    side = min(_LONG * size, _WHOLE * max(_MOST_PIXELS, patch_side(config))) if long else patch_side(config)
     for number, piece in enumerate(_pieces(pixels, (slice(0, len(pixels)), slice(0, pixels.shape[1])), config)):
-        side = _tile_side(config) if is_large(pixels[piece].shape, config) else math.inf
-        spans = itertools.product(*(_spans(each, side, math.ceil(_MARGIN * size)) for each in piece))
-        tiles += [Tile((down[0], across[0]), (down[1], across[1]), number) for down, across in spans]
+        large = is_large(pixels[piece].shape, config)
+        spans = (_spans(each, side if large else math.inf, math.ceil(_MARGIN * size)) for each in piece)
+        for down, across in itertools.product(*spans):
+            tiles.append(Tile((down[0], across[0]), (down[1], across[1]), number, long and large))
     return tiles
 
 
 def parse_in_tiles(
     pixels: NDArray[Any],
     config: RICHConfig,
-    parse: Callable[[Iterator[NDArray[Any]]], Iterator[tuple[Objects, NDArray[Any]]]],
+    parse: Callable[[list[Tile]], Iterator[tuple[Objects, NDArray[Any]]]],
+    long: bool,
 ) -> tuple[Objects, NDArray[np.int32]]:
     """The objects of an image [height, width, 3] and their labels [height, width], as `parse` gives those of tiles."""
-    tiles, reach = tiles_of(pixels, config), _SAME * (config.object_size or OBJECT_WIDTH)
+    tiles, reach = tiles_of(pixels, config, long), _SAME * (config.object_size or OBJECT_WIDTH)
     found: list[_Sighting] = []
     by_shape = sorted(tiles, key=lambda tile: pixels[tile.seen].shape)  # so that `parse` can take several together
-    parses = zip(by_shape, parse(pixels[tile.seen] for tile in by_shape), strict=True)
+    parses = zip(by_shape, parse(by_shape), strict=True)
     for tile, (objects, labels) in progress("tiles", len(tiles), parses, unit="tile") if len(tiles) > 1 else parses:
         if tile.seen == (slice(0, len(pixels)), slice(0, pixels.shape[1])):
             return objects, labels.astype(np.int32)
-        for number, each in enumerate((_moved(each, *tile.corner) for each in objects), start=1):
+        for own, shown in zip(objects, _regions(labels, len(objects)), strict=False):
+            each = _moved(own, *tile.corner)
             if (depth := tile.depth(each["x"], each["y"])) > -reach:
-                found.append(_Sighting(each, tile, depth, np.flatnonzero(labels == number).astype(np.int32)))
+                found.append(_Sighting(each, tile, depth, shown))
 
     places = {tile.corner: place for place, tile in enumerate(tiles)}
     found.sort(key=lambda sighting: places[sighting.tile.corner])
@@ -96,6 +112,12 @@ class _Sighting(NamedTuple):
     depth: float
     shown: NDArray[np.int32]
     """Its pixels, counted through the tile."""
+
+
+def _regions(labels: NDArray[Any], count: int) -> list[NDArray[np.int32]]:
+    """The pixels of each label from 1 to `count`."""
+    numbers = labels.ravel()[shown := np.flatnonzero(labels).astype(np.int32)]
+    return np.split(shown[numbers.argsort(kind="stable")], np.bincount(numbers, minlength=1 + count).cumsum()[1:-1])
 
 
 def _once_each(found: list[_Sighting], reach: float) -> list[_Sighting]:
@@ -121,12 +143,6 @@ def _moved(node: dict[str, Any], left: int, top: int) -> dict[str, Any]:
     if "box" in node:
         moved["box"] = [round(node["box"][0] + left, 2), round(node["box"][1] + top, 2), *node["box"][2:]]
     return moved | ({"parts": [_moved(part, left, top) for part in node["parts"]]} if "parts" in node else {})
-
-
-def _tile_side(config: RICHConfig) -> float:
-    """Near that of the training images, since the run expects about as much change of light as they have."""
-    size = config.object_size or OBJECT_WIDTH
-    return max(_SMALLEST * size, min(max(config.usual_shape), _LARGEST * size, _MOST_PIXELS))
 
 
 def _pieces(pixels: NDArray[Any], window: Window, config: RICHConfig) -> Iterator[Window]:
