@@ -90,7 +90,7 @@ class Scenery(nn.Module):
         return z, to_contrast(difference / self.unit(z))
 
     def z_unit(self, difference: Tensor) -> Float[Tensor, "n 1"]:
-        """Halfway between each image's own unit and the usual one. An empty image is not brightened till noise shows."""
+        """Halfway between each image's own unit and the usual one. An empty image must not show its noise."""
         own = (own_unit(difference) / self.usual_unit).clamp(min=0.2)
         return 0.5 * own.log()[:, None] / _UNIT_SPREAD
 
