@@ -56,6 +56,11 @@ def map_grid(
     return across[:, :, None, :] + down[:, :, :, None]
 
 
+def map_points(frame: Float[Tensor, "n 4"], points: Float[Tensor, "n 2 points"]) -> Float[Tensor, "n 2 points"]:
+    cos, sin = _axis(frame)
+    return torch.baddbmm(frame[:, :2, None], torch.stack([cos, -sin, sin, cos], 1).view(-1, 2, 2), points)
+
+
 def sample(patches: Float[Tensor, "n c _ _"], grid: Float[Tensor, "n 2 h w"]) -> Float[Tensor, "n c h w"]:
     """Read each patch at its own grid of points, bilinearly; beyond its edge a patch keeps its edge's value."""
     return grid_sample(patches, grid.permute(0, 2, 3, 1), padding_mode="border", align_corners=False)
