@@ -1,11 +1,12 @@
 """Tell a part's pixels from its neighbours' by their hue, which shading leaves alone."""
 
 import math
+from functools import reduce
 
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor, nn
-from torch.nn.functional import grid_sample
+from torch.nn.functional import grid_sample, threshold
 
 from probvc.nn.networks import lattice
 
@@ -34,9 +35,9 @@ class ColorFilter(nn.Module):
     def same(self, a: Pixels, b: Pixels, slack: float = 1.0) -> Float[Tensor, "*n a b"]:
         """A soft edge keeps the hue of the contrast, and a shadow that of the image, so either will do."""
         a, b = (each.unflatten(-2, (-1, 3)) for each in (a, b))
-        cosine = ((a / _length(a)).mT @ (b / _length(b))).amax(-3)
-        tolerance = slack * ((_PACE * self.log_tolerance).exp() + 3e-4)
-        return ((cosine - 1) / tolerance).clamp(min=-20).exp()
+        sharpness = 1 / (slack * ((_PACE * self.log_tolerance).exp() + 3e-4))
+        cosines = (a * (sharpness / _length(a))).mT @ (b / _length(b))
+        return threshold(reduce(torch.maximum, cosines.unbind(-3)) - sharpness, -20, -20, inplace=True).exp()
 
     def color(self, middle: Pixels) -> Color:
         """The mean of the commonest hue, so that between two parts it is one's colour and not a blend."""
@@ -57,29 +58,31 @@ class ColorFilter(nn.Module):
         return own, cover - own
 
     @torch.no_grad()
-    def distinct(self, planes: Planes, frame: Upright) -> Bool[Tensor, "images parts"]:
-        """Non-maximum suppression: whether a part's middle shows something that no part before it has claimed.
+    def distinct(self, planes: Planes, frame: Upright, found: Bool[Tensor, "images parts"]) -> Tensor:
+        """Non-maximum suppression: whether a `found` part's middle shows something that none before it has claimed.
 
         The likelihood counts pixels as independent, so the ELBO would gladly buy a second part to patch a first one's
         corner, and no template would have to learn corners. This guide cannot make that offer.
         """
-        pixels, points = look(planes, frame, _middle(frame)), _placed(frame, _middle(frame))
-        color, weight, reach = self.color(pixels), _salience(pixels)[:, :, 0], _CLAIM * frame[..., 2].exp()
-        near = torch.cdist(frame[..., :2], frame[..., :2]) < 1.5 * reach[:, None]
-        image, later, earlier = near.tril(-1).nonzero(as_tuple=True)
-        distance = (points[image, later] - frame[image, earlier, None, :2]).square().sum(-1).sqrt()
-        claims = self.same(color[image, earlier], pixels[image, later], slack=2)[:, 0]
-        log_unclaimed = (1 - 0.99 * claims * (9 * (1 - distance / reach[image, earlier, None])).sigmoid()).log()
+        reach, middle = _CLAIM * frame[..., 2].exp(), _middle(frame)
+        near = (torch.cdist(frame[..., :2], frame[..., :2]) < 1.5 * reach[:, None]) & found[:, None] & found[..., None]
+        image, *pair = near.tril(-1).nonzero(as_tuple=True)
+        number = found.flatten().cumsum(0).view_as(found) - 1  # from here on, the found parts stand in one row
+        later, earlier = (number[image, each] for each in pair)
+        pixels, frame, reach = look(planes, frame, middle)[found], frame[found], reach[found]
 
-        needed = (_NOVEL * weight.sum(-1)).maximum(_LEAST * _salience(color.expand_as(pixels)).sum((2, 3)))
-        kept = visible = _length(color)[..., 0, 0] > _FAINTEST
+        color, weight = self.color(pixels), _salience(pixels)[:, 0]
+        x, y = (_placed(frame, middle).mT[later] - frame[earlier, :2, None]).unbind(1)
+        claims = self.same(color[earlier], pixels[later], slack=2)[:, 0]
+        log_unclaimed = (1 - 0.99 * claims * (9 * (1 - (x**2 + y**2).sqrt() / reach[earlier, None])).sigmoid()).log()
+
+        strength = _length(color)[:, 0, 0]
+        needed = (_NOVEL * weight.sum(1)).maximum(_LEAST * strength * _centrality(frame).sum())
+        kept = visible = strength > _FAINTEST
         for _ in range(6):  # one that is dropped claims nothing
-            heard = log_unclaimed * kept[image, earlier, None]
-            unclaimed = (
-                torch.zeros_like(weight).flatten(0, 1).index_add_(0, image * frame.shape[1] + later, heard).exp()
-            )
-            kept = visible & ((unclaimed.view_as(weight) * weight).sum(-1) > needed)
-        return kept
+            unclaimed = torch.zeros_like(weight).index_add_(0, later, log_unclaimed * kept[earlier, None]).exp()
+            kept = visible & ((unclaimed * weight).sum(1) > needed)
+        return found.masked_scatter(found, kept)
 
 
 def look(planes: Planes, frame: Upright, points: Float[Tensor, "points 2"]) -> Pixels:
@@ -91,12 +94,17 @@ def _middle(like: Tensor) -> Float[Tensor, "points 2"]:
     return MIDDLE * lattice(MIDDLE_SIDE, like)
 
 
-def _placed(frame: Upright, points: Float[Tensor, "points 2"]) -> Float[Tensor, "images parts points 2"]:
-    return frame[..., None, :2] + frame[..., None, 2:3].exp() * points
+def _placed(frame: Float[Tensor, "*n 3"], points: Float[Tensor, "points 2"]) -> Float[Tensor, "*n points 2"]:
+    """Computed with the points last, since broadcasting along a pair of numbers is many times slower."""
+    return torch.addcmul(frame[..., :2, None], frame[..., 2:3, None].exp(), points.T.contiguous()).mT
 
 
 def _salience(middle: Pixels) -> Float[Tensor, "*n 1 points"]:
-    return _length(middle) * torch.exp(-2 * lattice(MIDDLE_SIDE, middle).square().sum(-1))
+    return _length(middle) * _centrality(middle)
+
+
+def _centrality(like: Tensor) -> Float[Tensor, " points"]:
+    return torch.exp(-2 * lattice(MIDDLE_SIDE, like).square().sum(-1))
 
 
 def _length(pixels: Pixels) -> Float[Tensor, "*n 1 points"]:

@@ -145,13 +145,12 @@ def group(scorer: LayoutScorer, nodes: NodeEvidence, most: int) -> Families:
         if len(image):
             score, fit = scorer(frames[image[:, None], members], addr_probs[image[:, None], members])
             images.append(image)
-            gains.append(
-                score + scorer.log_rate(fit.frame[:, :2]) + _CLUSTERING + worth[image[:, None], members].sum(1)
-            )
+            gains.append(score + _CLUSTERING + worth[image[:, None], members].sum(1))
             families.append(fit._replace(children=pad(members, (1, 0), value=-1).gather(1, fit.children + 1)))
 
     image, candidates = torch.cat(images), Families(*map(torch.cat, zip(*families, strict=True)))
+    gain = torch.cat(gains) + scorer.log_rate(candidates.frame[:, :2]).where((candidates.children >= 0).any(1), 0)
     # A row for each image. It begins, and is padded, with a childless candidate.
     table = pad_sequence(list(image.argsort(stable=True).split(image.bincount().tolist())), batch_first=True)
-    chosen = best_disjoint(membership(candidates.children, logit.shape[1])[table], torch.cat(gains)[table], most)
+    chosen = best_disjoint(membership(candidates.children, logit.shape[1])[table], gain[table], most)
     return Families(*(field[table.gather(1, chosen.clamp(min=0))] for field in candidates))

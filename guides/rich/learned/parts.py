@@ -52,10 +52,10 @@ class PartNetworks(nn.Module):
         logit, frame = (torch.cat(each, 1) for each in zip(*looks, strict=True))
         logit = logit.where(logit > (_TRIED if learning else _BELIEVED), ABSENT)
         logit, frame = take([logit, frame], _surest(logit, 16 * most))
-        logit = logit.where(self.colors.distinct(planes, frame), ABSENT)
+        logit = logit.where(self.colors.distinct(planes, frame, logit > ABSENT), ABSENT)
         logit, frame = take([logit, frame], _surest(logit, 3 * most))
         frame, depth, sharpness = self._correct(planes, frame)
-        logit = logit.where(self.colors.distinct(planes, frame), ABSENT)  # two may now have met
+        logit = logit.where(self.colors.distinct(planes, frame, logit > ABSENT), ABSENT)  # two may now have met
         logit, frame, depth, sharpness = take([logit, frame, depth, sharpness], _surest(logit, most))
 
         angle, turn_scores, addr_logits = orient(model, self.colors, planes, frame)
