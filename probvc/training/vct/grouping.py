@@ -1,6 +1,9 @@
 """Find, without labels, which of many narrow tokens make up one concept."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 Floats = NDArray[np.floating]
@@ -19,7 +22,8 @@ def dependence(codes: Floats) -> Floats:
 
     count = codes.shape[1]
     bits = np.zeros((count, count))
-    for told in range(count if count > 1 else 0):
+
+    def predict(told: int) -> None:
         low, high = np.quantile(codes[:, told], [0.01, 0.99])
         cuts = np.linspace(low, high, _LEVELS + 1)[1:-1]
         trees = ExtraTreesClassifier(
@@ -31,6 +35,9 @@ def dependence(codes: Floats) -> Floats:
             random_state=0,
         ).fit(codes[:, others := np.arange(count) != told], np.digitize(codes[:, told], cuts))
         bits[told, others] = np.mean([tree.tree_.compute_feature_importances(normalize=False) for tree in trees], 0)
+
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        list(pool.map(predict, range(count if count > 1 else 0)))
     return bits
 
 
