@@ -38,7 +38,11 @@ WORKLOADS = Path(__file__).with_name("workloads.py")
 def steps(nuclei):
     for name in "tiled", "tree", "matching", "vct":
         config, weights = workload(name, str(nuclei / "train") if name == "tiled" else None)
-        (seconds, rate, peak), shares = share_of_peak(step := late_steps(config, weights)), python_shares(step)
+        with tempfile.TemporaryDirectory() as out:
+            if name == "tree":  # none is shipped, and a fresh one sees parts everywhere
+                probvc.training.train(replace(config, steps=config.steps // 2), weights := out)
+            step = late_steps(config, weights)
+        (seconds, rate, peak), shares = share_of_peak(step), python_shares(step)
         print(
             f"{name}: {1000 * seconds:.0f} ms a step, {config.batch_size / seconds:.0f} images/s; {rate / 1e9:.1f} "
             f"GFLOP/s, {rate / peak:.0%} of {peak / 1e9:.0f}; Pyro {shares['pyro']:.0%}, batches {shares['data']:.0%}"
