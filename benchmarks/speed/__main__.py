@@ -89,9 +89,9 @@ def nodes(_):
 
 
 def pixels(nuclei):
-    """One test image, mirrored at its edges to any size, so that there is no join to cut at."""
-    guide, image = probvc.load("rich-nuclei").guide, probvc.data.load(nuclei / "test").pixels(0)
-    for side in 256, 512, 768, 1024:
+    """A sparse and a fuller test image, each mirrored at its edges to any size, so that there is no join to cut at."""
+    guide, images = probvc.load("rich-nuclei").guide, probvc.data.load(nuclei / "test")
+    for image, side in itertools.product(map(images.pixels, (0, 3)), (256, 512, 768, 1024)):
         sides = side, round(side * 10**0.5)
         pair = [np.pad(image, [(0, each - len(image))] * 2 + [(0, 0)], "symmetric") for each in sides]
         small, large = side_by_side(*(partial(parse_pixels, guide, each) for each in pair), rounds=5)

@@ -118,7 +118,7 @@ def _outlines(
                 scenes, drawn = [scene], [whole]
             else:
                 scenes, outlines = parse_whole(guide, group, threshold, refine)
-                drawn = list(outlines.labels().int().cpu().numpy()) if masks else [None] * len(group)
+                drawn = list(outlines.labels()) if masks else [None] * len(group)
             for pixels, scene, labels in zip(group, scenes, drawn, strict=True):
                 yield _selected(guide, scene, pixels, labels, keeps)
                 bar.update()

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Float
+from numpy.typing import NDArray
 from scipy import ndimage
 from torch import Tensor
 from torch.nn.functional import pad
@@ -45,19 +46,21 @@ class Outlines:
         inside, within_each = (strength > _EDGE).cpu().numpy(), ndimage.generate_binary_structure(2, 1)[None, None]
         holes = ndimage.binary_fill_holes(inside, within_each) & ~inside if len(inside) else inside
         self.strength = strength.masked_fill(torch.from_numpy(holes).to(strength.device), 1)
-        self._windows = list(windows(self.boxes, shape, strength.shape[-1]))
+        self._windows = [part for each in windows(self.boxes, shape, strength.shape[-1]) for part in each.split()]
 
-    def labels(self) -> Int[Tensor, "images height width"]:
-        """In each pixel, the number from 1 of the object that draws it most strongly, or 0."""
-        images, numbers = self.present.plates[0], self.present.take((self.nodes.pres > 0).cumsum(1), 0)
-        most = self.strength.new_full((images * self.shape[0] * self.shape[1],), _EDGE)
-        labels = torch.zeros_like(most, dtype=torch.long)
+    def labels(self) -> NDArray[np.int32]:
+        """For each pixel [images, height, width], the number from 1 of the object that shows most in it, or 0."""
+        numbers = self.present.take((self.nodes.pres > 0).cumsum(1), 0)
+        labels = np.zeros((self.present.plates[0], *self.shape), np.int32)
+        most = np.full_like(labels, _EDGE, np.float32)
         for each in self._windows:
-            drawn = each.paint(self.strength)[:, 0]
-            most.scatter_reduce_(0, each.pixels.flatten(), drawn.flatten(), "amax")
-            wins = drawn == most[each.pixels]
-            labels[each.pixels[wins]] = numbers[each.nodes, None, None].expand_as(wins)[wins]
-        return labels.view(images, *self.shape)
+            painted = each.paint(self.strength)[:, 0].float().cpu().numpy()
+            places = zip(numbers[each.nodes].tolist(), each.corner.tolist(), painted, strict=True)
+            for number, (image, top, left), drawn in places:
+                window = image, slice(top, top + drawn.shape[0]), slice(left, left + drawn.shape[1])
+                np.copyto(labels[window], number, where=drawn >= most[window])
+                np.maximum(most[window], drawn, out=most[window])
+        return labels
 
     def extents(self) -> tuple[Float[Tensor, "n 2"], Float[Tensor, "n 4"]]:
         """The centroid and the box (x, y, width, height) of as much of each outline as lies in the image."""

@@ -91,7 +91,7 @@ def parse_pixels(
         for long, run in groupby(tiles, lambda tile: tile.long):
             for group in alike((pixels[tile.seen] for tile in run), room):
                 scenes, outlines = parse_whole(guide, group, threshold, refined, long)
-                yield from zip((scene["objects"] for scene in scenes), outlines.labels().cpu().numpy(), strict=True)
+                yield from zip((scene["objects"] for scene in scenes), outlines.labels(), strict=True)
 
     # Refinement needs the model of whole images, which has one light.
     objects, labels = parse_in_tiles(pixels, guide.model.config, parse_tiles, long=not refined)
@@ -168,9 +168,7 @@ def masks(guide: TreeGuide, x: Images) -> Masks:
         trace = trace_likeliest(guide, x)
     if takes_any_shape(guide):
         outlines = outlines_of(guide, trace, x)
-        return _masks(
-            guide, zip(outlines.records(presence_of(trace), x), outlines.labels().cpu().numpy(), strict=True), x
-        )
+        return _masks(guide, zip(outlines.records(presence_of(trace), x), outlines.labels(), strict=True), x)
     return Masks(*masks_of(guide.model, tree_of(trace)))
 
 

@@ -14,6 +14,7 @@ from probvc.nn.rich.tiles import Shape
 
 FAINT = 0.03  # a relaxed presence below this is neither looked at nor drawn
 _SMALLEST_WINDOW = 14
+_PIXELS_AT_ONCE = 2**18
 
 
 class Boxes(NamedTuple):
@@ -56,7 +57,18 @@ class Windows(NamedTuple):
     nodes: Int[Tensor, " n"]
     across: Float[Tensor, "n 1 width side"]
     down: Float[Tensor, "n 1 height side"]
-    pixels: Int[Tensor, "n height width"]  # counted through all of the images
+    corner: Int[Tensor, "n 3"]  # image, top and left
+
+    def pixels(self, shape: Shape) -> Int[Tensor, "n height width"]:
+        """Counted through all of the images, which are of `shape`."""
+        image, top, left = self.corner.T[..., None, None]
+        rows, columns = (torch.arange(each.shape[2], device=each.device) for each in (self.down, self.across))
+        return (image * shape[0] + top + rows[:, None]) * shape[1] + (left + columns)
+
+    def split(self) -> Iterator["Windows"]:
+        """Into parts that stay in the cache."""
+        count = math.ceil(_PIXELS_AT_ONCE / (self.down.shape[2] * self.across.shape[2]))
+        return map(Windows, *(field.split(count) for field in self))
 
     def paint(self, patches: Float[Tensor, "all c side side"]) -> Float[Tensor, "n c height width"]:
         return self.down @ patches[self.nodes] @ self.across.mT
@@ -67,9 +79,9 @@ class Windows(NamedTuple):
         return down.mT @ narrow
 
     def cut(self, images: Float[Tensor, "images c _ _"]) -> Float[Tensor, "n c height width"]:
-        (height, width), corner, (rows, columns) = self.pixels.shape[1:], self.pixels[:, 0, 0], images.shape[2:]
-        every = images.unfold(2, height, 1).unfold(3, width, 1)  # a view, from which whole windows are copied
-        return every[corner // (rows * columns), :, corner // columns % rows, corner % columns]
+        image, top, left = self.corner.T
+        every = images.unfold(2, self.down.shape[2], 1).unfold(3, self.across.shape[2], 1)  # a view of all windows
+        return every[image, :, top, left]
 
 
 def windows(boxes: Boxes, shape: Shape, side: int) -> Iterator[Windows]:
@@ -78,20 +90,19 @@ def windows(boxes: Boxes, shape: Shape, side: int) -> Iterator[Windows]:
     sizes = (2 * (needed / _SMALLEST_WINDOW).clamp(min=1).log2()).ceil()
     for size in sizes.unique().tolist():
         nodes, length = (sizes == size).nonzero()[:, 0], math.ceil(_SMALLEST_WINDOW * 2 ** (size / 2))
-        (columns, across), (rows, down) = (
+        (left, across), (top, down) = (
             _interpolation(boxes.centre[nodes, axis], boxes.half[nodes, axis], min(length, limit), limit, side)
             for axis, limit in enumerate(reversed(shape))
         )
-        pixels = (boxes.image[nodes, None, None] * shape[0] + rows[:, :, None]) * shape[1] + columns[:, None]
-        yield Windows(nodes, across[:, None], down[:, None], pixels)
+        yield Windows(nodes, across[:, None], down[:, None], torch.stack([boxes.image[nodes], top, left], 1))
 
 
 def _interpolation(centre: Tensor, half: Tensor, length: int, limit: int, side: int) -> tuple[Tensor, Tensor]:
-    """Along one axis: each window's pixels, and the weight that each gives to each point of the patch."""
+    """Along one axis: each window's first pixel, and the weight that each of its pixels gives to each point of the patch."""
     start = (centre.detach().nan_to_num() - length / 2).round().clamp(0, limit - length).long()
     pixels = start[:, None] + torch.arange(length, device=centre.device)
     on_patch = ((pixels + 0.5 - centre[:, None]) / half[:, None] + 1) * side / 2 - 0.5
-    return pixels, (1 - (on_patch[..., None] - torch.arange(side, device=centre.device)).abs()).relu()
+    return start, (1 - (on_patch[..., None] - torch.arange(side, device=centre.device)).abs()).relu()
 
 
 @torch.no_grad()
@@ -114,6 +125,6 @@ def composite(
     for each in windows(boxes, shape, patches.shape[-1]):
         layers = each.paint(patches)
         terms = torch.cat([layers * nearness[each.nodes, None, None, None], torch.log1p(-0.999 * layers[:, 3:])], 1)
-        sums.index_add_(1, each.pixels.flatten(), terms.transpose(0, 1).flatten(1))
+        sums.index_add_(1, each.pixels(shape).flatten(), terms.transpose(0, 1).flatten(1))
     colors, weight, log_clear = sums.view(5, count, *shape).split([3, 1, 1])
     return (colors * (-log_clear.expm1() / (weight + 1e-4))).transpose(0, 1)

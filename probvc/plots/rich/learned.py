@@ -46,7 +46,7 @@ def parse_sheet(model: RICHModel, guide: Callable[..., Any], batches: Iterable[T
     columns = []
     for x in batches:
         shape, trace = (x.shape[2], x.shape[3]), trace_likeliest(guide, x)
-        labels = Outlines(model, tree_of(trace)["part"], shape).labels()
+        labels = torch.from_numpy(Outlines(model, tree_of(trace)["part"], shape).labels())
         rendered = rendering(poutine.condition(model, latents(trace)), len(x), shape=shape)
         shown = max(1, round(shape[0] * _SIDE / max(shape))), max(1, round(shape[1] * _SIDE / max(shape)))
         labels = torch.nn.functional.interpolate(labels[:, None].float(), shown, mode="nearest-exact")[:, 0].long()

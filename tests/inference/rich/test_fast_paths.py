@@ -12,6 +12,7 @@ from PIL import Image
 from scipy import ndimage
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
+from torch.nn.functional import grid_sample, pad
 
 import probvc
 from probvc.inference.batching import alike, as_tensor, read_ahead
@@ -65,7 +66,7 @@ def test_batches_give_what_the_guide_does_for_one_image(folder, guide, monkeypat
         (plain,) = outlines.records(presence_of(trace), x)
         assert len(plain["objects"]) == len(found.scene["objects"]) == 1 + index % 3
         assert (abs(table(plain) - table(found.scene)) <= tolerance).all()
-        assert (outlines.labels()[0].numpy() != found.masks["objects"]).mean() < 0.002
+        assert (outlines.labels()[0] != found.masks["objects"]).mean() < 0.002
 
 
 def test_long_tiles_find_what_short_ones_do_under_uneven_light(folder, guide, monkeypatch):
@@ -145,7 +146,24 @@ def test_a_window_is_cut_where_its_pixels_are():
     images = torch.rand(3, 2, 30, 44)
     boxes = Boxes(torch.arange(12) % 3, 44 * torch.rand(12, 2), 2 + 20 * torch.rand(12, 2))
     for each in windows(boxes, (30, 44), 14):
-        assert torch.equal(each.cut(images), images.transpose(0, 1).flatten(1)[:, each.pixels].transpose(0, 1))
+        assert torch.equal(
+            each.cut(images), images.transpose(0, 1).flatten(1)[:, each.pixels((30, 44))].transpose(0, 1)
+        )
+
+
+def test_labels_are_the_strongest_of_full_canvases_however_windows_are_split(folder, guide, monkeypatch):
+    x = probvc.data.load(folder).images([2, 5])
+    x = x.maximum(x.roll(15, 3))  # so that outlines meet
+    whole = outlines_of(guide, trace := trace_likeliest(guide, x), x)
+    monkeypatch.setattr("probvc.nn.rich.windows._PIXELS_AT_ONCE", 1)
+    outlines = outlines_of(guide, trace, x)
+    image, centre, half = outlines.boxes
+    grid = torch.stack(torch.meshgrid(*[torch.arange(x.shape[3]) + 0.5] * 2, indexing="xy"), 2)
+    drawn = grid_sample(outlines.strength, (grid - centre[:, None, None]) / half[:, None, None], align_corners=False)
+    for row, labels in enumerate(outlines.labels()):
+        canvases = pad(drawn[image == row, 0], (0, 0, 0, 0, 1, 0), value=0.45)
+        assert len(canvases) > 4 and np.array_equal(labels, canvases.argmax(0))
+    np.testing.assert_allclose(outlines.features(x), whole.features(x), atol=1e-5)
 
 
 def test_a_parse_without_overlays_gives_the_same_scenes(folder, cli, tmp_path):

@@ -20,7 +20,7 @@ _WHOLE = 3  # an image is parsed whole up to so many patches' sides
 _LONG = 75  # objects' widths in a long tile, of which little is overlap
 _MARGIN = 2  # objects' widths: room for half of the largest object, and for what lies around it
 _SAME = 0.4  # two tiles have found one object if its centres are nearer than this share of the usual width
-_PIXELS_AT_ONCE = 2**20
+_PIXELS_AT_ONCE, _ROWS_AT_ONCE = 2**20, 32
 
 Window = tuple[slice, slice]
 """Rows and columns."""
@@ -88,21 +88,22 @@ def parse_in_tiles(
     """The objects of an image [height, width, 3] and their labels [height, width], as `parse` gives those of tiles."""
     tiles, reach = tiles_of(pixels, config, long), _SAME * (config.object_size or OBJECT_WIDTH)
     found: list[_Sighting] = []
+    drawn: dict[tuple[int, int], NDArray[Any]] = {}
     by_shape = sorted(tiles, key=lambda tile: pixels[tile.seen].shape)  # so that `parse` can take several together
     parses = zip(by_shape, parse(by_shape), strict=True)
     for tile, (objects, labels) in progress("tiles", len(tiles), parses, unit="tile") if len(tiles) > 1 else parses:
         if tile.seen == (slice(0, len(pixels)), slice(0, pixels.shape[1])):
-            return objects, labels.astype(np.int32)
-        for own, shown in zip(objects, _regions(labels, len(objects)), strict=False):
-            each = _moved(own, *tile.corner)
+            return objects, labels
+        drawn[tile.corner] = labels.astype(np.min_scalar_type(len(objects)))
+        for number, each in enumerate((_moved(each, *tile.corner) for each in objects), start=1):
             if (depth := tile.depth(each["x"], each["y"])) > -reach:
-                found.append(_Sighting(each, tile, depth, shown))
+                found.append(_Sighting(each, tile, depth, number))
 
     places = {tile.corner: place for place, tile in enumerate(tiles)}
     found.sort(key=lambda sighting: places[sighting.tile.corner])
     kept, labels = _once_each(found, reach), np.zeros(pixels.shape[:2], np.int32)
-    for number, sighting in enumerate(kept, start=1):
-        labels[sighting.tile.seen].flat[sighting.shown] = number
+    for tile, own in itertools.groupby(enumerate(kept, start=1), lambda each: each[1].tile):
+        _paste(drawn[tile.corner], {sighting.number: number for number, sighting in own}, labels[tile.seen])
     return [each.record for each in kept], labels
 
 
@@ -110,14 +111,16 @@ class _Sighting(NamedTuple):
     record: dict[str, Any]
     tile: Tile
     depth: float
-    shown: NDArray[np.int32]
-    """Its pixels, counted through the tile."""
+    number: int
+    """Its label in the tile."""
 
 
-def _regions(labels: NDArray[Any], count: int) -> list[NDArray[np.int32]]:
-    """The pixels of each label from 1 to `count`."""
-    numbers = labels.ravel()[shown := np.flatnonzero(labels).astype(np.int32)]
-    return np.split(shown[numbers.argsort(kind="stable")], np.bincount(numbers, minlength=1 + count).cumsum()[1:-1])
+def _paste(labels: NDArray[Any], numbers: dict[int, int], canvas: NDArray[np.int32]) -> None:
+    """Copy the regions that `numbers` renumbers, and no others."""
+    table = np.array([numbers.get(label, 0) for label in range(2 + max(numbers))], np.int32)
+    for top in range(0, len(labels), _ROWS_AT_ONCE):
+        rows = table.take(labels[top : top + _ROWS_AT_ONCE], mode="clip")
+        np.copyto(canvas[top : top + _ROWS_AT_ONCE], rows, where=rows > 0)
 
 
 def _once_each(found: list[_Sighting], reach: float) -> list[_Sighting]:
