@@ -27,7 +27,6 @@ from workloads import late_steps, stepper, workload
 
 import probvc
 from probvc.inference import nll, parse
-from probvc.inference.rich.learned.mosaic import tiles_of
 from probvc.inference.rich.parsing import parse_pixels
 from probvc.machine import tune_process
 from probvc.nn.rich.render import render
@@ -89,14 +88,17 @@ def nodes(_):
 
 
 def pixels(nuclei):
-    """A sparse and a fuller test image, each mirrored at its edges to any size, so that there is no join to cut at."""
+    """A sparse and a fuller test image, mirrored at their edges to any size, so that there is no join to cut at."""
     guide, images = probvc.load("rich-nuclei").guide, probvc.data.load(nuclei / "test")
-    for image, side in itertools.product(map(images.pixels, (0, 3)), (256, 512, 768, 1024)):
-        sides = side, round(side * 10**0.5)
-        pair = [np.pad(image, [(0, each - len(image))] * 2 + [(0, 0)], "symmetric") for each in sides]
-        small, large = side_by_side(*(partial(parse_pixels, guide, each) for each in pair), rounds=5)
-        tiles = [len(tiles_of(each, guide.model.config, long=True)) for each in pair]
-        print(f"sides {sides}, in {tiles} tiles: {small:.3f} and {large:.2f} s; ratio {large / small:.1f}")
+    config = guide.model.config
+    for index, zoom in (0, 1), (3, 1), (3, 3):
+        image = images.pixels(index).repeat(zoom, 0).repeat(zoom, 1)
+        guide.model.config = replace(config, object_size=zoom * config.object_size, image_shape=image.shape[:2])
+        for times in 1, 2, 3, 4:  # the third is the largest that is parsed whole
+            sides = times * len(image), round(times * len(image) * 10**0.5)
+            pair = [np.pad(image, [(0, each - len(image))] * 2 + [(0, 0)], "symmetric") for each in sides]
+            small, large = side_by_side(*(partial(parse_pixels, guide, each) for each in pair))
+            print(f"image {index} at {zoom}x, sides {sides}: {small:.3f} and {large:.2f} s; ratio {large / small:.1f}")
 
 
 def memory(nuclei):

@@ -85,8 +85,8 @@ def whole_image(source: Source, index: int) -> Tensor:
 
 
 def as_tensor(pixels: NDArray[Any], device: torch.device | None = None) -> Tensor:
-    """An image [height, width, 3], in bytes or in [0, 1], as a batch of one."""
-    x = torch.from_numpy(pixels.transpose(2, 0, 1)[None].copy()).to(device)
+    """An image [height, width, 3], or several, in bytes or in [0, 1], as a batch."""
+    x = torch.from_numpy(np.array(np.moveaxis(pixels, -1, -3), order="C", ndmin=4)).to(device)
     return x.float().div_(255) if pixels.dtype == np.uint8 else x
 
 

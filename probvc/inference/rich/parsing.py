@@ -107,7 +107,7 @@ def parse_whole(
     guide: RICHGuide, images: Sequence[NDArray[Any]], threshold: float = 0.5, refined: bool = False, long: bool = False
 ) -> tuple[list[dict[str, Any]], Outlines]:
     """The parses of several images at once, which are of one shape and need no tiles, and what gives their labels."""
-    x = as_images(torch.cat([as_tensor(each) for each in images]), guide)
+    x = as_images(as_tensor(np.stack(images)), guide)
     # Calling the guide itself would also enter each of its weights in Pyro's store, which is slow.
     fitted = refine(guide.model, guide, x) if refined else partial(_under_local_light, guide) if long else guide.forward
     with _PresentAbove(threshold), quickly(guide):
