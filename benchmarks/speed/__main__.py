@@ -151,7 +151,7 @@ def command(nuclei):
             subprocess.run([*confined, "--out", out], check=True, capture_output=True, env=environment)
             return time.perf_counter() - start
 
-    for flags, rounds in (["rich", "--data", str(nuclei / "train")], 3), (["rich"], 2), (["vct"], 1):
+    for flags, rounds in (["rich", "--data", str(nuclei / "train")], 3), (["rich"], 2), (["vct"], 3):
         for _ in range(rounds):
             one, two = seconds(flags, first), seconds(flags, f"{first},{second}")
             with ThreadPoolExecutor(2) as pool:

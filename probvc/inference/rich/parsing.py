@@ -17,6 +17,7 @@ from probvc.data.source import Objects
 from probvc.errors import need
 from probvc.guides.rich import RICHGuide, TreeGuide
 from probvc.guides.rich.learned import LearnedEncoder
+from probvc.guides.rich.tiled import TiledEncoder
 from probvc.inference.batching import alike, as_pixels, as_tensor
 from probvc.inference.latents import takes_any_shape, trace_likeliest
 from probvc.inference.rich.counts import count
@@ -93,8 +94,8 @@ def parse_pixels(
                 scenes, outlines = parse_whole(guide, group, threshold, refined, long)
                 yield from zip((scene["objects"] for scene in scenes), outlines.labels(), strict=True)
 
-    # Refinement needs the model of whole images, which has one light.
-    objects, labels = parse_in_tiles(pixels, guide.model.config, parse_tiles, long=not refined)
+    long = not refined and _fits_usual_light(guide)  # refinement needs the likelihood, which has one light
+    objects, labels = parse_in_tiles(pixels, guide.model.config, parse_tiles, long)
     return {
         "width": pixels.shape[1],
         "height": len(pixels),
@@ -113,6 +114,12 @@ def parse_whole(
     with _PresentAbove(threshold), quickly(guide):
         outlines = outlines_of(guide, trace := trace_likeliest(fitted, x), x)
     return outlines.records(presence_of(trace), x), outlines
+
+
+def _fits_usual_light(guide: RICHGuide) -> bool:
+    """Whether `_under_local_light` would bypass no method that a subclass has overridden."""
+    own = type(guide).forward, type(guide).read, type(guide.encoder).forward  # type: ignore[attr-defined]
+    return own == (RICHGuide.forward, RICHGuide.read, TiledEncoder.forward)
 
 
 def _under_local_light(guide: RICHGuide, x: Tensor) -> dict[str, Nodes]:

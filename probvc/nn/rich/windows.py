@@ -98,7 +98,7 @@ def windows(boxes: Boxes, shape: Shape, side: int) -> Iterator[Windows]:
 
 
 def _interpolation(centre: Tensor, half: Tensor, length: int, limit: int, side: int) -> tuple[Tensor, Tensor]:
-    """Along one axis: each window's first pixel, and the weight that each of its pixels gives to each point of the patch."""
+    """Along one axis: each window's start, and the weight that each of its pixels gives to each point of the patch."""
     start = (centre.detach().nan_to_num() - length / 2).round().clamp(0, limit - length).long()
     pixels = start[:, None] + torch.arange(length, device=centre.device)
     on_patch = ((pixels + 0.5 - centre[:, None]) / half[:, None] + 1) * side / 2 - 0.5

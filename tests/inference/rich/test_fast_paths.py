@@ -15,6 +15,7 @@ from scipy.sparse.csgraph import connected_components
 from torch.nn.functional import grid_sample, pad
 
 import probvc
+from probvc.guides import RICHGuide
 from probvc.inference.batching import alike, as_tensor, read_ahead
 from probvc.inference.latents import trace_likeliest
 from probvc.inference.rich.finding import Selection, find
@@ -81,6 +82,15 @@ def test_long_tiles_find_what_short_ones_do_under_uneven_light(folder, guide, mo
     errors = [np.linalg.norm(table(each)[:, None, :2] - centres, axis=2).min(0) for each in (scene, plain)]
     wrong = [((each > 0) != (discs > 0)).mean() for each in (labels, plain_labels)]
     assert errors[0].mean() < errors[1].mean() + 0.05 < 0.5 and wrong[0] < 1.1 * wrong[1]
+
+
+def test_a_subclass_reads_a_large_image_in_its_own_way(folder, guide):
+    class Negative(RICHGuide):
+        def read(self, x, **options):
+            return super().read(1 - x, **options)
+
+    pixels = np.pad(probvc.data.load(folder).pixels(2), [(0, 0), (0, 864), (0, 0)], "symmetric")
+    assert len(parse_pixels(Negative(guide.model, guide.encoder).eval(), 255 - pixels)[0]["objects"]) == 30
 
 
 def test_tiles_give_together_what_they_give_singly(folder, guide, monkeypatch):
