@@ -39,7 +39,8 @@ def main(args: Sequence[str] | None = None) -> None:
         print(__version__ if verb == "--version" else USAGE)
         return
     # Read when torch loads. By default an idle thread spins for so long that, on a busy machine, training crawls.
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    # Under 1,000 it sleeps between operations, and waking it costs more than it gives.
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     atexit.register(gc.freeze)  # or Python would spend a second on collecting all that was imported
     logging.basicConfig(format="probvc: %(message)s")
     logging.getLogger("probvc").setLevel(logging.INFO)
