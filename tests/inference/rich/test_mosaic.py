@@ -34,25 +34,25 @@ def in_tiles(pixels, long, **options):
     return parse_in_tiles(pixels, CONFIG, partial(map, lambda tile: components(pixels[tile.seen], **options)), long)
 
 
-@pytest.mark.parametrize(
-    ("seed", "shape", "long"), [(0, (300, 410), False), (1, (300, 410), False), (2, (620, 700), True)]
-)
-def test_nothing_is_lost_or_doubled_though_tiles_disagree_about_centres(seed, shape, long):
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("shape", "long", "tiles"), [((300, 410), False, 40), ((620, 700), True, 3)])
+def test_nothing_is_lost_or_doubled_though_tiles_disagree_about_centres(seed, shape, long, tiles):
     pixels = discs(rng := np.random.default_rng(seed), *shape)
     objects, labels = in_tiles(pixels, long, jitter=lambda: rng.uniform(-1, 1))
     whole, true = components(pixels)
-    assert len(tiles_of(pixels, CONFIG, long)) >= (4 if long else 40) and len(objects) == len(whole) == labels.max()
+    assert len(tiles_of(pixels, CONFIG, long)) > tiles and len(objects) == len(whole) == labels.max()
     assert len(np.unique(labels * 10**4 + true)) == len(whole) + 1  # the same regions, under other numbers
     centres = np.add(ndimage.center_of_mass(labels > 0, labels, range(1, len(whole) + 1)), 0.5)
     assert abs(centres - [(each["y"], each["x"]) for each in objects]).max() < 1.01
 
 
+@pytest.mark.parametrize("long", [False, True])
 @pytest.mark.parametrize("gutter", [0, 3])
-def test_a_montage_gives_what_its_pictures_do(gutter):
+def test_a_montage_gives_what_its_pictures_do(gutter, long):
     rng, margins = np.random.default_rng(0), ((0, gutter), (0, gutter), (0, 0))
     pieces = [[discs(rng, 90, 100) + np.uint8(rng.integers(50)) for _ in range(4)] for _ in range(3)]
     rows = [np.hstack([np.pad(each, margins, constant_values=255) for each in row]) for row in pieces]
-    objects, _ = in_tiles(np.vstack(rows), long=True)
+    objects, _ = in_tiles(np.vstack(rows), long)
     assert len(objects) == sum(len(components(each)[0]) for row in pieces for each in row)
 
 

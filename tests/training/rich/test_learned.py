@@ -161,13 +161,13 @@ def test_every_verb_takes_the_run(trained, strip, cli, tmp_path):
 
 
 def test_a_large_image_is_parsed_in_tiles_by_the_command_and_in_python(trained, cli, tmp_path):
-    pixels, centres, _ = tray(np.random.default_rng(1), (70, 800), 24, tries=60)
+    pixels, centres, _ = tray(np.random.default_rng(1), (70, 2000), 24, tries=150)
     assert (
         cli("parse", trained, saved(tmp_path / "wide", [pixels]), "--masks", "--out", out := tmp_path / "out")[0] == 0
     )
     guide, objects = probvc.load(trained).guide, json.loads((out / "scenes.jsonl").read_text())["objects"]
     found, labels = [(each["x"], each["y"]) for each in objects], np.asarray(Image.open(out / "masks/objects/00.png"))
-    assert len(tiles_of(pixels, guide.model.config)) > 3
+    assert len(tiles_of(pixels, guide.model.config)) > 3 and len(tiles_of(pixels, guide.model.config, long=True)) > 1
     assert Detection.of(found, centres, match_centres(found, centres, 4)).f1 > 0.95
     assert [labels[int(y), int(x)] for x, y in found] == list(range(1, len(found) + 1))
     assert len(parse(guide, as_tensor(pixels))[0]["objects"]) == len(objects)
