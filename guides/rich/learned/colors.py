@@ -6,7 +6,7 @@ from functools import reduce
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor, nn
-from torch.nn.functional import grid_sample, threshold
+from torch.nn.functional import grid_sample
 
 from probvc.nn.networks import lattice
 
@@ -37,7 +37,7 @@ class ColorFilter(nn.Module):
         a, b = (each.unflatten(-2, (-1, 3)) for each in (a, b))
         sharpness = 1 / (slack * ((_PACE * self.log_tolerance).exp() + 3e-4))
         cosines = (a * (sharpness / _length(a))).mT @ (b / _length(b))
-        return threshold(reduce(torch.maximum, cosines.unbind(-3)) - sharpness, -20, -20, inplace=True).exp()
+        return (reduce(torch.maximum, cosines.unbind(-3)) - sharpness).clamp(min=-20).exp()
 
     def color(self, middle: Pixels) -> Color:
         """The mean of the commonest hue, so that between two parts it is one's colour and not a blend."""

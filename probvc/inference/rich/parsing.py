@@ -17,7 +17,6 @@ from probvc.data.source import Objects
 from probvc.errors import need
 from probvc.guides.rich import RICHGuide, TreeGuide
 from probvc.guides.rich.learned import LearnedEncoder
-from probvc.guides.rich.tiled import TiledEncoder
 from probvc.inference.batching import alike, as_pixels, as_tensor
 from probvc.inference.latents import takes_any_shape, trace_likeliest
 from probvc.inference.rich.counts import count
@@ -29,6 +28,7 @@ from probvc.inference.rich.refinement import refine
 from probvc.inference.rich.square.trees import Pixels, add_boxes, masks_of, records
 from probvc.inference.rich.traces import presence_of, tree_of
 from probvc.models.images import Images, as_images
+from probvc.models.program import overridden
 from probvc.nn.rich.flatfield import local_contrast
 from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.tiles import OBJECT_WIDTH, resample
@@ -94,7 +94,8 @@ def parse_pixels(
                 scenes, outlines = parse_whole(guide, group, threshold, refined, long)
                 yield from zip((scene["objects"] for scene in scenes), outlines.labels(), strict=True)
 
-    long = not refined and _fits_usual_light(guide)  # refinement needs the likelihood, which has one light
+    # Refinement needs the likelihood, which has one light, and `_under_local_light` would bypass these methods.
+    long = not (refined or overridden(guide, "forward", "read") or overridden(guide.encoder, "forward"))
     objects, labels = parse_in_tiles(pixels, guide.model.config, parse_tiles, long)
     return {
         "width": pixels.shape[1],
@@ -107,19 +108,13 @@ def parse_pixels(
 def parse_whole(
     guide: RICHGuide, images: Sequence[NDArray[Any]], threshold: float = 0.5, refined: bool = False, long: bool = False
 ) -> tuple[list[dict[str, Any]], Outlines]:
-    """The parses of several images at once, which are of one shape and need no tiles, and what gives their labels."""
+    """The parses of several images or tiles of one shape, each in one pass, and what gives their labels."""
     x = as_images(as_tensor(np.stack(images)), guide)
     # Calling the guide itself would also enter each of its weights in Pyro's store, which is slow.
     fitted = refine(guide.model, guide, x) if refined else partial(_under_local_light, guide) if long else guide.forward
     with _PresentAbove(threshold), quickly(guide):
         outlines = outlines_of(guide, trace := trace_likeliest(fitted, x), x)
     return outlines.records(presence_of(trace), x), outlines
-
-
-def _fits_usual_light(guide: RICHGuide) -> bool:
-    """Whether `_under_local_light` would bypass no method that a subclass has overridden."""
-    own = type(guide).forward, type(guide).read, type(guide.encoder).forward  # type: ignore[attr-defined]
-    return own == (RICHGuide.forward, RICHGuide.read, TiledEncoder.forward)
 
 
 def _under_local_light(guide: RICHGuide, x: Tensor) -> dict[str, Nodes]:

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.mixture import GaussianMixture
@@ -63,7 +62,7 @@ def _parses(guide: RICHGuide, images: Source, indices: list[int]) -> Iterator[tu
     """Each image's nodes: their features, and their records."""
     config = guide.model.config
     for group in alike(read_ahead(images, indices), lambda shape: math.ceil(_BATCH_SHARE * at_once(shape, config))):
-        x = torch.cat([as_tensor(each, guide.model.scenery.mean.device) for each in group])
+        x = as_tensor(np.stack(group), guide.model.scenery.mean.device)
         outlines = outlines_of(guide, trace := trace_likeliest(guide.forward, x), x)
         features, owners = outlines.features(x), outlines.boxes.image.cpu().numpy()
         for row, scene in enumerate(outlines.records(presence_of(trace), x)):
