@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -31,6 +31,21 @@ Pixels = NDArray[np.uint8]
 
 Objects = list[dict[str, Any]]
 """The objects of one scene, as in a line of `scenes.jsonl`: each has `x`, `y` and `parts`."""
+
+
+class Origin(NamedTuple):
+    """Where an image lies in its file, and what the file says of its pixels."""
+
+    file: str
+    frame: int = 0
+    """Its time point, or else its page or field, from 0."""
+    z: int | None = None
+    """Its slice of a z-stack, from 0; None if the file has no stack, or the slices were projected."""
+    orientation: int = 1
+    """The EXIF orientation, by which the stored pixels were turned upright. 1 leaves them as they are."""
+    pixel_size: tuple[float, float] | None = None
+    """The width and height of a pixel, in `unit`, if the file is calibrated."""
+    unit: str = ""
 
 
 class Source(ABC):
@@ -84,6 +99,10 @@ class Source(ABC):
     @abstractmethod
     def pixels(self, index: int) -> Pixels:
         """The image at its own size."""
+
+    def origin(self, index: int) -> Origin:
+        """The image's place in its file, its orientation and its pixel size."""
+        return Origin(self.name(index))
 
     def objects(self, index: int) -> Objects | None:
         """The image's true objects, or None without labels.
