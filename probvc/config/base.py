@@ -7,7 +7,7 @@ from typing import Any, Literal, Self, get_args
 
 from probvc.errors import InputError
 
-CONVENTIONS = 2
+CONVENTIONS = 3
 """The newest rules for reading files. A change to the images, pixels or splits that a source gives needs a new one."""
 
 IN_MEMORY = "(weights in memory)"
@@ -15,6 +15,7 @@ IN_MEMORY = "(weights in memory)"
 FINE_TUNING_LR = 7e-4
 
 Family = Literal["gaussian", "laplace", "student"]
+Projection = Literal["max", "mean", "each"]
 
 
 def flag(name: str, prefix: str = "--") -> str:
@@ -88,16 +89,24 @@ class Reading(Checked):
     layout: str | None = None
     """The axes of that array: NHWC, NCHW or NHW, or for one image HWC, CHW or HW."""
     range: tuple[float, float] | None = open_field(None)
-    """The values that mean black and white. In images of over 8 bits they are otherwise estimated."""
+    """The values that mean black and white. Otherwise each image of over 8 bits is scaled by itself."""
+    channel: str | None = open_field(None)
+    """Where objects are looked for: a channel's name, its number from 1, or red, green or blue."""
+    z: Projection | None = open_field(None)
+    """What a z-stack becomes: the max or the mean of its slices, or an image for each."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.range is not None and not -math.inf < self.range[0] < self.range[1] < math.inf:
             raise InputError(f"range must be two finite numbers, the lower first, not {self.range}")
+        if self.z not in (None, *get_args(Projection)):
+            raise InputError(f"z must be one of {', '.join(get_args(Projection))}, not {self.z!r}")
+        if self.channel is not None:
+            object.__setattr__(self, "channel", str(self.channel))  # Python may give a number
 
     def reading(self) -> dict[str, Any]:
         """These settings, as keyword arguments of `probvc.data.load`."""
-        return {"key": self.key, "layout": self.layout, "range": self.range}
+        return {"key": self.key, "layout": self.layout, "range": self.range, "channel": self.channel, "z": self.z}
 
 
 @dataclass(frozen=True)
@@ -122,7 +131,7 @@ class TrainingConfig(Reading):
     save_every: int = bounded(250, 1)
     """Steps between checkpoints and figures."""
     conventions: int = field(default=CONVENTIONS, kw_only=True, metadata={"bounds": (1, CONVENTIONS)})
-    """The rules by which --data is read. 1 is those of probvc 0.1, which its runs keep."""
+    """The version of the rules by which --data is read. A stored run keeps the one that it was trained under."""
 
     def implied_by(self, names: set[str]) -> Self:
         """These settings, with whatever it means to have named these others on the command line."""

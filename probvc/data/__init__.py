@@ -11,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from probvc.config.base import CONVENTIONS, Reading, TrainingConfig
+from probvc.config.base import CONVENTIONS, Projection, Reading, TrainingConfig
 from probvc.config.custom import CustomConfig
 from probvc.data.labels.annotations import Labels, read_labels
 from probvc.data.readers.held import Held, Resized
@@ -54,6 +54,8 @@ def load(
     key: str | None = None,
     layout: str | None = None,
     range: tuple[float, float] | None = None,
+    channel: str | int | None = None,
+    z: Projection | None = None,
     conventions: int = CONVENTIONS,
 ) -> Source:
     """Open a source of images.
@@ -65,8 +67,10 @@ def load(
         size: The side of the square that images are padded and resized to; None keeps their own size.
         key: The name of the array of images, in a file that holds several.
         layout: Its axes, such as `NCHW`, where its shape leaves them in doubt.
-        range: The values for black and white. By default they are estimated from all of the images.
-        conventions: 1 reads files as probvc 0.1 did, for the runs that it trained.
+        range: The values for black and white. By default each image of over 8 bits is scaled by itself.
+        channel: The channel to take from files that have several: its name, its number from 1, or a colour.
+        z: What a z-stack becomes: the `max` or the `mean` of its slices, or an image for `each`.
+        conventions: 1 or 2 reads files as an earlier release did, for the runs that it trained.
 
     Returns:
         A `Source`, whose images are read as they are asked for.
@@ -75,16 +79,18 @@ def load(
         >>> load("shapes2d", split="test").images(range(8)).shape
         torch.Size([8, 3, 128, 128])
     """
-    return _open(source, split, size, Options(key=key, layout=layout, range=range, conventions=conventions))
+    chosen = None if channel is None else str(channel)
+    options = Options(key=key, layout=layout, range=range, channel=chosen, z=z, conventions=conventions)
+    return _open(source, split, size, options)
 
 
 def load_for(
     config: TrainingConfig, source: str | os.PathLike[str], split: str | None = None, flags: Reading | None = None
 ) -> Source:
-    """A source for a trained run: its own data as it read them, and other images at its size and on its scale."""
+    """A source for a trained run: its own data as it read them, and other images at its size, by its choices."""
     given = {name: value for name, value in (flags or Reading()).reading().items() if value is not None}
     own = absolute(os.fspath(source)) == absolute(config.data)
-    settings = config.reading() if own else {"run_range": config.range}
+    settings = config.reading() if own else {"run_range": config.range, "channel": config.channel, "z": config.z}
     return _open(source, split, config.model.input_size, Options(**settings | given))
 
 
@@ -111,11 +117,9 @@ def held_out(config: TrainingConfig, data: Any, split: str | None, reading: Read
 
 def load_to_train(config: Config, start: TrainingConfig | None) -> tuple[Config, Source]:
     """A run's training images, and its settings with their range. `start` is the run whose weights it begins with."""
-    run_range, moved = None, start and absolute(config.data) != absolute(start.data)
-    if start and moved and start.conventions > 1 and config.range == start.range:
-        config, run_range = dataclasses.replace(config, range=None), start.range  # it may not suit these images
-    size = _training_size(config)
-    images = _open(config.data, "train", size, Options(**config.reading(), run_range=run_range))
+    if start and absolute(config.data) != absolute(start.data) and config.range == start.range:
+        config = dataclasses.replace(config, range=None)  # it may not suit these images
+    images = _open(config.data, "train", _training_size(config), Options(**config.reading()))
     if config.conventions > 1 and config.range is None and (span := images.value_range):
         config = dataclasses.replace(config, range=(float(span[0]), float(span[1])))
     return config, images
@@ -127,15 +131,17 @@ def take_to_train(config: Config, data: Any, start: TrainingConfig | None) -> tu
         return load_to_train(dataclasses.replace(config, data=absolute(os.fspath(data))), start)
     if start and not is_held(start.data):  # how some files were read says nothing of these images
         span = None if config.range == start.range else config.range
-        config = dataclasses.replace(config, key=None, layout=None, range=span)
+        config = dataclasses.replace(config, key=None, layout=None, range=span, channel=None, z=None)
     images = held(data, _training_size(config), config)
     return dataclasses.replace(config, data=f"{len(images)} images ({images.checksum():08x}){_HELD}"), images
 
 
 def held(data: Any, size: int | None, reading: Reading, run_range: tuple[float, float] | None = None) -> Source:
     """All of a source, a tensor, an array or a `Dataset`, at `size`."""
-    if reading.key or reading.layout or (reading.range and isinstance(data, Source)):
-        raise InputError("key and layout are for reading files, and a Source has its range from probvc.data.load")
+    if reading.key or reading.layout or reading.channel or reading.z or (reading.range and isinstance(data, Source)):
+        raise InputError(
+            "key, layout, channel and z are for reading files, and a Source has its range from probvc.data.load"
+        )
     if not isinstance(data, Source):
         return Held(data, size, reading.range or run_range)
     return data if data.size == size else Resized(data, size)

@@ -26,7 +26,7 @@ from probvc.errors import InputError
 
 SMALL_BYTES = 2**25
 """A conversion that yields less than this is not worth keeping."""
-_VERSION = 2
+_VERSION = 3
 _READS_BETWEEN_RELEASES = 512
 
 

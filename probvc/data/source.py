@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from probvc.data.cache import Rows
 
 _LARGEST_SQUARE = 4096
+_MICRONS = {"nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6, "nanometer": 1e-3, "millimeter": 1e3, "meter": 1e6}
+_MICRONS |= dict.fromkeys(("um", "µm".casefold(), "micron", "microns", "micrometer"), 1.0)
 
 Pixels = NDArray[np.uint8]
 """One image as [height, width, 3]."""
@@ -46,6 +48,12 @@ class Origin(NamedTuple):
     pixel_size: tuple[float, float] | None = None
     """The width and height of a pixel, in `unit`, if the file is calibrated."""
     unit: str = ""
+
+    @property
+    def pixel_area(self) -> float | None:
+        """In square microns, if the file is calibrated in a unit of length."""
+        microns = _MICRONS.get(self.unit.casefold())
+        return self.pixel_size[0] * self.pixel_size[1] * microns**2 if self.pixel_size and microns else None
 
 
 class Source(ABC):
@@ -72,7 +80,9 @@ class Source(ABC):
     -1 marks what is not scored, and pads the right and bottom of masks that are smaller than the largest.
     """
     value_range: tuple[float, float] | None = None
-    """The values that were read as black and white, unless the images were plain bytes."""
+    """The values that were read as black and white, unless the images were plain bytes or were each scaled alone."""
+    unread: Mapping[str, str] = {}
+    """Why each of the files that hold no readable image was left out, by its name."""
     object_factors: Mapping[str, NDArray[Any]] = {}
     """What a multi-object set says of each of its entities, background first: [images, entities, ...] by name."""
     root = Path(os.sep)
@@ -98,7 +108,18 @@ class Source(ABC):
 
     @abstractmethod
     def pixels(self, index: int) -> Pixels:
-        """The image at its own size."""
+        """The image at its own size, in 8 bits."""
+
+    def full_depth(self, index: int) -> NDArray[Any]:
+        """`pixels`, but as float32 from 0 to 1 if the file has more than 8 bits."""
+        return self.pixels(index)
+
+    def values(self, index: int) -> NDArray[Any]:
+        """The image [height, width, 1 or 3] in its file's own values, for measuring."""
+        if self.value_range is None:
+            return self.pixels(index)
+        black, white = self.value_range
+        return black + self.pixels(index) * np.float32((white - black) / 255)
 
     def origin(self, index: int) -> Origin:
         """The image's place in its file, its orientation and its pixel size."""
@@ -147,11 +168,15 @@ class Source(ABC):
         """
         import torch
 
-        arrays = [self.resized(range(len(self))[index]) for index in indices]
+        read = self.resized if self.size else self.full_depth
+        arrays = [read(range(len(self))[index]) for index in indices]
         if len({array.shape for array in arrays}) > 1:
             raise InputError("these images differ in size; pass size= to probvc.data.load to bring them to one")
         if not arrays:
             return torch.empty(0, 3, *((self.size, self.size) if self.size else self.shape(0)), device=device)
+        if any(array.dtype != np.uint8 for array in arrays):
+            shares = [array / np.float32(255 if array.dtype == np.uint8 else 1) for array in arrays]
+            return torch.from_numpy(np.stack([each.transpose(2, 0, 1) for each in shares])).to(device).contiguous()
         planes = torch.from_numpy(np.stack([array.transpose(2, 0, 1) for array in arrays]))
         return planes.to(device).contiguous().float().div_(255)  # bytes cross to a GPU, at a quarter of the size
 
@@ -159,6 +184,13 @@ class Source(ABC):
 def progress(label: str, total: int | None, images: Iterable[Any] | None = None, unit: str = "image") -> Any:
     """A progress bar over images that appears only if the work is slow. Iterate over it, or else update it."""
     return tqdm(images, total=total, desc=label, unit=unit, delay=2, leave=False, mininterval=1)
+
+
+def as_bytes(image: NDArray[Any]) -> Pixels:
+    """An image [height, width, 1 or 3], in bytes or from 0 to 1, as 8-bit RGB."""
+    if image.dtype != np.uint8:
+        image = (255 * image).round().astype(np.uint8)
+    return image if image.shape[-1] == 3 else np.concatenate([image] * 3, -1)
 
 
 def letterbox(pixels: Pixels, size: int) -> Pixels:

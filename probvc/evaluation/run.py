@@ -8,7 +8,7 @@ from typing import Any
 import pyro
 
 from probvc import data as sources
-from probvc.config.base import Reading
+from probvc.config.base import Projection, Reading
 from probvc.config.registry import model_name, row_of
 from probvc.errors import InputError, need
 from probvc.evaluation import scores
@@ -38,6 +38,8 @@ def evaluate(
     key: str | None = None,
     layout: str | None = None,
     range: tuple[float, float] | None = None,
+    channel: str | int | None = None,
+    z: Projection | None = None,
 ) -> dict[str, Any]:
     """Score a run by every metric that the data's labels allow. The arguments are the flags of `probvc evaluate`.
 
@@ -59,6 +61,8 @@ def evaluate(
         key: As for `probvc.data.load`.
         layout: Likewise.
         range: Likewise.
+        channel: Likewise.
+        z: Likewise.
 
     Returns:
         Each score by its name.
@@ -74,7 +78,7 @@ def evaluate(
     if labels is not None and not isinstance(run.guide, RICHGuide):
         raise InputError(f"--labels needs a rich run, but this is a {model_name(run.config)} run")
     wanted = Selection(threshold, tuple(map(str, [kinds] if isinstance(kinds, str) else kinds)))
-    reading = Reading(key=key, layout=layout, range=range)
+    reading = Reading(key=key, layout=layout, range=range, channel=None if channel is None else str(channel), z=z)
     source, unseen = sources.held_out(run.config, data, split, reading), None
     if split is None and (split := sources.usual_split(data)) and row_of(run.config).whole_grids:
         whole = (

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from probvc.data.readers.folder import ImageFolder
-from probvc.data.source import Pixels, Source, progress
+from probvc.data.source import Source, progress
 from probvc.machine import concatenate
 
 _AHEAD, _LARGEST_AHEAD = 8, 2**22  # images, and the pixels of one
@@ -27,26 +27,26 @@ def batches(count: int, label: str, size: int = 32) -> Iterator[range]:
             bar.update(len(batch))
 
 
-def read_ahead(source: Source, indices: Sequence[int]) -> Iterator[Pixels]:
-    """The images at their own sizes. A folder's next few are decoded meanwhile, unless they are large.
+def read_ahead(source: Source, indices: Sequence[int]) -> Iterator[NDArray[Any]]:
+    """The images at their own sizes and depths. A folder's next few are decoded meanwhile, unless they are large.
 
     Other sources stay on this thread, since a renderer is bound to it and a user's `Dataset` may be.
     """
     if not isinstance(source, ImageFolder) or any(math.prod(source.shape(at)) > _LARGEST_AHEAD for at in indices):
-        yield from map(source.pixels, indices)
+        yield from map(source.full_depth, indices)
         return
     with ThreadPoolExecutor(1) as decoder:
-        waiting = deque(decoder.submit(source.pixels, index) for index in indices[:_AHEAD])
+        waiting = deque(decoder.submit(source.full_depth, index) for index in indices[:_AHEAD])
         for index in indices[_AHEAD:]:
-            waiting.append(decoder.submit(source.pixels, index))
+            waiting.append(decoder.submit(source.full_depth, index))
             yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
 
 
-def alike(images: Iterable[Pixels], room: Callable[[tuple[int, ...]], int]) -> Iterator[list[Pixels]]:
-    """The images in order, in groups of one shape and of at most `room(shape)`."""
-    for shape, run in groupby(images, lambda pixels: pixels.shape):
+def alike(images: Iterable[NDArray[Any]], room: Callable[[tuple[int, ...]], int]) -> Iterator[list[NDArray[Any]]]:
+    """The images in order, in groups of one shape and type, and of at most `room(shape)`."""
+    for (shape, _), run in groupby(images, lambda pixels: (pixels.shape, pixels.dtype)):
         while group := list(islice(run, room(shape))):
             yield group
 
@@ -81,7 +81,7 @@ def whole_images(source: Source, most: int, module: nn.Module) -> list[Tensor]:
 
 
 def whole_image(source: Source, index: int) -> Tensor:
-    return as_tensor(source.pixels(index))
+    return as_tensor(source.full_depth(index))
 
 
 def as_tensor(pixels: NDArray[Any], device: torch.device | None = None) -> Tensor:

@@ -4,7 +4,7 @@ import copy
 import functools
 from typing import Any
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 ADDED: dict[int, dict[str, Any]] = {
     2: {
@@ -24,6 +24,7 @@ ADDED: dict[int, dict[str, Any]] = {
         "model.tiles": False,
         "palette_weight": 0.0,
     },
+    3: {"channel": None, "z": None},
 }
 """For each format, the settings that it added, with the values under which older runs behave as they did."""
 

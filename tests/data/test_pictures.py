@@ -2,12 +2,12 @@ import json
 import unicodedata
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image
 
 from probvc import InputError, data
-from probvc.data.formats.pages import read_page
-from probvc.data.readers.conventions import Conventions1
+from probvc.data.readers.conventions import FirstPages
 
 
 def test_all_of_pngsuite(public_data):
@@ -15,8 +15,8 @@ def test_all_of_pngsuite(public_data):
     for path in files:
         expected = np.array(json.loads((path.parents[1] / "json" / f"{path.stem}.json").read_text())).reshape(-1, 4)
         expected = expected / (65535 if path.stem.endswith("16") else 255)
-        first = Conventions1(path.parent, []).pixels(path.name)
-        for pixels in first, read_page(path, 0).pixels((0, 65535 if path.stem.endswith("16") else 255)):
+        first = FirstPages(path.parent, []).page(path.name).values
+        for pixels in first, data.load(path, range=(0, 65535 if path.stem.endswith("16") else 255)).pixels(0):
             if (error := abs(pixels.reshape(-1, 3) - 255 * expected[:, :3] * expected[:, 3:]).max()) > 1.5:
                 wrong[path.name] = error
     assert len(files) == 161 and not wrong
@@ -35,7 +35,7 @@ def test_formats_and_modes_are_found_by_content(tmp_path, name, mode):
 @pytest.mark.parametrize("values", [np.float32(0.4), np.float32(102), np.int32(257 * 102), np.uint16(257 * 102)])
 def test_deep_grey_is_scaled_not_clipped(tmp_path, values):
     Image.fromarray(np.full((4, 4), values)).save(tmp_path / "deep.tif")
-    assert (Conventions1(tmp_path, []).pixels("deep.tif") == 102).all()
+    assert (FirstPages(tmp_path, []).page("deep.tif").values == 102).all()
 
 
 @pytest.mark.parametrize("orientation", range(1, 9))
@@ -50,7 +50,7 @@ def test_every_exif_orientation_comes_out_upright(tmp_path, orientation):
     assert data.load(tmp_path).shape(0) == (3, 4)
 
 
-def test_litter_and_links_that_loop_are_skipped_but_a_ruined_folder_is_refused(tmp_path, caplog):
+def test_litter_and_links_that_loop_are_skipped_but_a_ruined_folder_is_not_trained_on(tmp_path, caplog):
     for folder in "__MACOSX", ".thumbnails", "a/b/c":
         (tmp_path / folder).mkdir(parents=True)
         Image.new("RGB", (2, 2)).save(tmp_path / folder / "x.png")
@@ -60,7 +60,24 @@ def test_litter_and_links_that_loop_are_skipped_but_a_ruined_folder_is_refused(t
     for name in "1.jpg", "2.jpg":
         (tmp_path / name).touch()
     with pytest.raises(InputError, match=r"1.jpg is empty; 2 of 3"):
-        data.load(tmp_path)
+        data.load(tmp_path, "train")
+    assert len(images := data.load(tmp_path)) == 1 and list(images.unread) == ["1.jpg", "2.jpg"]
+
+
+@pytest.mark.parametrize("name", ["IMG_1.HEIC", "a.avif", "a.jp2"])
+def test_the_formats_of_phones_are_read(tmp_path, name):
+    picture = Image.new("RGB", (48, 32), (204, 51, 102))
+    pillow_heif.from_pillow(picture).save(tmp_path / name) if "HEIC" in name else picture.save(tmp_path / name)
+    assert abs(data.load(tmp_path).pixels(0) - np.array([204, 51, 102])).max() <= 4
+    assert data.load((tmp_path / name).rename(tmp_path / "no suffix")).shape(0) == (32, 48)
+
+
+def test_files_in_other_formats_are_named_but_labels_and_notes_are_not(tmp_path, caplog):
+    Image.new("RGB", (2, 2)).save(tmp_path / "a.png")
+    for name in "b.czi", "labels.csv", "notes.txt":
+        (tmp_path / name).write_bytes(b"ZISRAWFILE")
+    assert len(data.load(tmp_path)) == 1
+    assert caplog.messages == ["left out: 1 file in no known format: b.czi"]
 
 
 @pytest.fixture

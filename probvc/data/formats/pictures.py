@@ -16,8 +16,15 @@ from probvc.outputs import written_in
 
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")  # the last two are BigTIFF's
 SUFFIXES = {".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm"}
-_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "PPM")  # not all of Pillow's: for EPS it would run Ghostscript
-_SIGNATURE = re.compile(rb"\x89PNG\r\n|\xff\xd8\xff|RIFF....WEBP|GIF8[79]a|BM....\0{4}|P[56]\s+[#\d]", re.DOTALL)
+SUFFIXES |= {".heic", ".heif", ".avif", ".jp2"}
+# Not all of Pillow's: for EPS it would run Ghostscript.
+_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "JPEG2000")
+_HEIF = re.compile(rb"....ftyp(?:hei[cxms]|hev[cx]|m[is]f1)", re.DOTALL)
+_SIGNATURE = re.compile(
+    rb"\x89PNG\r\n|\xff\xd8\xff|RIFF....WEBP|GIF8[79]a|BM....\0{4}|P[56]\s+[#\d]|....ftypavi[fs]|\0\0\0\x0cjP  |"
+    + _HEIF.pattern,
+    re.DOTALL,
+)
 _LITTER = {"__macosx", "@eadir", "$recycle.bin", "system volume information", "thumbs.db", "desktop.ini"}
 
 
@@ -64,7 +71,13 @@ def begins_like_an_image(path: Path) -> bool:
 
 
 def open_picture(path: Path) -> Image.Image:
-    file = Image.open(path, formats=_FORMATS)
+    with path.open("rb") as start:
+        is_heif = _HEIF.match(start.read(12)) is not None
+    if is_heif:
+        from pillow_heif import register_heif_opener  # it is slow to import
+
+        register_heif_opener()
+    file = Image.open(path, formats=[*_FORMATS, "HEIF"] if is_heif else _FORMATS)
     limits.check(str(path), file.width * file.height, limits.PIXELS, "pixels")
     return file
 

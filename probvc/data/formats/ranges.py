@@ -1,6 +1,5 @@
-"""Which values mean black and white, in images that are deeper than 8 bits."""
+"""The conventions for which values mean black and white, in images that are deeper than 8 bits."""
 
-import logging
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -12,8 +11,6 @@ BYTES: Range = (0, 255)
 SLACK = 0.05  # resampling overshoots a little
 _CAMERA_WHITES = tuple(2**bits - 1 for bits in (8, 10, 12, 14, 16))
 _DARK = 1 / 16  # of white
-
-log = logging.getLogger(__name__)
 
 
 class Extent(NamedTuple):
@@ -63,20 +60,11 @@ def any_range(extent: Extent) -> Range:
     return usual_range(extent) or (min(low, 0), high if high > min(low, 0) else 0)
 
 
-def inherited(run_range: Range | None, extent: Extent, label: object) -> Range | None:
-    """A run's range, unless these values plainly follow another convention than the run's images did."""
-    if run_range is None:
-        return None
+def suits(run_range: Range, extent: Extent) -> bool:
+    """Whether values lie on the scale of a run's images, neither cut off by its ends nor lost in its black."""
     black, white = run_range
-    shares = white >= 255 and extent.within_one and extent.high > 0
-    if shares or extent.high < black or (white in (1, 255) and extent.bright > 2 * white):
-        log.warning("%s is not on the scale of the run's images, %g to %g, so it is read on its own", label, *run_range)
-        return None
-    if extent.bright > white + SLACK * (white - black):
-        log.warning("%s reaches %g, but the run's white is %g; --range sets another", label, extent.high, white)
-    if extent.low < black - SLACK * (white - black):
-        log.warning("%s falls to %g, but the run's black is %g; --range sets another", label, extent.low, black)
-    return run_range
+    margin = SLACK * (white - black)
+    return extent.low >= black - margin and black + _DARK * (white - black) <= extent.bright <= white + margin
 
 
 def to_shares(values: NDArray[Any], span: Range) -> NDArray[np.float32]:

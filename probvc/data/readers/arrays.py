@@ -120,7 +120,7 @@ def _convert(source: Path, files: list[Path], parts: dict[str, _Part], options: 
 
     size = sum(part.images.bytes // part.images.dtype.itemsize for part in parts.values())
     settings, span = [options.key, options.layout, options.conventions], options.range
-    first = next(iter(parts.values()))
+    first, counts = next(iter(parts.values())), False
 
     def measurement(_: cache.Writer) -> dict[str, Any]:
         extents = (
@@ -131,10 +131,11 @@ def _convert(source: Path, files: list[Path], parts: dict[str, _Part], options: 
     # Bytes need no look ahead: if they turn out to be only 0 and 1, they are multiplied as they are read.
     if any(part.images.dtype != np.uint8 or part.length("C") == 4 for part in parts.values()):
         facts = cache.convert(source, files, [*settings, "extent"], min(size, cache.SMALL_BYTES), measurement).facts
-        span = span or pixels.choose_range(first.images, Extent(*facts["extent"]), options)
+        counts = pixels.holds_counts(extent := Extent(*facts["extent"]), options)
+        span = None if counts else span or pixels.choose_range(first.images, extent, options)
 
     def conversion(writer: cache.Writer) -> dict[str, Any]:
-        facts = _write_images(writer, list(parts.values()), span, options.conventions)
+        facts = _write_images(writer, list(parts.values()), span, counts, options.conventions)
         facts |= _write_labels(writer, list(parts.values()))
         ends = np.cumsum([0, *(part.length("N") for part in parts.values())]).tolist()
         return facts | {"splits": {split: ends[at : at + 2] for at, split in enumerate(parts)}}
@@ -144,13 +145,19 @@ def _convert(source: Path, files: list[Path], parts: dict[str, _Part], options: 
     return cache.Converted(converted.arrays, converted.facts | {"range": noted})
 
 
-def _write_images(writer: cache.Writer, parts: list[_Part], span: Range | None, conventions: int) -> dict[str, Any]:
+def _write_images(
+    writer: cache.Writer, parts: list[_Part], span: Range | None, counts: bool, conventions: int
+) -> dict[str, Any]:
+    """A camera's `counts` are kept too, for measuring."""
     brightest = 0
     for part in parts:
         for block in part.blocks("converting"):
-            writer.append("images", converted := pixels.to_bytes(block, span or BYTES, conventions))
+            converted = pixels.each_by_itself(block) if counts else pixels.to_bytes(block, span or BYTES, conventions)
+            writer.append("images", converted)
+            if counts:
+                writer.append("values", block[..., :3].astype(np.uint16))
             brightest = max(brightest, int(converted.max()))
-    return {"gain": 255 if span is None and brightest == 1 else 1}
+    return {"gain": 255 if span is None and not counts and brightest == 1 else 1}
 
 
 def _write_labels(writer: cache.Writer, parts: list[_Part]) -> dict[str, Any]:

@@ -3,9 +3,7 @@
 A stored run keeps reading its data by the conventions that it was trained under, so the older ones stay.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -14,96 +12,120 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from probvc.data import cache
-from probvc.data.formats.pages import Page, contents_of, read_page, read_pages
+from probvc.data.formats.page import Page
+from probvc.data.formats.pages import contents_of, is_tiff, read_page, read_pages
 from probvc.data.formats.pictures import decoding, open_picture, rescale_transparent_colour
-from probvc.data.formats.ranges import BYTES, Extent, Range, any_range, inherited
+from probvc.data.formats.stacks import Field, Stack, compose, fields_of
 from probvc.data.notes import Notes, counted
 from probvc.data.readers.options import Options
-from probvc.data.source import Pixels, progress
+from probvc.data.source import Origin, progress
 from probvc.errors import InputError
 
 _COST = 3 * 128**2  # opening a file is worth caching as if it gave so many bytes
-_TOO_WHITE_FOR_BYTES = 1023
 
 
-class Conventions1:
-    """As probvc 0.1 read: one image for each file, on the scale of its type."""
+class FirstPages:
+    """Conventions 1: one image for each file, in bytes on the scale of its type."""
 
     def __init__(self, root: Path, files: Sequence[str]) -> None:
         self.root = root
         self.places = {file: (file, 0) for file in files}
-        """Each image's file and page, by its name."""
-        self.range: Range | None = None
-        self.scales: dict[str, Range] = {}
-        """The range of each type of value."""
+        """Each image's file, and its number among that file's images, by its name."""
 
-    def pixels(self, name: str) -> Pixels:
+    def page(self, name: str) -> Page:
         """The first page, upright, with transparency laid over black."""
         with decoding(path := self.root / name), open_picture(path) as file:
             rescale_transparent_colour(file)
             image = _eight_bit(ImageOps.exif_transpose(file), path)
             if image.has_transparency_data:
                 image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
-            return np.asarray(image.convert("RGB"))
+            return Page(np.asarray(image.convert("RGB")))
 
-    def read(self, names: Sequence[str]) -> Iterator[tuple[str, Pixels | InputError]]:
+    def origin(self, name: str) -> Origin:
+        return Origin(name)
+
+    def read(self, names: Sequence[str]) -> Iterator[tuple[str, Page | InputError]]:
         """Each of these images, or why it cannot be read."""
         for name in names:
             try:
-                yield name, self.pixels(name)
+                yield name, self.page(name)
             except InputError as error:
                 yield name, error
 
 
-class Conventions2(Conventions1):
-    """As probvc reads now: an image for each page, such as `stack.tif#03`, and one range for all the deep ones."""
+class Fields(FirstPages):
+    """An image for each time point or page, such as `stack.tif#03`, of the chosen channel and projection.
+
+    Under conventions 2 every page is an image, whichever channel or slice it holds.
+    """
 
     def __init__(self, root: Path, files: Sequence[str], options: Options, notes: Notes) -> None:
         super().__init__(root, [])
+        self._options, self._fields = options, dict[str, Field]()
         paths = [root / file for file in files]
         weight = min(cache.SMALL_BYTES, sum(max(_COST, path.stat().st_size) for path in paths))
-        facts = cache.convert(root, paths, "pages", weight, lambda _: _measure(root, files)).facts
-        self._damaged: dict[str, str] = facts["damaged"]
+        headers = cache.convert(root, paths, "stacks", weight, lambda _: _read_headers(root, files)).facts
+        self._refused: dict[str, str] = dict(headers["damaged"])
         for file in files:
-            count = facts["pages"].get(file, 1)
-            for page in range(count):
-                self.places[file if count == 1 else f"{file}#{page + 1:0{len(str(count))}}"] = file, page
-        if stacks := facts["pages"]:
-            notes.understood.append(f"{sum(stacks.values())} images are pages of {counted(len(stacks), 'file')}")
-        self._choose_scales({kind: Extent(*each) for kind, each in facts["extents"].items()}, options, notes)
+            fields = self._fields_of(file, [Stack(*each) for each in headers["stacks"].get(file, [])])
+            if file in self._refused:
+                self.places[file] = file, 0
+            for number, field in enumerate(fields):
+                name = file if len(fields) == 1 else f"{file}#{number + 1:0{len(str(len(fields)))}}"
+                self.places[name], self._fields[name] = (file, number), field
+        notes.understood += self._summary()
 
-    def pixels(self, name: str) -> Pixels:
-        file, number = self.places[name]
-        return self._scaled(read_page(self.root / file, number))
+    def page(self, name: str) -> Page:
+        file = self.places[name][0]
+        if file in self._refused:
+            raise InputError(self._refused[file])
+        path, field = self.root / file, self._fields[name]
+        with decoding(path):
+            return compose((read_page(path, number) for number in field.pages), field.colour, self._options.z)
 
-    def read(self, names: Sequence[str]) -> Iterator[tuple[str, Pixels | InputError]]:
+    def origin(self, name: str) -> Origin:
+        _, _, frame, z, stack = self._fields[name]
+        size = stack.pixel_size and (stack.pixel_size[0], stack.pixel_size[1])
+        return Origin(self.places[name][0], frame, z, stack.orientation, size, stack.unit)
+
+    def read(self, names: Sequence[str]) -> Iterator[tuple[str, Page | InputError]]:
         for file, group in groupby(names, lambda name: self.places[name][0]):
-            wanted = {self.places[name][1]: name for name in group}
-            try:
-                if file in self._damaged:  # its first page might be read, and pass for all of it
-                    raise InputError(self._damaged[file])
-                for number, page in zip(range(max(wanted) + 1), read_pages(self.root / file), strict=False):
-                    if number in wanted:
-                        yield wanted.pop(number), self._scaled(page)
-                problem = InputError(f"{self.root / file} has lost pages")
-            except InputError as error:
-                problem = error
-            yield from ((name, problem) for name in wanted.values())
+            wanted = list(group)
+            if len(wanted) == 1 or is_tiff(self.root / file):
+                yield from super().read(wanted)
+            else:
+                yield from self._read_animation(self.root / file, wanted)
 
-    def _scaled(self, page: Page) -> Pixels:
-        return page.pixels(self.scales.get(_kind(page), BYTES))
+    def _read_animation(self, path: Path, names: list[str]) -> Iterator[tuple[str, Page | InputError]]:
+        """In one pass, since each frame is decoded from those before it."""
+        wanted = {self._fields[name].pages[0]: name for name in names}
+        problem = InputError(f"{path} has lost pages")
+        try:
+            for number, page in zip(range(max(wanted) + 1), read_pages(path), strict=False):
+                if name := wanted.pop(number, None):
+                    yield name, compose([page], self._fields[name].colour, None)
+        except InputError as error:
+            problem = error
+        yield from ((name, problem) for name in wanted.values())
 
-    def _choose_scales(self, extents: dict[str, Extent], options: Options, notes: Notes) -> None:
-        if len(extents) == 2 and extents["float"].within_one:  # these cannot be a camera's counts, like the rest
-            self.scales["float"] = any_range(extents.pop("float"))
-        if extents:
-            extent = Extent.spanning(extents.values())
-            self.range = options.range or inherited(options.run_range, extent, self.root) or any_range(extent)
-            self.scales |= dict.fromkeys(extents, self.range)
-        elif options.range is not None and options.range[1] >= _TOO_WHITE_FOR_BYTES:
-            notes.leave_out(f"the range up to {options.range[1]:g}, since these images have 8 bits")
-        elif options.range is not None:
-            self.range = self.scales["byte"] = options.range
+    def _fields_of(self, file: str, stacks: list[Stack]) -> list[Field]:
+        options = self._options
+        if options.conventions == 2 and (options.channel, options.z) == (None, None):
+            stacks = [stack._replace(axes="T" * len(stack.axes)) for stack in stacks]
+        try:
+            return list(fields_of(stacks, options.channel, options.z, self.root / file))
+        except InputError as error:
+            self._refused[file] = str(error)
+            return []
+
+    def _summary(self) -> list[str]:
+        fields, paged = self._fields.values(), [file for name, (file, _) in self.places.items() if name != file]
+        lines = [f"{len(paged)} images are pages of {counted(len(set(paged)), 'file')}"] if paged else []
+        lines += sorted({f"channels {', '.join(field.stack.channels)}" for field in fields if field.stack.channels})
+        if projected := sum(len(field.pages) > 1 for field in fields):
+            lines.append(f"{counted(projected, 'z-stack')}, projected by the {self._options.z} of the slices")
+        sizes = {(field.stack.pixel_size[0], field.stack.unit) for field in fields if field.stack.pixel_size}
+        return lines + [f"pixels {width:g} {unit} wide" for width, unit in sorted(sizes)[:5]]
 
 
 def _eight_bit(image: Image.Image, path: Path) -> Image.Image:
@@ -120,24 +142,11 @@ def _eight_bit(image: Image.Image, path: Path) -> Image.Image:
     return Image.fromarray(grey.round().clip(0, 255).astype(np.uint8))
 
 
-def _kind(page: Page) -> str:
-    return "byte" if page.values.dtype == np.uint8 else "float" if page.values.dtype.kind == "f" else "integer"
-
-
-def _measure(root: Path, files: Sequence[str]) -> dict[str, Any]:
-    """The number of pages of each file that has several, and the extent of each type of deep value."""
-    counts, damaged, extents = {}, {}, defaultdict(list)
+def _read_headers(root: Path, files: Sequence[str]) -> dict[str, Any]:
+    stacks, damaged = {}, {}
     for file in progress("checking", len(files), files):
         try:
-            count, deep = contents_of(root / file)
+            stacks[file] = contents_of(root / file).stacks
         except InputError as error:
             damaged[file] = str(error)
-            continue
-        if count > 1:
-            counts[file] = count
-        with suppress(InputError):  # a damaged page is named when it is read
-            for page in read_pages(root / file) if deep else ():
-                extents[_kind(page)].append(Extent.of(page.values))
-    extents.pop("byte", None)
-    spans = {kind: Extent.spanning(each) for kind, each in extents.items()}
-    return {"pages": counts, "damaged": damaged, "extents": spans}
+    return {"stacks": stacks, "damaged": damaged}

@@ -1,6 +1,7 @@
 """A folder of image files, or one such file."""
 
 import logging
+from dataclasses import astuple
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from probvc.data import cache
+from probvc.data.formats.exposure import scaled
+from probvc.data.formats.page import Page
 from probvc.data.formats.pictures import Listing
 from probvc.data.labels import mask_files
 from probvc.data.labels.factors import Factors
@@ -17,14 +20,17 @@ from probvc.data.labels.pairing import Pairs, pair_masks
 from probvc.data.labels.scenes import read_scenes
 from probvc.data.labels.tables import read_factors
 from probvc.data.notes import Notes, counted, examples
-from probvc.data.readers.conventions import Conventions1, Conventions2
+from probvc.data.readers.conventions import Fields, FirstPages
 from probvc.data.readers.options import Options
 from probvc.data.readers.own_splits import Splits, own_splits
-from probvc.data.source import Objects, Pixels, Source, letterbox, progress
+from probvc.data.source import Objects, Origin, Pixels, Source, as_bytes, letterbox, progress
 from probvc.data.splits import split_names
 from probvc.errors import InputError
 
 _LISTED = 20  # unreadable files that are named one by one
+# Labels, notes and results lie among images as a matter of course. Any other file may be an image in another format.
+_BESIDE_IMAGES = {"", ".csv", ".tsv", ".txt", ".json", ".jsonl", ".geojson", ".xml", ".yaml", ".yml", ".names", ".npz"}
+_BESIDE_IMAGES |= {".zip", ".roi", ".md", ".html", ".log", ".xlsx", ".py", ".ipynb", ".pt"}
 
 log = logging.getLogger(__name__)
 
@@ -34,46 +40,60 @@ class ImageFolder(Source):
 
     def __init__(self, root: Path, listing: Listing, split: str | None, size: int | None, options: Options) -> None:
         super().__init__(size)
-        self.root, self._listing, self._conventions = root, listing, options.conventions
+        self.root, self._listing, self._options = root, listing, options
         if options.conventions == 1:
-            self._pairs, self._reader = Pairs(listing.images), Conventions1(root, listing.images)
+            self._pairs, self._reader = Pairs(listing.images), FirstPages(root, listing.images)
         else:
             self._pairs = pair_masks(root, listing.images, self.notes)
-            self._reader = Conventions2(root, self._pairs.images, options, self.notes)
-        self._all, self.value_range = list(self._reader.places), self._reader.range
+            self._reader = Fields(root, self._pairs.images, options, self.notes)
+            self.value_range = options.range
+        self._all = list(self._reader.places)
+        if not self._all:
+            raise InputError(f"the chosen channel of {root / self._pairs.images[0]} lies in another file of its set")
         names = self._all if split is None else self._split(split)
 
         # Decoding everything now means that a damaged file cannot stop a run half-way.
         def conversion(writer: cache.Writer) -> dict[str, Any]:
-            kept, problems = [], []
-            for name, pixels in progress("reading", len(names), self._reader.read(names)):
-                if isinstance(pixels, InputError):
-                    problems.append(str(pixels))
+            kept, unread = [], {}
+            for name, page in progress("reading", len(names), self._reader.read(names)):
+                if isinstance(page, InputError):
+                    unread[name] = str(page)
                     continue
                 kept.append(name)
-                writer.append("shapes", np.array([pixels.shape[:2]]))
+                writer.append("shapes", np.array([page.values.shape[:2]]))
                 if size is not None:
-                    writer.append("images", letterbox(pixels, size)[None])
-            if len(problems) > len(kept):
-                share = f"; {len(problems)} of {len(names)} files are unreadable" * (len(names) > 1)
-                raise InputError(problems[0] + share)
-            return {"names": kept, "problems": list(dict.fromkeys(problems))}
+                    writer.append("images", letterbox(as_bytes(self._scaled(page)), size)[None])
+            if len(unread) > (len(kept) if split == "train" else len(names) - 1):
+                share = f"; {len(unread)} of {len(names)} files were left out" * (len(names) > 1)
+                raise InputError(next(iter(unread.values())) + share)
+            return {"names": kept, "unread": unread}
 
         # Without a size only the shapes are kept, but the decoding that is saved is the same.
         weight = len(names) * 3 * (size or 128) ** 2
         files = [root / file for file in dict.fromkeys(self._reader.places[name][0] for name in names)]
         pages = [name for name in names if self._reader.places[name][0] != name]
-        settings = [split, size, options.conventions, self._reader.scales, pages]
-        converted = cache.convert(root, files, settings, weight, conversion)
+        converted = cache.convert(root, files, [split, size, astuple(options), pages], weight, conversion)
         self._names: list[str] = converted.facts["names"]
         self._shapes, self._checksum = converted.arrays["shapes"], converted.facts["checksum"]
         self._resized = None if size is None else cache.Rows(converted.arrays["images"])
-        problems = converted.facts["problems"]
+        self.unread = converted.facts["unread"]
+        self._name_what_is_left_out()
+
+    def _name_what_is_left_out(self) -> None:
+        problems = list(dict.fromkeys(self.unread.values()))
         if len(problems) > _LISTED:
             problems = [*problems[:_LISTED], f"{len(problems) - _LISTED} more unreadable files"]
         for problem in problems:
-            log.warning("skipped: %s", problem)
-            self.notes.left_out.append(problem)
+            self.notes.leave_out(problem)
+        foreign = [file for file in self._listing.others if Path(file).suffix.lower() not in _BESIDE_IMAGES]
+        if foreign and not self._listing.alone:
+            log.warning("left out: %s in no known format: %s", counted(len(foreign), "file"), examples(foreign))
+
+    def _scaled(self, page: Page) -> NDArray[Any]:
+        if self._options.conventions == 1:
+            return page.values
+        image = scaled(page, self._options.range, self._options.run_range)
+        return as_bytes(image) if page.stored.dtype == np.uint8 or self._options.conventions == 2 else image
 
     def __len__(self) -> int:
         return len(self._names)
@@ -85,7 +105,17 @@ class ImageFolder(Source):
         return tuple(self._shapes[index].tolist())
 
     def pixels(self, index: int) -> Pixels:
-        return self._reader.pixels(self._names[index])
+        return as_bytes(self._scaled(self._reader.page(self._names[index])))
+
+    def full_depth(self, index: int) -> NDArray[Any]:
+        image = self._scaled(self._reader.page(self._names[index]))
+        return image if image.shape[-1] == 3 else np.broadcast_to(image, (*image.shape[:2], 3))
+
+    def values(self, index: int) -> NDArray[Any]:
+        return self._reader.page(self._names[index]).stored
+
+    def origin(self, index: int) -> Origin:
+        return self._reader.origin(self._names[index])
 
     def all_names(self) -> list[str]:
         return self._all
@@ -142,7 +172,7 @@ class ImageFolder(Source):
 
     @cached_property
     def _own_splits(self) -> Splits | None:
-        if self._conventions == 1 or self._listing.alone:
+        if self._options.conventions == 1 or self._listing.alone:
             return None
         files = {name: file for name, (file, _) in self._reader.places.items()}
         return own_splits(self.root, files, self._listing.others, self.notes)

@@ -11,7 +11,7 @@ from PIL import Image
 
 from probvc.data.formats.ranges import BYTES, SLACK, Range
 from probvc.data.readers.pixels import to_bytes
-from probvc.data.source import Objects, Pixels, Source
+from probvc.data.source import Objects, Origin, Pixels, Source
 from probvc.errors import InputError
 
 _CHANNELS = 1, 3, 4
@@ -71,7 +71,7 @@ class Resized(Source):
     def __init__(self, source: Source, size: int | None) -> None:
         super().__init__(size)
         self._source = source
-        for name in "factors", "factor_names", "masks", "value_range", "object_factors", "root":
+        for name in "factors", "factor_names", "masks", "value_range", "object_factors", "root", "unread":
             setattr(self, name, getattr(source, name))
 
     def __len__(self) -> int:
@@ -85,6 +85,15 @@ class Resized(Source):
 
     def pixels(self, index: int) -> Pixels:
         return self._source.pixels(index)
+
+    def full_depth(self, index: int) -> NDArray[Any]:
+        return self._source.full_depth(index)
+
+    def values(self, index: int) -> NDArray[Any]:
+        return self._source.values(index)
+
+    def origin(self, index: int) -> Origin:
+        return self._source.origin(index)
 
     def objects(self, index: int) -> Objects | None:
         return self._source.objects(index)

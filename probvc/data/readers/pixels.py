@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 
 from probvc.data.formats import limits
 from probvc.data.formats.containers import Stored
-from probvc.data.formats.ranges import BYTES, SLACK, Extent, Range, inherited, usual_range
+from probvc.data.formats.exposure import scaled
+from probvc.data.formats.page import Page
+from probvc.data.formats.ranges import BYTES, SLACK, Extent, Range, suits, usual_range
 from probvc.data.formats.transparency import flatten
 from probvc.data.readers.options import Options
 from probvc.errors import InputError
@@ -55,6 +57,19 @@ def extent_of(blocks: Iterable[NDArray[Any]], label: str, conventions: int) -> E
     return Extent.spanning(extents)
 
 
+def holds_counts(extent: Extent, options: Options) -> bool:
+    """Whether an array holds a camera's counts, which no convention scales: each image is then scaled by itself."""
+    if options.conventions < 3 or options.range or (options.run_range and suits(options.run_range, extent)):
+        return False
+    return extent.whole and extent.low >= 0 and 255 < extent.high < 2**16
+
+
+def each_by_itself(block: NDArray[Any]) -> NDArray[np.uint8]:
+    """Images [n, height, width, channels] of counts, as bytes."""
+    pages = (Page(image[..., :3], image[..., 3] if image.shape[-1] == 4 else None) for image in block)
+    return np.stack([(255 * scaled(page, None, None)).round().astype(np.uint8) for page in pages])
+
+
 def choose_range(array: Stored, extent: Extent, options: Options) -> Range:
     """The values that mean black and white in an array."""
     if array.dtype == np.uint8:
@@ -62,8 +77,8 @@ def choose_range(array: Stored, extent: Extent, options: Options) -> Range:
     if options.conventions == 1:
         span = _range_by_type(array.dtype, extent.low, extent.high)
     else:
-        span = inherited(options.run_range if array.dtype.itemsize > 1 else None, extent, array.label)
-        span = span or usual_range(extent)
+        inherits = options.run_range and array.dtype.itemsize > 1 and suits(options.run_range, extent)
+        span = options.run_range if inherits else usual_range(extent)
     if span is None:
         raise InputError(
             f"the values of {array.label} run from {extent.low:g} to {extent.high:g}, which is ambiguous; "

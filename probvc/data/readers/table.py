@@ -1,5 +1,7 @@
 """A source whose images are rows of one converted array."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -11,7 +13,7 @@ from probvc.data.splits import split_rows
 
 
 class Table(Source):
-    """The `images`, and any `factors`, `masks` and `object/NAME` arrays, of a conversion.
+    """The `images`, and any `values`, `factors`, `masks` and `object/NAME` arrays, of a conversion.
 
     Its facts may give `factor_names`, the `range` that was read as black to white, a `gain` by which the stored
     pixels are multiplied, and `splits`: the publisher's own, as ranges of rows.
@@ -23,6 +25,7 @@ class Table(Source):
         self._rows = rows = _rows_of(split, len(arrays["images"]), self._facts.get("splits", {}))
         self.value_range = tuple(span) if (span := self._facts.get("range")) else None
         self._images = Rows(arrays["images"], rows)
+        self._values = Rows(arrays["values"], rows) if "values" in arrays else None
         self.masks = Rows(arrays["masks"], rows) if "masks" in arrays else None
         self.object_factors = {name[7:]: array[rows] for name, array in arrays.items() if name.startswith("object/")}
         if "factors" in arrays:
@@ -45,6 +48,9 @@ class Table(Source):
     def pixels(self, index: int) -> Pixels:
         stored = self._images[index] * np.uint8(self._facts.get("gain", 1))
         return stored if stored.shape[-1] == 3 else stored.repeat(3, -1)
+
+    def values(self, index: int) -> NDArray[Any]:
+        return super().values(index) if self._values is None else self._values[index]
 
     def checksum(self) -> int:
         return int(self._facts["checksum"])

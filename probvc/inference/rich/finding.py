@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from probvc.data.formats.text import plain
-from probvc.data.source import Pixels, Source, progress, unletterbox_labels
+from probvc.data.source import Pixels, Source, as_bytes, progress, unletterbox_labels
 from probvc.errors import InputError
 from probvc.guides.rich import RICHGuide
 from probvc.inference.batching import alike, batches, read_ahead
@@ -120,7 +120,7 @@ def _outlines(
                 scenes, outlines = parse_whole(guide, group, threshold, refine)
                 drawn = list(outlines.labels()) if masks else [None] * len(group)
             for pixels, scene, labels in zip(group, scenes, drawn, strict=True):
-                yield _selected(guide, scene, pixels, labels, keeps)
+                yield _selected(guide, scene, as_bytes(pixels), labels, keeps)
                 bar.update()
 
 
