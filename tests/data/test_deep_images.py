@@ -51,7 +51,7 @@ def test_exposure_and_offset_do_not_change_what_a_model_sees(tmp_path_factory, g
     folder = tmp_path_factory.mktemp("exposure")
     usual = loaded(folder, camera(discs()[0], 100, 1000, 20, np.uint16))
     exposed = loaded(folder, camera(discs()[0], offset + gain / 10, gain, gain / 50, np.uint16).astype(dtype))
-    assert abs(exposed - usual).max() < 0.02 and usual[discs()[0] > 0.8].mean() > 0.2
+    assert abs(exposed - usual).max() < 0.02 and usual[discs()[0] > 0.8].mean() > 0.15
 
 
 @pytest.mark.parametrize("speck", [np.s_[3, 3], np.s_[3, 3:5], np.s_[3:7, 3:7], np.s_[:12, :12]])

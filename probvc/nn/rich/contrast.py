@@ -42,19 +42,37 @@ def log_jacobian(difference: Planes) -> Float[Tensor, "*n"]:
 
 def own_unit(difference: Float[Tensor, "n 3 height width"]) -> Float[Tensor, " n"]:
     """The unit in which each image's objects would usually have a contrast of 1."""
-    return usual_difference(_stretch_hue(difference, _HUE))
+    return levels(difference)[0]
+
+
+def levels(difference: Float[Tensor, "n 3 height width"]) -> tuple[Float[Tensor, " n"], Float[Tensor, " n"]]:
+    """`own_unit`, and the median over all that stands out, which is lower if most objects are far fainter than some."""
+    lengths = _ascending_lengths(_stretch_hue(difference, _HUE))
+    usual = _usual(lengths)
+    return usual, _median_above(lengths, usual[:, None] / 16)[:, 0]
 
 
 def usual_difference(difference: Float[Tensor, "n 3 height width"]) -> Float[Tensor, " n"]:
     """How far each image's objects usually are from its background. A few very bright ones do not set it."""
+    return _usual(_ascending_lengths(difference))
+
+
+def _ascending_lengths(difference: Planes) -> Float[Tensor, "n pixels"]:
     step = max(1, round(math.sqrt(difference[0, 0].numel()) / 200))
-    lengths = ascending(_length(difference[..., ::step, ::step]).flatten(1))
+    return ascending(_length(difference[..., ::step, ::step]).flatten(1))
+
+
+def _usual(lengths: Float[Tensor, "n pixels"]) -> Float[Tensor, " n"]:
     energy = lengths.square().cumsum(1)
     usual = lengths.gather(1, torch.searchsorted(energy, energy[:, -1:] / 2))
-    for _ in range(4):  # the median of all that is at least a third as strong
-        usual = lengths.gather(1, (torch.searchsorted(lengths, usual / 3) + lengths.shape[1] - 1) // 2)
+    for _ in range(4):
+        usual = _median_above(lengths, usual / 3)
     noise = lengths[:, lengths.shape[1] // 5]
     return torch.maximum(usual[:, 0], 6 * noise).clamp(min=_FAINTEST_UNIT)
+
+
+def _median_above(lengths: Float[Tensor, "n pixels"], least: Float[Tensor, "n 1"]) -> Float[Tensor, "n 1"]:
+    return lengths.gather(1, (torch.searchsorted(lengths, least) + lengths.shape[1] - 1) // 2)
 
 
 def _asinh(x: Tensor) -> Tensor:

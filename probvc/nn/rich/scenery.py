@@ -10,11 +10,12 @@ from torch.nn.functional import one_hot
 
 from probvc.config.rich import Polarity
 from probvc.nn.networks import principal_axes
-from probvc.nn.rich.contrast import own_unit, to_contrast
+from probvc.nn.rich.contrast import levels, to_contrast
 from probvc.nn.rich.lighting import TERMS, Weights, fit_light, light
 from probvc.nn.rich.tiles import Shape, resample
 
 _UNIT_SPREAD = 0.5  # the prior deviation of an image's log unit of contrast
+_STRONGEST = 1.5  # the most contrast that an image's usual object is shown with
 _LEAST_SPREAD = 0.02  # of the light along any axis, so that images from another sitting stay possible
 
 
@@ -90,9 +91,12 @@ class Scenery(nn.Module):
         return z, to_contrast(difference / self.unit(z))
 
     def z_unit(self, difference: Tensor) -> Float[Tensor, "n 1"]:
-        """Halfway between each image's own unit and the usual one. An empty image must not show its noise."""
-        own = (own_unit(difference) / self.usual_unit).clamp(min=0.2)
-        return 0.5 * own.log()[:, None] / _UNIT_SPREAD
+        """Halfway between each image's own unit and the usual one, so that an empty image does not show its noise.
+
+        A very bright image gets a larger unit than that, or its contrast would be beyond any that the guide knows.
+        """
+        own, common = (level / self.usual_unit for level in levels(difference))
+        return own.clamp(min=0.2).sqrt().maximum(common / _STRONGEST).log()[:, None] / _UNIT_SPREAD
 
     def z_light(self, found: Separation) -> Float[Tensor, "n dim"]:
         """The components are orthogonal, so each projects on its own."""
