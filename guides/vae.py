@@ -8,9 +8,11 @@ from torch import Tensor, nn
 
 from probvc.config.vae import CELLS
 from probvc.distributions import Estimate, ladder
+from probvc.errors import need
 from probvc.guides.base import Guide
 from probvc.guides.vct.guide import ConceptGuide
 from probvc.models.images import Images
+from probvc.models.program import plain_in_eval
 from probvc.models.vae import BetaVAEModel, VAEModel
 from probvc.nn.networks import ConvEncoder
 
@@ -29,6 +31,7 @@ class VAEGuide(Guide):
     model: VAEModel
 
     def __init__(self, model: VAEModel) -> None:
+        need(model, VAEModel, "a VAEGuide needs a VAEModel")
         super().__init__(model)
         self.encoder, self.head = self._networks()
 
@@ -88,11 +91,12 @@ class BetaVAEGuide(VAEGuide, ConceptGuide):
     variance: Tensor
 
     def __init__(self, model: BetaVAEModel) -> None:
+        need(model, BetaVAEModel, "a BetaVAEGuide needs a BetaVAEModel")
         super().__init__(model)
         self.register_buffer("variance", torch.ones(model.config.latent_dim))
         self.register_buffer("centre", torch.zeros(model.config.latent_dim))
-        self.register_load_state_dict_pre_hook(BetaVAEGuide._centre_at_zero)
 
+    @plain_in_eval
     def encode(self, x: Images) -> Float[Tensor, "n latents 1"]:
         """The posterior means of some images.
 
@@ -118,10 +122,6 @@ class BetaVAEGuide(VAEGuide, ConceptGuide):
         if len(means) > 1 and means.isfinite().all():
             self.centre.lerp_(means.mean(0), 0.05)
             self.variance.lerp_(means.var(0), 0.05)
-
-    def _centre_at_zero(self, weights: dict[str, Tensor], prefix: str, *_: object) -> None:
-        """For runs that stored no centre."""
-        weights.setdefault(f"{prefix}centre", torch.zeros_like(self.centre))
 
     def _active(self) -> Bool[Tensor, " latents"]:
         return self.variance > _LEAST_VARIANCE

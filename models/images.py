@@ -1,5 +1,6 @@
 """The one way in for images: every function of images passes them through `as_images`."""
 
+import os
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d
 
-from probvc.errors import InputError
+from probvc.errors import InputError, described
+from probvc.models.guards import need_full_precision
 
 Images = Tensor | NDArray[np.floating[Any]]
 """[n, 3, height, width] in [0, 1], of any floating-point type."""
@@ -28,6 +30,7 @@ def as_images(x: Any, module: object = None, pixel_mask: Any = None) -> Tensor:
         raise InputError(f"there are no images: the batch is empty, with shape {list(x.shape)}")
     weight = next(module.parameters(), None) if isinstance(module, nn.Module) else None
     x = x.to(weight) if weight is not None else x if x.dtype == torch.float64 else x.float()
+    need_full_precision(x)
     if not torch.jit.is_tracing():
         visible = visible_pixels(pixel_mask, x)
         _check_values(x.detach() if visible is None else x.detach().where(visible, 0))
@@ -39,13 +42,32 @@ def visible_pixels(pixel_mask: Any, x: Tensor) -> Tensor | None:
     if pixel_mask is None:
         return None
     count, _, height, width = x.shape
-    mask = pixel_mask if isinstance(pixel_mask, Tensor) else torch.from_numpy(np.array(pixel_mask, bool))
-    try:
-        return (mask[:, None] if mask.dim() == 3 else mask).to(x.device, torch.bool).expand(count, 1, height, width)
-    except RuntimeError:
+    mask = pixel_mask
+    if not isinstance(mask, Tensor):
+        if not isinstance(mask, np.ndarray | list) or np.asarray(mask).dtype.kind not in "biuf":
+            raise InputError(f"pixel_mask must be a tensor or NumPy array of booleans, not {described(mask)}")
+        mask = torch.from_numpy(np.array(mask, np.float32))
+    if mask.dtype != torch.bool and not ((mask == 0) | (mask == mask.max().clamp(min=1))).all():
+        raise InputError("pixel_mask must be true where a pixel is seen and false elsewhere, with nothing in between")
+    plated = mask[:, None] if mask.dim() == 3 else mask
+    if plated.shape not in ((height, width), (1, 1, height, width), (count, 1, height, width)):
         raise InputError(
             f"pixel_mask must have shape [{height}, {width}] or [{count}, {height}, {width}], not {list(mask.shape)}"
-        ) from None
+        )
+    return plated.to(x.device, torch.bool).expand(count, 1, height, width)
+
+
+def as_concepts(concepts: Any, model: nn.Module, count: int | None, width: int) -> Tensor:
+    """`concepts` as a tensor [..., count, width] like the model's weights. A `count` of None allows any."""
+    concepts = torch.from_numpy(concepts.copy()) if isinstance(concepts, np.ndarray) else concepts
+    shape = list(concepts.shape) if isinstance(concepts, Tensor) else []
+    if len(shape) < 2 or shape[-1] != width or count not in (None, shape[-2]):
+        raise InputError(
+            f"concepts must have shape [n, {count or 'tokens'}, {width}], as this model's guide.encode gives them, "
+            f"not {shape or described(concepts)}"
+        )
+    need_full_precision(weight := next(model.parameters()))
+    return concepts.to(weight)
 
 
 def _as_tensor(x: Any) -> Tensor:
@@ -53,7 +75,9 @@ def _as_tensor(x: Any) -> Tensor:
         return torch.from_numpy(np.array(x, np.float64 if x.itemsize > 4 else np.float32, order="C"))
     if isinstance(x, Tensor) and x.is_floating_point():
         return x
-    given = f"{x.dtype}; divide bytes by 255" if isinstance(x, Tensor | np.ndarray) else f"a {type(x).__name__}"
+    given = f"{x.dtype}; divide bytes by 255" if isinstance(x, Tensor | np.ndarray) else described(x)
+    if isinstance(x, str | os.PathLike):
+        given += "; probvc.data.load(path).images(indices) reads them"
     raise InputError(f"images must be a floating-point tensor or NumPy array in [0, 1], not {given}")
 
 

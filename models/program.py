@@ -1,25 +1,56 @@
 """What every model shares: its place in Pyro's parameter store, and the checks on its arguments."""
 
+import functools
 import itertools
 import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import pyro
 import pyro.distributions as dist
 import torch
 from pyro.nn import PyroModule
+from pyro.poutine.runtime import am_i_wrapped
 from torch import Tensor
 
 from probvc.config import TrainingConfig
 from probvc.config.base import ImageConfig
 from probvc.distributions import ImageNormal
-from probvc.errors import InputError
+from probvc.errors import InputError, need, whole_number
+from probvc.models.guards import ImagesPlate, need_full_precision
 from probvc.models.images import Images, as_images, visible_pixels
 from probvc.models.noise import noise, noiseless, only_visible, over_images
 
+Method = TypeVar("Method", bound=Callable[..., Any])
+Config = TypeVar("Config", bound=ImageConfig)
+
+NO_MASK_FOR_TILES = "a tiled RICH takes no pixel_mask, since that needs independent pixels; a tree in a square does"
+
 _instances = itertools.count()
+
+
+def plain_in_eval(method: Method) -> Method:
+    """In `eval` mode a method's results have no gradient, so that `.numpy()` works on them.
+
+    They keep it under any of Pyro's handlers, as in `SVI`, and if an argument requires one.
+    """
+
+    @functools.wraps(method)
+    def call(self: torch.nn.Module, *args: Any, **kwargs: Any) -> Any:
+        given = (*args, *kwargs.values())
+        wanted = self.training or am_i_wrapped() or any(getattr(each, "requires_grad", False) for each in given)
+        with nullcontext() if wanted else torch.no_grad():
+            return method(self, *args, **kwargs)
+
+    return cast(Method, call)
+
+
+def given_or_default(config: Config | None, kind: type[Config]) -> Config:
+    """A model's `config`, which must be of this `kind`."""
+    config = kind() if config is None else config
+    need(config, kind, f"this model's config must be a {kind.__name__}")
+    return config
 
 
 class Program(PyroModule):
@@ -36,6 +67,7 @@ class Program(PyroModule):
         self._pyro_context.used = False  # Pyro renames only children that have not run
         self._pyro_set_supermodule(self._pyro_name, self._pyro_context)
 
+    @plain_in_eval
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         self.follow_store()
         if not self._pyro_context.active:
@@ -140,9 +172,14 @@ class Model(Program):
         pyro.sample("image", only_visible(likelihood, visible), obs=x)
         return noiseless(likelihood, image)
 
+    @property
+    def images_dim(self) -> int:
+        """The dimension of the plate over images. The model's other plates lie to its right."""
+        return -1
+
     def images_plate(self, count: int) -> pyro.plate:
         """The outermost plate, which the guide enters too."""
-        return pyro.plate("images", count, dim=-1)
+        return ImagesPlate(count, self.images_dim)
 
     def seen_as(self, shape: tuple[int, int]) -> tuple[int, int]:
         """The height and width at which an image of `shape` is scored."""
@@ -165,12 +202,12 @@ class Model(Program):
         """A call's arguments, checked: any images, the size of the images plate, and any mask [n, 1, H, W]."""
         side, fixed = self.config.image_size, self.config.input_size is not None
         if pixel_mask is not None and not fixed:
-            raise InputError(
-                "pixel_mask needs independent pixels, and a tiled RICH's are correlated; use --guide matching"
-            )
+            raise InputError(NO_MASK_FOR_TILES)
+        need_full_precision(next(self.parameters()))
         if x is None:
-            if batch_size is None or batch_size < 1:
+            if batch_size is None:
                 raise InputError("pass images x, or a positive batch_size to generate without them")
+            batch_size = whole_number(batch_size, "batch_size")
             blank = next(self.parameters()).new_zeros(()).expand(batch_size, 3, side, side)
             return None, batch_size, visible_pixels(pixel_mask, blank)
         x = as_images(x, self, pixel_mask)

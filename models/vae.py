@@ -1,5 +1,7 @@
 """The papers' baselines: one vector for the whole image, and a sub-pixel convolutional decoder."""
 
+from typing import Any
+
 import pyro
 import pyro.distributions as dist
 from jaxtyping import Float
@@ -8,9 +10,9 @@ from torch.nn.functional import interpolate
 
 from probvc.config import BetaVAEConfig, VAEConfig
 from probvc.config.vae import CELLS
-from probvc.models.images import Images
+from probvc.models.images import Images, as_concepts
 from probvc.models.noise import noiseless
-from probvc.models.program import Model
+from probvc.models.program import Model, given_or_default, plain_in_eval
 from probvc.nn.subpixel import convolutional_decoder, deep_decoder, dense_decoder
 
 
@@ -29,10 +31,11 @@ class VAEModel(Model):
     """
 
     config: VAEConfig
+    _config_class: type[Any] = VAEConfig
 
     def __init__(self, config: VAEConfig | None = None) -> None:
         super().__init__()
-        self.config = config or VAEConfig()
+        self.config = given_or_default(config, self._config_class)
         self.decoder = self._decoder()
 
     def forward(
@@ -81,10 +84,12 @@ class BetaVAEModel(VAEModel):
     """
 
     config: BetaVAEConfig  # type: ignore[assignment]
+    _config_class = BetaVAEConfig
 
     def __init__(self, config: BetaVAEConfig | None = None) -> None:
-        super().__init__(config or BetaVAEConfig())  # type: ignore[arg-type]
+        super().__init__(config)  # type: ignore[arg-type]
 
+    @plain_in_eval
     def decode(self, concepts: Float[Tensor, "*n latents 1"]) -> Float[Tensor, "*n 3 side side"]:
         """The likeliest images for any latents, swapped or not.
 
@@ -94,7 +99,7 @@ class BetaVAEModel(VAEModel):
         Returns:
             Images in [0, 1].
         """
-        image = self._render(concepts.squeeze(-1))
+        image = self._render(as_concepts(concepts, self, self.config.latent_dim, 1).squeeze(-1))
         return noiseless(self.likelihood(image), image).clamp(0, 1)
 
     def _decoder(self) -> nn.Module:

@@ -1,7 +1,7 @@
 """Unsupervised, compositional models of images, as Pyro programs."""
 
 import importlib
-from pathlib import Path
+import pathlib
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
@@ -23,7 +23,7 @@ __all__ = [
     "training",
 ]
 
-_here = Path(__file__).parent
+_here = pathlib.Path(__file__).parent
 if not (_here / "models").is_dir():  # a checkout without symlinks
     __path__.append(str(_here.parent))
 
@@ -50,3 +50,7 @@ def __getattr__(name: str) -> Any:
     if name in __all__:
         return importlib.import_module(f"probvc.{name}")
     raise AttributeError(f"module 'probvc' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,12 +1,12 @@
-"""Programs written against a release keep working, and whatever it stored keeps opening."""
+"""The public names are documented, and whatever a release stored keeps opening."""
 
+import inspect
 import re
 import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
-import surface
 import torch
 from conftest import STORED
 from pyro import poutine
@@ -18,16 +18,11 @@ from probvc.runs.folder import SHIPPED, RunFolder
 from probvc.training import train
 
 
-def test_the_public_surface_is_the_pinned_one():
-    pinned, now = (set(surface.promises(each)) for each in (surface.PINNED.read_text().splitlines(), surface.current()))
-    assert not pinned - now, "released programs rely on these"
-    assert not now - pinned, "if these are meant to be public for good, run python tests/surface.py"
-
-
 def test_the_api_page_lists_every_public_module():
     """The site then has a generated entry for each name in their `__all__`."""
     listed = set(re.findall(r"`([\w.]+)`", (STORED.parents[1] / "docs/api.md").read_text()))
-    assert not {module.__name__ for module in surface.modules().values()} - listed
+    modules = filter(inspect.ismodule, (getattr(probvc, name) for name in probvc.__all__))
+    assert not {module.__name__ for module in modules} - listed
 
 
 @pytest.mark.parametrize("model", [*MODELS, "vct-unmixed"])

@@ -8,17 +8,32 @@ import io
 import os
 import re
 import shutil
-from pathlib import Path
 from unittest import mock
 
 import probvc
 from probvc import commands
 from probvc.config import PRESETS
 
-_ROOT = Path(__file__).parents[2]
 # An entry of --help: its spellings and their types, such as `--range {None}|{FLOAT FLOAT}`, and then its meaning.
 _ENTRY = re.compile(r"((?:(?:--[\w.-]+|[{\[]\S*|\S*[}\]]|INT|FLOAT|STR|PATH),?\s+)+)(.*)", re.DOTALL)
 _POSITIONAL = {"train": (), "edit": ("RUN", "IMAGE")}  # these verbs have no function of their name
+_METHODS = {
+    "data.Source": "images objects name",
+    "inference.Edit": "of move delete recolor transplant image",
+    "models.RICHModel": "forward using likelihood image_latents node_latents vary scene_prior background_prior "
+    "pres_prior pose_prior addr_prior what_prior ratio_prior",
+    "models.VAEModel": "forward likelihood image_latents scene_prior",
+    "models.BetaVAEModel": "forward decode likelihood scene_prior",
+    "models.VCTModel": "forward decode of_tokens likelihood concept_prior",
+    "models.MaskModel": "forward decode layers of_pixels likelihood concept_prior",
+    "guides.RICHGuide": "forward read sample_tree posterior",
+    "guides.Encoder": "__call__ locate glimpse",
+    "guides.TiledEncoder": "detect",
+    "guides.VAEGuide": "forward posterior",
+    "guides.BetaVAEGuide": "forward encode groups",
+    "guides.VCTGuide": "forward encode groups",
+    "guides.MaskGuide": "forward encode groups",
+}
 
 
 def write(folder):
@@ -57,11 +72,10 @@ def module_page(module):
 
 
 def class_options(module, name):
-    """A dataclass shows its fields, and any other class the methods that `tests/surface.txt` promises."""
+    """A dataclass shows its fields, and any other class its public methods."""
     thing = getattr(module, name)
-    pinned = (_ROOT / "tests" / "surface.txt").read_text()
-    if methods := re.findall(rf"^{module.__name__}\.{name}\.(\w+)\(", pinned, re.MULTILINE):
-        return [f":members: {', '.join(dict.fromkeys(methods))}", ":undoc-members:"]
+    if methods := _METHODS.get(f"{module.__name__.removeprefix('probvc.')}.{name}"):
+        return [f":members: {', '.join(methods.split())}", ":undoc-members:"]
     if dataclasses.is_dataclass(thing) and module is probvc.config:
         fields = ", ".join(field.name for field in dataclasses.fields(thing))
         return [f":members: {fields}", ":undoc-members:"]

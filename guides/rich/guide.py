@@ -1,7 +1,7 @@
 """RICH's guide: read the image once, then draw the tree from the top down, each latent from prior times evidence."""
 
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, cast
 
 import pyro
@@ -23,7 +23,6 @@ from probvc.guides.rich.tiled import TiledEncoder
 from probvc.models.images import Images, visible_pixels
 from probvc.models.rich import Composite, RICHModel
 from probvc.models.rich.model import UNTRACEABLE
-from probvc.nn.networks import Renamed
 from probvc.nn.rich.frames import compose
 from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.tiles import Tiles, resample
@@ -32,7 +31,7 @@ _CONTRAST_SCALE = 0.01
 _BYTES = 150  # the least that reading takes, for each of a tiled model's pixels
 
 
-class RICHGuide(Renamed, Guide):
+class RICHGuide(Guide):
     """q(z | x), Eq. 4 of the paper. For each node v below the scene, with parent u:
 
         scene_what ~ q(what | x)
@@ -50,10 +49,9 @@ class RICHGuide(Renamed, Guide):
         encoder: Your own in place of those two: a module that is an `Encoder`, or for a tiled model a `TiledEncoder`.
 
     Attributes:
-        encoder: The module that makes that pass. `reader` is its old name.
+        encoder: The module that makes that pass.
     """
 
-    old_names = {"reader": "encoder"}
     model: RICHModel
     encoder: Encoder
     findings = {"kinds": Kinds, "siblings": Siblings, "lesson": Lesson}
@@ -61,21 +59,17 @@ class RICHGuide(Renamed, Guide):
     siblings: Siblings | None = None
 
     def __init__(self, model: RICHModel, encoder: Encoder | None = None) -> None:
+        need(model, RICHModel, "a RICHGuide needs a RICHModel")
         super().__init__(model)
         if encoder is None:
             config = model.config
             encoder = (LearnedEncoder if config.tiled else MatchingEncoder if config.matches else TreeEncoder)(config)
-        elif isinstance(encoder, TiledEncoder) != model.config.tiled:
-            raise InputError("a TiledEncoder goes with a tiled model, which RICHConfig(tiles=True) makes")
         need(encoder, nn.Module, "an encoder must be a torch module")
+        if isinstance(encoder, TiledEncoder) != model.config.tiled:
+            raise InputError("a TiledEncoder goes with a tiled model, which RICHConfig(tiles=True) makes")
+        if not all(hasattr(encoder, method) for method in ("locate", "glimpse")):
+            raise InputError(f"an encoder needs the methods locate and glimpse, which {type(encoder).__name__} lacks")
         self.encoder = encoder
-        self.register_load_state_dict_pre_hook(RICHGuide._follow_weights)
-
-    def _follow_weights(self, weights: dict[str, Tensor], prefix: str, *_: Any) -> None:
-        """Given the matching guide's weights, become it. Those of format 1 load into `RICHGuide(RICHModel())`."""
-        if type(self.encoder) is TreeEncoder and any(key.startswith(f"{prefix}encoder.search.") for key in weights):
-            self.model.config = replace(self.model.config, guide="matching")
-            self.encoder = MatchingEncoder(self.model.config).to(next(self.parameters())).train(self.training)
 
     def settle(self) -> None:
         """The matching encoder is made for the windows' sizes. It keeps the weights whose shapes those leave alone."""

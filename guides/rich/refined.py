@@ -10,7 +10,7 @@ from probvc.guides.rich.guide import RICHGuide
 from probvc.guides.rich.kinds import Kinds
 from probvc.guides.rich.lesson import Lesson
 from probvc.guides.rich.siblings import Siblings
-from probvc.models.images import Images, as_images
+from probvc.models.images import Images, as_images, visible_pixels
 from probvc.models.program import Program, overridden
 from probvc.models.rich import RICHModel
 from probvc.nn.rich.nodes import Nodes
@@ -51,7 +51,7 @@ class RefinedGuide(Program):
     def forward(
         self, x: Images | None = None, *, batch_size: int | None = None, pixel_mask: Tensor | None = None
     ) -> dict[str, Nodes]:
-        return self.sample_tree(self.read(x))
+        return self.sample_tree(self.read(x, pixel_mask=pixel_mask))
 
     def sample_tree(self, evidence: Evidence) -> dict[str, Nodes]:
         return self._amortised[0].sample_tree(evidence)
@@ -59,6 +59,9 @@ class RefinedGuide(Program):
     def read(self, x: Images | None, *, batch_size: int | None = None, pixel_mask: Tensor | None = None) -> Evidence:
         if x is None or not torch.equal(as_images(x, self, self.pixel_mask).nan_to_num(), self.x):
             raise InputError("a refined guide serves only the images that it was refined on")
+        asked, own = (visible_pixels(each, self.x) for each in (pixel_mask, self.pixel_mask))
+        if asked is not None and not (asked.all() if own is None else torch.equal(asked, own)):
+            raise InputError("a refined guide serves only the pixel_mask that it was refined with")
         offsets = iter(self.offsets)
 
         def moved(seen: Estimate) -> Estimate:

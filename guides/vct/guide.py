@@ -6,8 +6,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from probvc.errors import need
 from probvc.guides.base import Guide
 from probvc.models.images import Images
+from probvc.models.program import plain_in_eval
 from probvc.models.vct import MaskModel, VCTModel
 from probvc.nn.vct.principal import concept_tokenizer
 
@@ -57,10 +59,12 @@ class VCTGuide(ConceptGuide):
     group_of: Tensor
 
     def __init__(self, model: VCTModel, streams: tuple[int, ...] | None = None) -> None:
+        need(model, VCTModel, "a VCTGuide needs a VCTModel")
         super().__init__(model)
         self.tokenizer = concept_tokenizer(model.config, streams or model.image_tokenizer.streams)
         self.register_buffer("group_of", torch.arange(model.config.concepts))
 
+    @plain_in_eval
     def encode(self, x: Images) -> Float[Tensor, "n concepts width"]:
         """The concept tokens of some images.
 

@@ -9,6 +9,7 @@ from probvc.errors import InputError
 from probvc.guides.vct.guide import VCTGuide
 from probvc.hub import HubEncoder
 from probvc.models.images import Images
+from probvc.models.program import plain_in_eval
 from probvc.models.vct.model import VCTModel
 from probvc.nn.vct.concepts import ConceptTokenizer
 from probvc.nn.vct.embeddings import Components, Spread
@@ -27,8 +28,9 @@ class HubGuide(VCTGuide):
     """
 
     def __init__(self, model: VCTModel) -> None:
-        config = model.config
-        assert isinstance(config, HubConfig)
+        config = getattr(model, "config", None)
+        if not isinstance(model, VCTModel) or not isinstance(config, HubConfig):
+            raise InputError(f"a {type(self).__name__} needs a VCTModel whose config is a HubConfig")
         streams = (config.hidden,) * len(model.image_tokenizer.streams)
         super().__init__(model, streams)
         if config.unmixed:  # it learns from a teacher, so it has nothing to unmix
@@ -70,6 +72,7 @@ class TextGuide(HubGuide):
         self.register_buffer("effects", torch.zeros(concepts, _CHOICES, features))
         self.register_buffer("regions", torch.zeros(concepts, features))
 
+    @plain_in_eval
     def encode_pixels(self, x: Images) -> Float[Tensor, "n concepts width"]:
         """The concept tokens as the teacher reads them, which is quicker and more exact than through the encoder."""
         return self._active_only(self.teacher(self.model.image_tokenizer.encode(self.observed_images(x))))

@@ -4,8 +4,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from probvc.errors import need
 from probvc.guides.vct.guide import ConceptGuide
 from probvc.models.images import Images
+from probvc.models.program import plain_in_eval
 from probvc.models.vct.masks import MaskModel
 from probvc.nn.vct.masks import ObjectTokenizer
 
@@ -27,6 +29,7 @@ class MaskGuide(ConceptGuide):
     judged: Tensor
 
     def __init__(self, model: MaskModel) -> None:
+        need(model, MaskModel, "a MaskGuide needs a MaskModel")
         super().__init__(model)
         config = model.config
         self.tokenizer = ObjectTokenizer(config)
@@ -36,6 +39,7 @@ class MaskGuide(ConceptGuide):
         self.register_buffer("seed_noise", torch.cat([torch.zeros(1, *shape[1:]), draws]), persistent=False)
         self.register_buffer("judged", torch.randperm(len(model.places), generator=fixed)[:_JUDGED_PIXELS], False)
 
+    @plain_in_eval
     def encode(self, x: Images) -> Float[Tensor, "n concepts width"]:
         """The tokens of the scenes `x`, from left to right.
 

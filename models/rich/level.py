@@ -1,6 +1,6 @@
 """One level of RICH's tree: its cells, and the priors of the nodes in them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyro
 import pyro.distributions as dist
@@ -52,16 +52,7 @@ class Level(nn.Module):
         if isinstance(parent, Components):
             self.net = Layouts(parent, self.fixed_cells, self.pose_spread, appearance.kinds)
         else:
-            self.net = self._network(parent)
-        self.register_load_state_dict_pre_hook(Level._follow_weights)
-
-    def _network(self, parent_dim: int) -> nn.Module:
-        return mlp(parent_dim, 128, self.priors * sum(self.sizes))
-
-    def _follow_weights(self, weights: dict[str, Tensor], prefix: str, *_: Any) -> None:
-        """Those of a run with the matching guide, as all of format 1 are, have a network in place of layouts."""
-        if isinstance(self.net, Layouts) and (first := weights.get(f"{prefix}net.0.weight")) is not None:
-            self.net = self._network(first.shape[1]).to(self.net.table).train(self.training)
+            self.net = mlp(parent, 128, self.priors * sum(self.sizes))
 
     @property
     def fixed_cells(self) -> Cells:
@@ -124,7 +115,6 @@ class Primitive(nn.Module):
         super().__init__()
         # In a tuple, since the model owns it: Pyro's store would hold a submodule's weights under a second name.
         self._memory = (memory,)
-        self.register_load_state_dict_pre_hook(_drop_copy_of_memory)
         self.kinds, embedding_dim = memory.embeddings.shape
         self.what_net = mlp(embedding_dim, 32, 2 * 3)
 
@@ -157,12 +147,6 @@ class Patch(nn.Module):
 
 
 Appearance = Composite | Primitive | Patch
-
-
-def _drop_copy_of_memory(module: nn.Module, weights: dict[str, Tensor], prefix: str, *_: Any) -> None:
-    """Weights of format 1 hold the memory twice."""
-    for name in [name for name in weights if name.startswith(f"{prefix}memory.")]:
-        del weights[name]
 
 
 def _gaussian(out: Tensor, spread: Tensor | float) -> dist.Independent:

@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 from probvc.config import RICHConfig, RICHTraining, TrainingConfig
 from probvc.distributions import Address, Presence, logits_of, weight
-from probvc.errors import InputError
+from probvc.errors import InputError, whole_number
 from probvc.models.images import Images
 from probvc.models.noise import noiseless
-from probvc.models.program import Model
+from probvc.models.program import Model, given_or_default
 from probvc.models.rich.box_noise import box_noise_cost
 from probvc.models.rich.level import ChildPrior, Composite, Level, Patch, Primitive
 from probvc.models.rich.likelihood import CorrelatedHeavyTails, CorrelatedNormal, OnBackground
@@ -81,7 +81,7 @@ class RICHModel(Model):
 
     def __init__(self, config: RICHConfig | None = None) -> None:
         super().__init__()
-        self.config = config = config or RICHConfig()
+        self.config = config = given_or_default(config, RICHConfig)
         self.mode: Mode = "hard"
         self.temperature = 0.5
         self.ratio_noise = 0.0
@@ -125,6 +125,7 @@ class RICHModel(Model):
         if torch.jit.is_tracing():
             raise InputError(UNTRACEABLE)
         x, count, visible = self.scored_images(x, batch_size, pixel_mask)
+        shape = None if shape is None else _checked_shape(shape)
         if self.config.tiled:
             return self._on_scenery(x, count, shape or self.config.usual_shape if x is None else _shape(x))
         if shape not in (None, (size, size)):
@@ -243,8 +244,9 @@ class RICHModel(Model):
         """The `nodes`, as their `node_latents` change them. The result is what is rendered and parsed."""
         raise InputError(f"{type(self).__name__} adds {', '.join(latents)} to its nodes, so it must define vary")
 
-    def images_plate(self, count: int) -> pyro.plate:
-        return pyro.plate("images", count, dim=-1 - len(self.config.levels))
+    @property
+    def images_dim(self) -> int:
+        return -1 - len(self.config.levels)
 
     def seen_as(self, shape: Shape) -> Shape:
         """The shape to which a tiled model resamples an image, so that its objects have the size that it knows."""
@@ -336,6 +338,12 @@ def _cells(config: RICHConfig) -> Iterator[tuple[str, int, Cells]]:
     for dim, (name, level) in enumerate(config.levels.items(), start=-len(config.levels)):
         yield name, dim, Cells(level.grid, level.overlap, level.size / parent_size, dim, level.slots)
         parent_size = level.size
+
+
+def _checked_shape(shape: Any) -> Shape:
+    if not isinstance(shape, Sequence) or len(shape) != 2:
+        raise InputError(f"shape must be a height and a width, not {shape!r}")
+    return whole_number(shape[0], "the height"), whole_number(shape[1], "the width")
 
 
 def _shape(images: Tensor) -> Shape:

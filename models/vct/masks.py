@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from probvc.config import MaskConfig
-from probvc.models.images import Images
+from probvc.models.images import Images, as_concepts
 from probvc.models.noise import OnePixel, noise, over_images
-from probvc.models.program import overridden
+from probvc.models.program import given_or_default, overridden, plain_in_eval
 from probvc.models.vct.model import ConceptModel
 from probvc.nn.vct.masks import MaskDecoder, pixel_places
 
@@ -43,7 +43,7 @@ class MaskModel(ConceptModel):
 
     def __init__(self, config: MaskConfig | None = None) -> None:
         super().__init__()
-        self.config = config = config or MaskConfig()
+        self.config = config = given_or_default(config, MaskConfig)
         self.detokenizer = MaskDecoder(config)
         self.backdrop = nn.Parameter(torch.zeros(3))
         self.register_buffer("places", pixel_places(config.image_size), persistent=False)
@@ -102,6 +102,7 @@ class MaskModel(ConceptModel):
             return dist.MixtureSameFamily(owner, OnePixel(over_images(self.likelihood(images), images)))
         return dist.MixtureSameFamily(owner, noise(self.config.likelihood, colours, sigma).to_event(1))
 
+    @plain_in_eval
     def decode(self, concepts: Float[Tensor, "*n concepts width"]) -> Float[Tensor, "*n 3 side side"]:
         """The images of any number of tokens, from whatever scenes, in any order.
 
@@ -111,8 +112,10 @@ class MaskModel(ConceptModel):
         Returns:
             Images in [0, 1].
         """
+        concepts = as_concepts(concepts, self, None, self.config.token_width)
         return self._square(self.mixture(concepts, slice(None), self.config.sigma).mean.mT).clamp(0, 1)
 
+    @plain_in_eval
     def layers(self, concepts: Float[Tensor, "*n concepts width"]) -> Layers:
         """What `decode` blends.
 
@@ -122,6 +125,7 @@ class MaskModel(ConceptModel):
         Returns:
             The colours and the alpha of the backdrop, and of each token.
         """
+        concepts = as_concepts(concepts, self, None, self.config.token_width)
         pixels = self.mixture(concepts, slice(None), self.config.sigma)
         colours, alphas = pixels.component_distribution.mean.movedim(-3, -1), pixels.mixture_distribution.probs.mT
         return Layers(self._square(colours).clamp(0, 1), self._square(alphas))

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from probvc import generators
 from probvc.config import MaskConfig, VCTConfig
-from probvc.models.images import Images
+from probvc.models.images import Images, as_concepts
 from probvc.models.noise import noiseless
-from probvc.models.program import Model
+from probvc.models.program import Model, given_or_default, plain_in_eval
 from probvc.nn.vct.concepts import ConceptDetokenizer
 from probvc.nn.vct.image_tokenizers import (
     Autoencoder,
@@ -28,8 +28,9 @@ class ConceptModel(Model):
 
     config: VCTConfig | MaskConfig
 
-    def images_plate(self, count: int) -> pyro.plate:
-        return pyro.plate("images", count, dim=-2)
+    @property
+    def images_dim(self) -> int:
+        return -2
 
     def concepts_plate(self) -> pyro.plate:
         return pyro.plate("slots", self.config.concepts, dim=-1)
@@ -54,7 +55,7 @@ class VCTModel(ConceptModel):
 
     def __init__(self, config: VCTConfig | None = None) -> None:
         super().__init__()
-        self.config = config = config or VCTConfig()
+        self.config = config = given_or_default(config, VCTConfig)
         self.image_tokenizer = _image_tokenizer(config)
         streams, outputs = len(self.image_tokenizer.streams), self.image_tokenizer.outputs
         self.detokenizer = (
@@ -97,6 +98,7 @@ class VCTModel(ConceptModel):
             self._observe(prediction, tokens)
         return prediction
 
+    @plain_in_eval
     def decode(self, concepts: Float[Tensor, "*n concepts width"]) -> Float[Tensor, "*n 3 side side"]:
         """The likeliest images for any concept tokens, swapped or not.
 
@@ -106,7 +108,9 @@ class VCTModel(ConceptModel):
         Returns:
             Images in [0, 1].
         """
-        image = self._paint(self._detokenize(concepts))
+        image = self._paint(
+            self._detokenize(as_concepts(concepts, self, self.config.concepts, self.config.token_width))
+        )
         return noiseless(self.likelihood(image), image).clamp(0, 1)
 
     def concept_prior(self) -> dist.Independent:
@@ -116,8 +120,6 @@ class VCTModel(ConceptModel):
     def active(self) -> Bool[Tensor, " concepts"]:
         """Which tokens [concepts] stand out from the training noise. The guide sets the others to zero."""
         return self.power.sum(-1) >= (self.config.noise / 2) ** 2
-
-    in_use = active  # its name in 0.1.0
 
     def _predict(self, observed: bool) -> Tensor:
         with self.concepts_plate():

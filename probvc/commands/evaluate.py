@@ -49,7 +49,7 @@ def evaluate(
         json: Print one JSON object.
         seed: Seeds the samples.
         device: cpu, cuda, or auto for CUDA where there is one.
-        quick: For concepts, skip swap accuracy. DCI is the same, but is named quick_dci.
+        quick: For concepts, skip swap accuracy.
         labels: Score RICH's objects against these instead: COCO JSON, a CSV of points or boxes, or a folder of Pascal
             VOC XML, of YOLO text or of label images.
         ignore: Classes of the labels that need not be found. What is found in their boxes does not count.
@@ -67,7 +67,7 @@ def evaluate(
         if _is_file(run):
             if labels or ignore or kinds or radius is not None or threshold != 0.5:
                 raise InputError(f"--labels and its flags score a rich run's objects, but {run} is a file of codes")
-            return code_scores(Path(run).expanduser(), data, split, reading, limit, seed, quick)
+            return code_scores(Path(run).expanduser(), data, split, reading, limit, seed)
         return score_run(
             open_run(run, device, seed),
             data,

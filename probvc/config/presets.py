@@ -34,13 +34,6 @@ UNMIXED_VCT = VCTTraining(
     disentangling_start=0.35,
     swaps=8,
 )
-COMPACT_FLAGS = (
-    *("--model.tokenizer", "--model.detokenizer", "--model.generator", "--model.decoder-layers", "--model.codes"),
-    *("--model.commitment", "--model.concept-positions", "--model.no-concept-positions", "--model.token-width"),
-    *("--model.encoder-layers", "--model.heads", "--model.gated", "--model.fourier-bands", "--model.concept-attention"),
-    *("--pretraining", "--pretraining-batch-size", "--pretraining-rate", "--prune", "--no-prune"),
-)
-"""These set what only the preset `compact` has, and so choose it."""
 
 
 PAPER_VCT = VCTTraining(

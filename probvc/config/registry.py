@@ -166,7 +166,6 @@ ROWS = [
         objective="training.vct.objective:VCTObjective",
         figures="plots.vct.concepts:draw_concepts_and_factors",
         presets={"compact": VCTTraining(), "paper": presets.PAPER_VCT},
-        suited=dict.fromkeys(presets.COMPACT_FLAGS, "compact"),
         quick_images=3000,
         report_images=1500,  # the factor matrix needs many
         **_CONCEPTS,

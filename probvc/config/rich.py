@@ -33,7 +33,7 @@ MOST_CHILDREN = 5
 
 
 def _top_level(flag: str) -> Any:
-    return tyro.conf.arg(name=flag, prefix_name=False, aliases=[f"--model.{flag}"])
+    return tyro.conf.arg(name=flag, prefix_name=False)
 
 
 @dataclass(frozen=True)
@@ -170,7 +170,7 @@ class RICHTraining(TrainingConfig):
     model: RICHConfig = RICHConfig()
     sleep_weight: float = bounded(1000.0, 0)
     """Weight of the sleep term; 0 leaves the paper's objective alone."""
-    dreams: Annotated[int, tyro.conf.arg(name="sleep-samples", aliases=["--dreams"])] = bounded(16, 1)
+    dreams: Annotated[int, tyro.conf.arg(name="sleep-samples")] = bounded(16, 1)
     """Simulated scenes per step, for the sleep term."""
     temperature: float = bounded(0.5, 0.01)
     """Temperature of the relaxed presence and address samples."""

@@ -20,7 +20,7 @@ _KEYS = "codes", "tokens"
 
 
 def code_scores(
-    file: Path, source: str | None, split: str | None, reading: Reading, limit: int | None, seed: int, quick: bool
+    file: Path, source: str | None, split: str | None, reading: Reading, limit: int | None, seed: int
 ) -> dict[str, Any]:
     """The scores that a run would get for these codes, but for those that need its decoder."""
     if source is None:
@@ -44,7 +44,7 @@ def code_scores(
     codes, factors = metrics.principal_components(codes[indices]), images.factors[rows[indices]]
     drawn_from = protocol(split) if len(rows) == len(images) else f"{len(rows)} named images"
     scores = {"images": len(indices), "codes": codes.shape[1], "protocol": drawn_from}
-    return scores | factor_scores(codes, factors, seed) | dci_scores(codes, factors, seed, quick)
+    return scores | factor_scores(codes, factors, seed) | dci_scores(codes, factors, seed)
 
 
 def _read(file: Path) -> tuple[NDArray[Any], list[str] | None]:

@@ -54,7 +54,6 @@ def factor_scores(codes: NDArray[Any], factors: NDArray[Any], seed: int) -> dict
     return {key: value for name in found for key, value in ((name, found[name]), (f"{name}_chance", chance[name]))}
 
 
-def dci_scores(codes: NDArray[Any], factors: NDArray[Any], seed: int, quick: bool) -> dict[str, float]:
-    """`quick` changes only the names, which released scripts read: no cheaper estimate tracked DCI."""
-    dci, name = metrics.dci(codes, factors, seed=seed), "quick_dci" if quick else "dci"
-    return dict(zip((name, f"{name}_completeness", f"{name}_informativeness"), dci, strict=True))
+def dci_scores(codes: NDArray[Any], factors: NDArray[Any], seed: int) -> dict[str, float]:
+    names = "dci", "dci_completeness", "dci_informativeness"
+    return dict(zip(names, metrics.dci(codes, factors, seed=seed), strict=True))

@@ -11,9 +11,10 @@ from pyro.poutine.trace_struct import Trace
 from torch import Tensor
 
 from probvc import memory
-from probvc.errors import InputError
+from probvc.errors import whole_number
+from probvc.inference.arguments import Callee, pair_or_run, unwrapped
 from probvc.inference.latents import exact_samples, latents, observed, takes_any_shape
-from probvc.inference.likelihood import Callee, check_samples, draws_at_once, particle_dim, particles, weighed_draws
+from probvc.inference.likelihood import check_samples, draws_at_once, particle_dim, particles, weighed_draws
 from probvc.models.images import Images, as_images
 
 _PLATES = {"groups": "group", "objects": "object", "parts": "part"}
@@ -31,6 +32,7 @@ _LABELS = {
 }
 
 
+@pair_or_run
 @torch.no_grad()
 def to_arviz(model: Callee, guide: Callee, x: Images, samples: int = 100, *, predictions: int = 20) -> Any:
     """Draws from the guide and from the model, as an `InferenceData` (ArviZ 0.x) or a `DataTree` (1.x).
@@ -50,10 +52,8 @@ def to_arviz(model: Callee, guide: Callee, x: Images, samples: int = 100, *, pre
     Returns:
         One chain of `samples` draws.
     """
-    x = as_images(x, model)
-    check_samples(samples, len(x))
-    if predictions < 0:
-        raise InputError(f"predictions must be at least 0, not {predictions}")
+    x = as_images(x, unwrapped(model))
+    samples, predictions = check_samples(samples, len(x)), whole_number(predictions, "predictions", least=0)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # 0.23 announces 1.0 on import
         import arviz

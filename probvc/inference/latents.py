@@ -1,7 +1,6 @@
 """The likeliest latents of any guide, and the images that any model draws: from those, or from its prior."""
 
 import math
-from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -14,6 +13,8 @@ from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
 from probvc import memory
+from probvc.errors import InputError, whole_number
+from probvc.inference.arguments import Callee, guide_or_run, model_or_run, need_keyword, pair_or_run, unwrapped
 from probvc.models.images import Images, as_images
 from probvc.models.program import Model
 
@@ -28,12 +29,27 @@ class Modes(Messenger):
 
 
 @torch.no_grad()
-def trace_likeliest(guide: Callable[..., Any], x: Images, **options: Any) -> Trace:
+def trace_likeliest(guide: Callee, x: Images, pixel_mask: Tensor | None = None) -> Trace:
     """Run the guide, taking the mode of each latent given those before it."""
-    return poutine.trace(Modes()(guide)).get_trace(as_images(x, guide, options.get("pixel_mask")), **options)
+    x = as_images(x, unwrapped(guide), pixel_mask)
+    trace = poutine.trace(Modes()(guide)).get_trace(x, **mask_option(pixel_mask, guide))
+    for name, site in observed(trace).items():
+        if site["value"].numel() == x.numel():
+            raise InputError(f"this guide observes the images at {name!r}, as a model does; pass the guide instead")
+    return trace
 
 
-def likeliest(guide: Callable[..., Any], x: Images, *, pixel_mask: Tensor | None = None) -> dict[str, Tensor]:
+def mask_option(pixel_mask: Tensor | None, *programs: Callee) -> dict[str, Tensor]:
+    """The keyword arguments that pass on any `pixel_mask`, which all of these programs must then take."""
+    if pixel_mask is None:
+        return {}
+    for program in programs:
+        need_keyword(program, "pixel_mask", "leave out hidden pixels")
+    return {"pixel_mask": pixel_mask}
+
+
+@guide_or_run
+def likeliest(guide: Callee, x: Images, *, pixel_mask: Tensor | None = None) -> dict[str, Tensor]:
     """The likeliest value of each latent site, in its plate shape, ready for `poutine.condition`.
 
     Args:
@@ -44,8 +60,7 @@ def likeliest(guide: Callable[..., Any], x: Images, *, pixel_mask: Tensor | None
     Returns:
         Each site's value by its name, such as `part_pose` [n, objects, parts, 5].
     """
-    trace = trace_likeliest(guide, x, **({} if pixel_mask is None else {"pixel_mask": pixel_mask}))
-    return latents(trace)
+    return latents(trace_likeliest(guide, x, pixel_mask))
 
 
 def latents(trace: Trace) -> dict[str, Any]:
@@ -59,10 +74,9 @@ def observed(trace: Trace) -> dict[str, Any]:
     return {name: site for name, site in sites.items() if not site["infer"].keys() & {"is_auxiliary", "_deterministic"}}
 
 
+@pair_or_run
 @torch.no_grad()
-def reconstruct(
-    model: Callable[..., Any], guide: Callable[..., Any], x: Images, *, pixel_mask: Tensor | None = None
-) -> Tensor:
+def reconstruct(model: Callee, guide: Callee, x: Images, *, pixel_mask: Tensor | None = None) -> Tensor:
     """The images that the likeliest latents render to. With `pixel_mask`, hidden pixels are filled in.
 
     Args:
@@ -75,16 +89,19 @@ def reconstruct(
         Images [n, 3, H, W] in [0, 1].
     """
     found = likeliest(guide, x, pixel_mask=pixel_mask)
-    options = {"shape": x.shape[2:]} if takes_any_shape(guide) else {}
+    options = {"shape": x.shape[2:]} if takes_any_shape(unwrapped(guide)) else {}
     return rendering(poutine.condition(model, found), len(x), **options)
 
 
-def rendering(model: Callable[..., Any], count: int, **options: Any) -> Tensor:
+def rendering(model: Callee, count: int, **options: Any) -> Tensor:
     """Run any model without data, and return its images [count, 3, H, W] without their pixel noise."""
+    need_keyword(model, "batch_size", "run without images")
     sites: Any = poutine.trace(model).get_trace(batch_size=count, **options).nodes
     returned = sites["_RETURN"]["value"]  # VCT returns its images, since it may observe codes or a list of pixels
     if hasattr(returned, "image"):
         return returned.image.flatten(0, -4).clamp(0, 1)
+    if "concepts" not in sites and "image" not in sites:
+        raise InputError("this model has no site named image, so there is nothing to draw")
     mean: Tensor = returned if "concepts" in sites else sites["image"]["fn"].mean
     if isinstance(returned, Tensor) and returned.shape == mean.shape:  # a likelihood such as Cauchy's has no mean
         mean = mean.where(mean.isfinite(), returned)
@@ -97,8 +114,9 @@ def takes_any_shape(program: object) -> bool:
     return isinstance(model, Model) and model.config.input_size is None
 
 
+@model_or_run
 @torch.no_grad()
-def generate(model: Callable[..., Any], count: int) -> Tensor:
+def generate(model: Callee, count: int) -> Tensor:
     """Scenes from the prior, without pixel noise.
 
     Args:
@@ -108,17 +126,19 @@ def generate(model: Callable[..., Any], count: int) -> Tensor:
     Returns:
         Images [count, 3, H, W] in [0, 1].
     """
-    check_room(model, count)
+    count = whole_number(count, "count")
+    check_room(unwrapped(model), count)
     with exact_samples(model):
         return rendering(model, count)
 
 
-def check_room(model: Callable[..., Any], count: int) -> None:
+def check_room(model: Callee, count: int) -> None:
     if isinstance(model, Model):  # the images, their pixel noise, and at least as much again to draw them
         size = 4 * 12 * count * math.prod(model.config.usual_shape)
         memory.require(size, f"{count} images at once", next(model.parameters()).device)
 
 
-def exact_samples(model: Callable[..., Any]) -> AbstractContextManager[None]:
+def exact_samples(model: Callee) -> AbstractContextManager[None]:
     """`Model.exact_samples`, for a program that may be a plain function."""
+    model = unwrapped(model)
     return model.exact_samples() if isinstance(model, Model) else nullcontext()

@@ -4,7 +4,7 @@ Pyro's own helpers weigh a whole batch at once, which is a far looser bound than
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -20,15 +20,15 @@ from pyro.poutine.util import prune_subsample_sites
 from torch import Tensor
 
 from probvc import memory
-from probvc.errors import InputError
+from probvc.errors import InputError, described, need, whole_number
 from probvc.guides.base import Guide
-from probvc.inference.latents import exact_samples, takes_any_shape
+from probvc.inference.arguments import Callee, pair_or_run, unwrapped
+from probvc.inference.latents import exact_samples, mask_option, observed, takes_any_shape
 from probvc.machine import forked_rng
 from probvc.models.images import Images, as_images, visible_pixels
 from probvc.models.program import Model
 
-Callee = Callable[..., Any]
-
+MOST_SAMPLES = 100_000  # for each image; so many already take minutes
 _RENDERS = 128  # images drawn at once, which is what bounds the memory
 _SHORTEST_TAIL = 5
 
@@ -42,6 +42,11 @@ class Importance:
     """
 
     log_weights: Float[Tensor, "samples images"]
+
+    def __post_init__(self) -> None:
+        need(self.log_weights, Tensor, "log_weights must be a tensor")
+        if self.log_weights.dim() != 2 or not len(self.log_weights):
+            raise InputError(f"log_weights must have shape [samples, images], not {list(self.log_weights.shape)}")
 
     @property
     def nll(self) -> Float[Tensor, " images"]:
@@ -73,6 +78,7 @@ class Importance:
         return self.log_weights.new_tensor([_tail_shape(tail) for tail in (weights[:-1] - weights[-1]).T])
 
 
+@pair_or_run
 def nll(
     model: Callee, guide: Callee, x: Images, samples: int = 50, *, pixel_mask: Tensor | None = None
 ) -> Float[Tensor, " images"]:
@@ -91,6 +97,7 @@ def nll(
     return importance(model, guide, x, samples, pixel_mask=pixel_mask).nll
 
 
+@pair_or_run
 @torch.no_grad()
 def importance(
     model: Callee, guide: Callee, x: Images, samples: int = 50, *, pixel_mask: Tensor | None = None
@@ -112,14 +119,14 @@ def importance(
     Example:
         >>> import probvc
         >>> run, x = probvc.load("rich-shapes2d"), probvc.data.load("shapes2d", "test").images(range(2))
-        >>> importance(run.model, run.guide, x, samples=3).log_weights.shape
+        >>> importance(run, x, samples=3).log_weights.shape
         torch.Size([3, 2])
     """
-    if isinstance(guide, Guide) and guide.point_mass:
-        raise InputError(f"a {type(guide).__name__} is a point mass, which gives no bound on the likelihood")
-    x = as_images(x, model, pixel_mask)
+    if isinstance(inner := unwrapped(guide), Guide) and inner.point_mass:
+        raise InputError(f"a {type(inner).__name__} is a point mass, which gives no bound on the likelihood")
+    x = as_images(x, unwrapped(model), pixel_mask)
     pixel_mask = visible_pixels(pixel_mask, x)
-    check_samples(samples, len(x))
+    samples = check_samples(samples, len(x))
     # A conditioned model, or a guide with parameters for each image, must see its batch whole.
     divisible = isinstance(model, Model) and isinstance(guide, Guide)
     step = max(1, _renders(model, x) // samples) if divisible else len(x)
@@ -129,7 +136,7 @@ def importance(
         dim = particle_dim(model, x[:step] if pixel_mask is None else x[:step].where(pixel_mask[:step], 0))
         for start in range(0, len(x), step):
             images = x[start : start + step]
-            options = {} if pixel_mask is None else {"pixel_mask": pixel_mask[start : start + step]}
+            options = mask_option(None if pixel_mask is None else pixel_mask[start : start + step], model, guide)
             done = 0
             for _, _, each in weighed_draws(model, guide, images, options, samples, dim, as_bound=True):
                 log_weights[done : done + len(each), start : start + step] = each
@@ -163,13 +170,23 @@ def compare(first: Float[Tensor, " images"], second: Float[Tensor, " images"]) -
         >>> compare(torch.tensor([11.0, 53.0]), torch.tensor([10.0, 50.0]))
         Comparison(difference=2.0, standard_error=1.0)
     """
-    first, second = (torch.as_tensor(each, dtype=torch.float64).cpu() for each in (first, second))
+    first, second = _as_nlls(first), _as_nlls(second)
     if first.shape != second.shape or first.dim() != 1 or len(first) < 2:
         raise InputError(
             f"compare needs two NLLs for each of at least two images, not {list(first.shape)} and {list(second.shape)}"
         )
     differences = first - second
     return Comparison(float(differences.mean()), math.sqrt(differences.var() / len(differences)))
+
+
+def _as_nlls(values: Any) -> Tensor:
+    try:
+        nlls = torch.as_tensor(values, dtype=torch.float64).detach().cpu()
+    except (TypeError, ValueError, RuntimeError):
+        raise InputError(f"compare needs the results of nll, not {described(values)}") from None
+    if not nlls.isfinite().all():
+        raise InputError("compare needs finite NLLs, but these hold NaN or infinity")
+    return nlls
 
 
 def nll_floor(sigma: float, size: int) -> float:
@@ -185,10 +202,11 @@ def particle_dim(model: Callee, x: Tensor) -> int | None:
     return min(plate.dim or 0 for plate in plates) - 1 if any(plate.name == "images" for plate in plates) else None
 
 
-def check_samples(samples: int, images: int) -> None:
-    if samples < 1:
-        raise InputError(f"samples must be at least 1, not {samples}")
+def check_samples(samples: int, images: int) -> int:
+    """`samples` as an `int`, if so many can be drawn for each of these images."""
+    samples = whole_number(samples, "samples", most=MOST_SAMPLES)
     memory.require(16 * samples * images, f"{samples} samples of {images} images")
+    return samples
 
 
 def weighed_draws(
@@ -207,6 +225,7 @@ def weighed_draws(
         with particles(count, dim):
             q = poutine.trace(guide).get_trace(x, **options)
             p = poutine.trace(poutine.replay(model, q)).get_trace(x, **options)
+        _refuse_mismatch(p, q)
         if as_bound:
             _refuse_point_masses(p, q)
         if dim is None and len(x) > 1:
@@ -220,6 +239,24 @@ def draws_at_once(model: Callee, x: Tensor, dim: int | None) -> int:
 
 def particles(count: int, dim: int | None) -> AbstractContextManager[Any]:
     return nullcontext() if dim is None else pyro.plate("particles", count, dim=dim)
+
+
+def _refuse_mismatch(p: Trace, q: Trace) -> None:
+    """p(x, z) / q(z | x) is an importance weight only if the guide draws nothing but the model's latents."""
+    for name in observed(q):
+        raise InputError(
+            f"the guide observes {name!r}, as only a model may. Pass the model first; to hold a latent fixed, "
+            "condition both, and hide it in the guide with poutine.block"
+        )
+    drawn: dict[str, Any] = dict(prune_subsample_sites(q).iter_stochastic_nodes())
+    for name, site in drawn.items():
+        if name not in p and not site["infer"].get("is_auxiliary"):
+            raise InputError(f"the guide draws {name!r}, which the model lacks, so it is the guide of another model")
+        if name in p and p.nodes[name]["is_observed"]:
+            raise InputError(
+                f"the model holds {name!r} fixed, but the guide draws it; condition the guide too, and hide that site "
+                "with poutine.block"
+            )
 
 
 def _refuse_shared_sites(p: Trace, images: int) -> None:

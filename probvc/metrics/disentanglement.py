@@ -64,13 +64,12 @@ def principal_components(tokens: ArrayLike) -> Floats:
     return (centred @ axes[..., -1:])[..., 0].T
 
 
-def dci(codes: ArrayLike, factors: ArrayLike, *, quick: bool = False, seed: int = 0) -> DCI:
+def dci(codes: ArrayLike, factors: ArrayLike, *, seed: int = 0) -> DCI:
     """DCI, from boosted trees fitted to two thirds of the images and tested on the rest.
 
     Args:
         codes: [images, codes], for at least 50 images.
         factors: [images, factors], class labels; a masked array if some are missing. Constant factors are left out.
-        quick: Has no effect. The random forest that it chose in probvc 0.1 could give twice the true score.
         seed: Seeds the division of the images, and the trees.
 
     Returns:

@@ -1,7 +1,6 @@
 """The small networks and tensor functions that RICH, VCT and the VAE share."""
 
 import math
-from typing import Any
 
 import numpy as np
 import torch
@@ -130,24 +129,3 @@ def principal_axes(centred: Float[Tensor, "n dim"], floor: float) -> Float[Tenso
     """A row for each axis, from the shortest. Its squared length is the variance along it, plus `floor`."""
     variances, axes = torch.linalg.eigh(centred.T @ centred / len(centred))
     return ((variances.clamp(min=0) + floor).sqrt() * axes).T
-
-
-class Renamed(nn.Module):
-    """A module whose members also answer to their `old_names`, as attributes and in a stored `state_dict`."""
-
-    old_names: dict[str, str]
-
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
-        self.register_load_state_dict_pre_hook(Renamed._rename_keys)
-
-    def __getattr__(self, name: str) -> Any:
-        return super().__getattr__(self.old_names.get(name, name))
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        super().__setattr__(self.old_names.get(name, name), value)
-
-    def _rename_keys(self, weights: dict[str, Tensor], prefix: str, *_: Any) -> None:
-        for old, new in self.old_names.items():
-            for key in [key for key in weights if f"{key}.".startswith(f"{prefix}{old}.")]:
-                weights[prefix + new + key.removeprefix(prefix + old)] = weights.pop(key)

@@ -31,6 +31,7 @@ from probvc.errors import InputError
 from probvc.outputs import replace_file
 from probvc.runs.migrations import FORMAT_VERSION
 from probvc.runs.settings import stored_config, stored_finding
+from probvc.runs.stored_weights import migrated
 
 _FILES = "weights.pt", "state.pt", "metrics.jsonl", "config.json"
 SHIPPED = Path(__file__).parents[1] / "weights"
@@ -150,7 +151,7 @@ class RunFolder:
     def restore(self, checkpoint: Any, objective: torch.nn.Module, optimizer: torch.optim.Optimizer) -> dict[str, int]:
         """Load what `read_checkpoint` read, and return its counts of steps."""
         with _fitting(self._state):
-            objective.load_state_dict(checkpoint["objective"])
+            objective.load_state_dict(migrated(checkpoint["objective"], objective))
             optimizer.load_state_dict(checkpoint["optimizer"])
             # Format 1 kept some moments channels-last. The fused step takes them to lie in memory as their weights do.
             for state in optimizer.state.values():
@@ -161,7 +162,7 @@ class RunFolder:
         """Load the weights into `guide`, but for the entries that are `kept`."""
         weights = _read(self._weights)
         with _fitting(self._weights):
-            weights.update(kept or {})
+            weights = migrated(weights, guide) | (kept or {})
             guide.load_state_dict(weights)
         if not all(weight.isfinite().all() for weight in weights.values()):
             raise InputError(f"{self._weights} holds NaN or infinity")

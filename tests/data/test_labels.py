@@ -127,7 +127,7 @@ def test_a_missing_label_leaves_its_image_out_of_that_factor_alone():
         for at, rows in enumerate((true[80:], true))
     ]
     assert metrics.mig(codes, labels) == pytest.approx(np.mean(gap))
-    assert metrics.dci(codes, labels, quick=True) == pytest.approx((1, 1, 1))
+    assert metrics.dci(codes, labels) == pytest.approx((1, 1, 1))
     assert metrics.factorvae(codes, labels) == 1
 
 

@@ -6,7 +6,9 @@ import torch
 from conftest import FORMAT_1, STORED
 
 import probvc
-from probvc.config.registry import row_of
+from probvc.config import RICHConfig
+from probvc.inference import parse
+from probvc.models import RICHModel
 
 
 def test_loading_a_run_does_not_import_the_trainer():
@@ -18,28 +20,23 @@ def test_loading_a_run_does_not_import_the_trainer():
     assert b"probvc.guides.vct" in done.stdout and b"probvc.training" not in done.stdout
 
 
-@pytest.mark.parametrize("name", ["rich", "vct"])
-def test_a_released_state_dict_loads_into_fresh_modules_and_is_left_as_it_was(name):
-    config, released = probvc.load(FORMAT_1 / name).config, torch.load(FORMAT_1 / name / "weights.pt")
-    guide, keys = row_of(config).build(config), list(released)
-    guide.load_state_dict(released)
-    assert list(released) == keys
-    for key in (key for key in keys if ".appearance.memory." not in key):  # that was a second copy
-        found = guide
-        for part in key.split("."):
-            found = getattr(found, part)
-        assert torch.equal(found, released[key]), key
+@pytest.mark.parametrize(("name", "old", "new"), [("rich", "reader.", "encoder."), ("vct", ".volume", ".gain")])
+def test_weights_stored_under_old_names_reach_todays_modules(name, old, new):
+    stored, loaded = torch.load(FORMAT_1 / name / "weights.pt"), probvc.load(FORMAT_1 / name).guide.state_dict()
+    assert (keys := [key for key in stored if old in key])
+    assert all(torch.equal(loaded[key.replace(old, new)], stored[key]) for key in keys)
 
 
-def test_an_encoder_set_by_its_old_name_is_the_one_that_the_guide_uses(run):
-    run.guide.reader = other = torch.nn.Identity()
-    assert run.guide.encoder is other and not any(key.startswith("reader") for key in run.guide.state_dict())
+def test_a_given_model_must_be_made_for_the_runs_guide(run, x):
+    with pytest.raises(probvc.InputError, match='RICHConfig\\(guide="matching"'):
+        probvc.load("rich-shapes2d", model=RICHModel())
+    given = probvc.load("rich-shapes2d", model=RICHModel(RICHConfig(guide="matching")))
+    assert parse(given, x) == parse(run, x)
 
 
-@pytest.mark.parametrize("flag", ["--sleep-samples", "--dreams"])
-def test_either_spelling_sets_the_stored_key_and_chooses_the_matching_guide(cli, monkeypatch, flag):
+def test_sleep_samples_sets_the_stored_key_and_chooses_the_matching_guide(cli, monkeypatch):
     configs = []
     monkeypatch.setattr("probvc.commands.train._train", lambda config, *_, **__: configs.append(config))
-    cli("train", "rich", "--data", "photos", flag, 16)
-    cli("train", "rich", "--data", "photos", flag, 3)
+    cli("train", "rich", "--data", "photos", "--sleep-samples", 16)
+    cli("train", "rich", "--data", "photos", "--sleep-samples", 3)
     assert [(config.dreams, config.model.guide) for config in configs] == [(16, "matching"), (3, "matching")]

@@ -113,7 +113,18 @@ def test_a_workers_error_is_raised_and_its_bad_gradient_skipped(tmp_path, monkey
 
 def test_the_plain_command_takes_two_processes_and_leaves_none_when_killed(tmp_path):
     program = "import sys, torch, probvc.commands; torch.set_num_threads(3); probvc.commands.main(sys.argv[1:])"
-    flags = ["train", "rich", "--init", "rich-shapes2d", "--batch-size", "1", "--dreams", "1", "--log-every", "1"]
+    flags = [
+        "train",
+        "rich",
+        "--init",
+        "rich-shapes2d",
+        "--batch-size",
+        "1",
+        "--sleep-samples",
+        "1",
+        "--log-every",
+        "1",
+    ]
     log = tmp_path / "run/metrics.jsonl"
     with psutil.Popen([sys.executable, "-c", program, *flags, "--out", log.parent], stderr=subprocess.DEVNULL) as first:
         while first.poll() is None and not (log.exists() and log.stat().st_size):

@@ -49,7 +49,7 @@ def concept_scores(guide: ConceptGuide, source: Source, budget: Budget) -> dict[
     codes, factors = metrics.principal_components(tokens.numpy()), source.factors[indices]
     scores |= {"protocol": protocol(budget.split)} | factor_scores(codes, factors, seed)
     if budget.dci:
-        scores |= dci_scores(codes, factors, seed, budget.quick)
+        scores |= dci_scores(codes, factors, seed)
     return scores if budget.quick else scores | swap_scores(guide, source, indices, tokens)
 
 

@@ -1,17 +1,19 @@
 """Edit a parsed image: `condition` holds its latents where the guide found them, and `do` overrides some."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from pyro import poutine
 from torch import Tensor
 
-from probvc.errors import InputError, need
+from probvc.errors import InputError, described, finite_numbers, need, whole_number
 from probvc.guides.rich import TreeGuide
+from probvc.inference.arguments import pair_or_run
 from probvc.inference.latents import latents, trace_likeliest
 from probvc.inference.rich.learned.assembly import assembled
 from probvc.inference.rich.parsing import outlines_of, quickly
@@ -26,6 +28,7 @@ from probvc.nn.rich.tiles import STRIDE, Shape, Tiles
 
 _UNBOUNDED = 2.0  # a ratio whose box hides nothing
 
+Item = TypeVar("Item")
 Address = tuple[int, ...]
 """A node's index in its plates: the image, then its ancestors' cells and its own."""
 
@@ -40,7 +43,7 @@ class Edit:
     Example:
         >>> import probvc
         >>> run, x = probvc.load("rich-shapes2d"), probvc.data.load("shapes2d", "test").images(range(2))
-        >>> Edit.of(run.model, run.guide, x[0]).recolor(0, color=(1, 0, 0)).move(0, by=(2, -1)).image().shape
+        >>> Edit.of(run, x[0]).recolor(0, color=(1, 0, 0)).move(0, by=(2, -1)).image().shape
         torch.Size([3, 128, 128])
     """
 
@@ -50,8 +53,9 @@ class Edit:
     """For each object, its cell, counted through all groups, and its parts' cells."""
     interventions: dict[str, Any] = field(default_factory=dict)
 
-    @classmethod
-    def of(cls, model: RICHModel, guide: TreeGuide, image: Images) -> "Edit":
+    @staticmethod
+    @pair_or_run
+    def of(model: RICHModel, guide: TreeGuide, image: Images) -> "Edit":
         """Start from the likeliest parse of one image.
 
         Args:
@@ -63,8 +67,9 @@ class Edit:
             An edit that has changed nothing yet.
         """
         need(guide, TreeGuide, "editing needs the guide of a RICH run")
+        need(model, RICHModel, "editing needs the model itself, with no handler around it")
         if getattr(image, "ndim", None) != 3:
-            given = list(image.shape) if hasattr(image, "shape") else f"a {type(image).__name__}"
+            given = list(image.shape) if hasattr(image, "shape") else described(image)
             raise InputError(f"Edit.of takes one image [3, height, width], not {given}")
         with quickly(guide):
             found = latents(trace := trace_likeliest(guide, x := as_images(image[None], guide)))
@@ -74,7 +79,7 @@ class Edit:
         if model.config.tiled:
             families = assembled(outlines_of(guide, trace, x).records(presence_of(trace), x)[0], guide.siblings)[1]
             return TiledEdit(model, found, cells, shape=(image.shape[1], image.shape[2]), families=families)
-        return cls(model, found, cells)
+        return Edit(model, found, cells)
 
     @torch.no_grad()
     def scene(self) -> Scene:
@@ -103,7 +108,8 @@ class Edit:
             part: The number of one of its parts; None for the whole object.
             color: Red, green and blue, each from 0 to 1.
         """
-        if len(color) != 3 or not all(0 <= channel <= 1 for channel in color):
+        color = finite_numbers(color, 3, "a colour is three numbers from 0 to 1")
+        if not all(0 <= channel <= 1 for channel in color):
             raise InputError(f"a colour is three numbers from 0 to 1, not {tuple(color)}")
         at = self._at(object, part)
         z_color = self._z_color(at, self.found["part_what"].new_tensor(color))
@@ -120,7 +126,7 @@ class Edit:
         at, nodes = self._at(object, part), self.scene().nodes
         parent, level, cells = at[:-1], self._level(at).name, self._level(at).fixed_cells
         frames = nodes[level].frame.clone()
-        frames[at][..., :2] += frames.new_tensor(by) * 2 / self.model.config.image_size
+        frames[at][..., :2] += frames.new_tensor(_shift(by)) * 2 / self.model.config.image_size
         if len(parent) > 1:
             frames = relative(nodes[self._level(parent).name].frame, frames)
 
@@ -147,6 +153,9 @@ class Edit:
             donor_object: The object to take from it.
             donor_part: With `part`, the part to take from that object.
         """
+        need(donor, Edit, "the donor must be an Edit, as Edit.of makes")
+        if donor.model is not self.model:
+            raise InputError("the donor must be parsed by the same run")
         at, source = self._at(object, part), donor._at(donor_object, donor_part)
         if (level := self._level(at).name) != donor._level(source).name:
             raise InputError("a transplant is from an object to an object, or from a part to a part")
@@ -160,13 +169,10 @@ class Edit:
         return replace(edit._unbound(at[:-1]), cells=cells)
 
     def _at(self, object: int, part: int | None) -> Address:
-        if not 0 <= object < len(self.cells):
-            raise InputError(f"there is no object {object}: the parse has {len(self.cells)}, numbered from 0")
-        cell, slots = self.cells[object]
-        if part is not None and not 0 <= part < len(slots):
-            raise InputError(f"there is no part {part}: object {object} has {len(slots)}, numbered from 0")
+        cell, slots = _numbered(self.cells, object, "object", "the parse")
+        slot = None if part is None else _numbered(slots, part, "part", f"object {object}")
         at = (0, *map(int, np.unravel_index(cell, self._object_plates())))
-        return at if part is None or len(self.model.levels) == 1 else (*at, slots[part])
+        return at if slot is None or len(self.model.levels) == 1 else (*at, slot)
 
     def _z_color(self, at: Address, color: Tensor) -> Tensor:
         return (color - COLOR_MEAN) / COLOR_SCALE
@@ -230,21 +236,17 @@ class TiledEdit(Edit):
         return edit
 
     def _family(self, object: int) -> list[int]:
-        if not 0 <= object < len(self.families):
-            raise InputError(f"there is no object {object}: the parse has {len(self.families)}, numbered from 0")
-        return self.families[object]
+        return _numbered(self.families, object, "object", "the parse")
 
     def _at(self, object: int, part: int | None) -> Address:
         family = self._family(object)
         if part is None and len(family) > 1:
             raise InputError(f"object {object} has {len(family)} parts, which are transplanted one at a time; name one")
-        if not 0 <= (part or 0) < len(family):
-            raise InputError(f"there is no part {part}: object {object} has {len(family)}, numbered from 0")
-        return 0, self.cells[family[part or 0]][0]
+        return 0, self.cells[_numbered(family, 0 if part is None else part, "part", f"object {object}")][0]
 
     def _move(self, object: int, part: int, by: Sequence[float]) -> Edit:
         (_, cell), tiles = self._at(object, part), self._tiles
-        target = self._centre(cell) + self._zoom * self._zoom.new_tensor(by)
+        target = self._centre(cell) + self._zoom * self._zoom.new_tensor(_shift(by))
         offsets, taken = tiles.offsets(target), self.found["part_pres"].new_zeros(len(tiles), dtype=torch.bool)
         taken[[other for other, _ in self.cells if other != cell]] = True
         strain = offsets.abs().amax(1).nan_to_num(torch.inf, torch.inf).masked_fill(taken, torch.inf)
@@ -285,3 +287,13 @@ class TiledEdit(Edit):
         """The model's pixels for each of the image's, in x and y."""
         like = self.found["part_pose"]
         return like.new_tensor(self._tiles.shape[::-1]) / like.new_tensor(self.shape[::-1])
+
+
+def _numbered(items: Sequence[Item], number: int, kind: str, owner: str) -> Item:
+    if not 0 <= whole_number(number, kind, least=-math.inf) < len(items):
+        raise InputError(f"there is no {kind} {number}: {owner} has {len(items)}, numbered from 0")
+    return items[number]
+
+
+def _shift(by: Sequence[float]) -> list[float]:
+    return finite_numbers(by, 2, "a move is two numbers, the pixels to the right and down")

@@ -4,12 +4,14 @@ import torch
 from pyro import poutine
 
 from probvc import memory
-from probvc.errors import InputError
+from probvc.errors import InputError, need, whole_number
+from probvc.inference.arguments import model_or_run
 from probvc.inference.latents import check_room, exact_samples, latents
 from probvc.models.rich import RICHModel, Scene
 from probvc.nn.rich.tiles import OBJECT_WIDTH, STRIDE
 
 
+@model_or_run
 @torch.no_grad()
 def generate_objects(model: RICHModel, count: int) -> Scene:
     """`count` objects from the prior, each alone and unturned in the middle of its image.
@@ -21,6 +23,8 @@ def generate_objects(model: RICHModel, count: int) -> Scene:
     Returns:
         Their nodes, and their `image` [count, 3, H, W].
     """
+    need(model, RICHModel, "generate_objects needs the model of a RICH run")
+    count = whole_number(count, "count")
     if model.config.tiled:
         return _lone_objects(model, count)
     if len(model.levels) < 2:

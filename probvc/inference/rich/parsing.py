@@ -14,9 +14,11 @@ from pyro.poutine.trace_struct import Trace
 from torch import Tensor
 
 from probvc.data.source import Objects
-from probvc.errors import need
+from probvc.errors import InputError, need
+from probvc.guides.base import Guide
 from probvc.guides.rich import RICHGuide, TreeGuide
 from probvc.guides.rich.learned import LearnedEncoder
+from probvc.inference.arguments import guide_or_run, unwrapped
 from probvc.inference.batching import alike, as_pixels, as_tensor
 from probvc.inference.latents import takes_any_shape, trace_likeliest
 from probvc.inference.rich.counts import count
@@ -28,7 +30,7 @@ from probvc.inference.rich.refinement import refine
 from probvc.inference.rich.square.trees import Pixels, add_boxes, masks_of, records
 from probvc.inference.rich.traces import presence_of, tree_of
 from probvc.models.images import Images, as_images
-from probvc.models.program import overridden
+from probvc.models.program import NO_MASK_FOR_TILES, overridden
 from probvc.nn.rich.flatfield import local_contrast
 from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.tiles import OBJECT_WIDTH, resample
@@ -41,7 +43,8 @@ class Masks(NamedTuple):
     parts: Tensor
 
 
-def parse(guide: Callable[..., Any], x: Images) -> list[dict[str, Any]]:
+@guide_or_run
+def parse(guide: Callable[..., Any], x: Images, *, pixel_mask: Tensor | None = None) -> list[dict[str, Any]]:
     """RICH's likeliest parse of each image, as in a line of `scenes.jsonl`, in the pixels of `x`.
 
     A notebook shows the list, or any one of its parses, as a picture. The `learned` guide takes a large image in tiles.
@@ -49,6 +52,7 @@ def parse(guide: Callable[..., Any], x: Images) -> list[dict[str, Any]]:
     Args:
         guide: A RICH guide, or the result of `refine`.
         x: Images [n, 3, H, W] in [0, 1].
+        pixel_mask: [H, W] or [n, H, W], true where a pixel is seen. A tiled model takes none.
 
     Returns:
         For each image its `width`, `height`, `objects` and `count`: the `mean` number of objects, and the `low` and
@@ -58,14 +62,18 @@ def parse(guide: Callable[..., Any], x: Images) -> list[dict[str, Any]]:
     Example:
         >>> import probvc
         >>> run, x = probvc.load("rich-shapes2d"), probvc.data.load("shapes2d", "test").images(range(2))
-        >>> sorted(parse(run.guide, x)[0])
+        >>> sorted(parse(run, x)[0])
         ['count', 'height', 'objects', 'width']
     """
-    x = as_images(x, guide)
+    if isinstance(inner := unwrapped(guide), Guide):
+        need(inner, RICHGuide, "parse needs the guide of a RICH run")
+    if takes_any_shape(inner):
+        need(guide, TreeGuide, "parse needs a tiled model's guide itself, with no handler around it")
+    x = _seen(guide, x, pixel_mask)
     if _needs_tiles(guide, x):
         return _assembled(guide, [parse_pixels(cast(RICHGuide, guide), as_pixels(each))[0] for each in x], x)
     with quickly(guide):
-        trace = trace_likeliest(guide, x)
+        trace = trace_likeliest(guide, x, pixel_mask)
     if takes_any_shape(guide):
         return _assembled(guide, outlines_of(cast(TreeGuide, guide), trace, x).records(presence_of(trace), x), x)
     scenes = records(trace, [Pixels(*x.shape[-2:])] * len(x))
@@ -73,6 +81,13 @@ def parse(guide: Callable[..., Any], x: Images) -> list[dict[str, Any]]:
         for scene, labels in zip(scenes, masks_of(guide.model, tree_of(trace))[0].cpu().numpy(), strict=True):
             add_boxes(scene["objects"], labels)
     return Parses(map(Parse, scenes, x))
+
+
+def _seen(guide: object, x: Images, pixel_mask: Tensor | None) -> Tensor:
+    """The checked images. Hidden pixels may hold NaN, which a picture cannot show."""
+    if pixel_mask is not None and takes_any_shape(guide):
+        raise InputError(NO_MASK_FOR_TILES)
+    return as_images(x, guide, pixel_mask).nan_to_num() if pixel_mask is not None else as_images(x, guide)
 
 
 def _assembled(guide: object, scenes: list[dict[str, Any]], x: Tensor) -> Parses:
@@ -152,22 +167,24 @@ def outlines_of(guide: TreeGuide, trace: Trace, x: Images) -> Outlines:
     return Outlines(guide.model, tree_of(trace)["part"], (x.shape[2], x.shape[3]), guide.lesson, guide.kinds)
 
 
-def masks(guide: TreeGuide, x: Images) -> Masks:
+@guide_or_run
+def masks(guide: TreeGuide, x: Images, *, pixel_mask: Tensor | None = None) -> Masks:
     """Which object, and which part, shows in each pixel of the likeliest parse.
 
     Args:
         guide: A RICH guide, or the result of `refine`.
         x: Images [n, 3, H, W] in [0, 1].
+        pixel_mask: [H, W] or [n, H, W], true where a pixel is seen. A tiled model takes none.
 
     Returns:
         `objects` and `parts`, each [n, H, W]: 0 for the background, and 1, 2, ... for nodes as `parse` lists
         them.
     """
     need(guide, TreeGuide, "masks needs the guide of a RICH run")
-    if _needs_tiles(guide, x := as_images(x, guide)):
+    if _needs_tiles(guide, x := _seen(guide, x, pixel_mask)):
         return _masks(guide, [parse_pixels(cast(RICHGuide, guide), as_pixels(each)) for each in x], x)
     with quickly(guide):
-        trace = trace_likeliest(guide, x)
+        trace = trace_likeliest(guide, x, pixel_mask)
     if takes_any_shape(guide):
         outlines = outlines_of(guide, trace, x)
         return _masks(guide, zip(outlines.records(presence_of(trace), x), outlines.labels(), strict=True), x)

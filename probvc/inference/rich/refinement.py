@@ -4,12 +4,16 @@ import torch
 from pyro.infer import TraceMeanField_ELBO
 from torch import Tensor
 
-from probvc.errors import InputError, need
+from probvc.errors import need, whole_number
 from probvc.guides.rich import RefinedGuide, TreeGuide
+from probvc.inference.arguments import pair_or_run
 from probvc.models.images import Images, as_images
 from probvc.models.rich import RICHModel
 
+_MOST_STEPS = 100_000
 
+
+@pair_or_run
 def refine(
     model: RICHModel, guide: TreeGuide, x: Images, steps: int = 40, *, pixel_mask: Tensor | None = None
 ) -> RefinedGuide:
@@ -26,9 +30,9 @@ def refine(
         A guide for those images alone, which can stand in for `guide` anywhere.
     """
     need(guide, TreeGuide, "refine needs the guide of a RICH run")
+    need(model, RICHModel, "refine needs the model itself, with no handler around it")
     x = as_images(x, guide, pixel_mask)
-    if steps < 0:
-        raise InputError(f"steps must be at least 0, not {steps}")
+    steps = whole_number(steps, "steps", least=0, most=_MOST_STEPS)
     refined = RefinedGuide(guide, x, pixel_mask)
     offsets = list(refined.parameters())
     optimizer = torch.optim.Adam(offsets, betas=(0.8, 0.95), fused=True)
@@ -40,4 +44,4 @@ def refine(
             optimizer.zero_grad()
             elbo.differentiable_loss(model.forward, refined.forward, x, pixel_mask=pixel_mask).backward(inputs=offsets)
             optimizer.step()
-    return refined
+    return refined.eval()

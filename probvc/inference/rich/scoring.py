@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from probvc.data.source import Source
 from probvc.errors import InputError, need
 from probvc.guides.rich import RICHGuide, TreeGuide
+from probvc.inference.arguments import guide_or_run
 from probvc.inference.batching import as_pixels, batches
 from probvc.inference.rich.learned.assembly import assembled
 from probvc.inference.rich.learned.surprise import worst_place
@@ -23,6 +24,7 @@ from probvc.models.images import Images, as_images
 log = logging.getLogger(__name__)
 
 
+@guide_or_run
 @torch.no_grad()
 def surprise(guide: TreeGuide, x: Images, sources: Sequence[Pixels] | None = None) -> list[dict[str, Any]]:
     """For each image, its `surprise` in nats and the `blame`, as in a line of `scores.jsonl`.
@@ -42,6 +44,10 @@ def surprise(guide: TreeGuide, x: Images, sources: Sequence[Pixels] | None = Non
     """
     need(guide, TreeGuide, "surprise needs the guide of a RICH run")
     x = as_images(x, guide)
+    if sources is not None and not (
+        isinstance(sources, Sequence) and all(isinstance(each, Pixels) for each in sources)
+    ):
+        raise InputError("sources must be a list with a Pixels(height, width) for each image")
     if sources and len(sources) != len(x):
         raise InputError(f"there are {len(x)} images but {len(sources)} sources")
     if guide.model.config.tiled:

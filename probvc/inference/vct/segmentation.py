@@ -10,9 +10,11 @@ from torch import Tensor
 from probvc.data.source import unletterbox_labels
 from probvc.errors import InputError
 from probvc.guides.vct import MaskGuide
+from probvc.inference.arguments import guide_or_run
 from probvc.models.images import Images
 
 
+@guide_or_run
 @torch.no_grad()
 def segment(guide: MaskGuide, x: Images) -> Int[Tensor, "n side side"]:
     """The layer whose decoded alpha is highest in each pixel.

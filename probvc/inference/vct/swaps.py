@@ -1,16 +1,20 @@
 """Swap and interpolate VCT's concepts (Fig. 3 and 5b)."""
 
+import math
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from probvc.errors import InputError, need
+from probvc.errors import InputError, finite_number, need, whole_number
 from probvc.guides.vct.guide import ConceptGuide
+from probvc.inference.arguments import guide_or_run
 from probvc.models.images import Images, as_images
 
 
+@guide_or_run
 @torch.no_grad()
 def swap(
     guide: ConceptGuide, x: Images, donors: Images, concepts: int | Iterable[int], amount: float = 1.0
@@ -30,12 +34,12 @@ def swap(
     Example:
         >>> import probvc
         >>> run, x = probvc.load("vct-room"), probvc.data.load("room", "test").images(range(2))
-        >>> swap(run.guide, x, donors=x.flip(0), concepts=0).shape
+        >>> swap(run, x, donors=x.flip(0), concepts=0).shape
         torch.Size([2, 3, 64, 64])
     """
     need(guide, ConceptGuide, "swap needs the guide of a VCT run")
     x, donors = as_images(x, guide), as_images(donors, guide)
-    tokens = tokens_of(guide, concepts)
+    tokens, amount = tokens_of(guide, concepts), finite_number(amount, "amount")
     if len(donors) not in (1, len(x)):
         raise InputError(f"there are {len(x)} images but {len(donors)} donors; give one donor each, or one for all")
     return guide.model.decode(mix(guide.encode(x), guide.encode(donors), tokens, amount))
@@ -43,7 +47,9 @@ def swap(
 
 def tokens_of(guide: ConceptGuide, concepts: int | Iterable[int]) -> list[int]:
     groups = guide.groups()
-    chosen = [concepts] if not isinstance(concepts, Iterable) else list(concepts)
+    several = isinstance(concepts, Iterable) and not isinstance(concepts, str) and getattr(concepts, "ndim", 1) > 0
+    given: Any = concepts if several else [concepts]
+    chosen = [whole_number(concept, "a concept", least=-math.inf) for concept in given]
     if unknown := [concept for concept in chosen if not 0 <= concept < len(groups)]:
         raise InputError(f"there is no concept {unknown[0]}: this run has {len(groups)}, counted from 0")
     return [token for concept in chosen for token in groups[concept]]

@@ -9,9 +9,10 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from probvc import memory
-from probvc.errors import InputError
+from probvc.errors import InputError, need, whole_number
 from probvc.guides.base import Guide
 from probvc.guides.vct import TextGuide
+from probvc.inference.arguments import guide_or_run
 from probvc.inference.vct.swaps import mix, tokens_of
 from probvc.models.images import Images
 
@@ -27,6 +28,7 @@ class Wish(NamedTuple):
     """For every concept, the value that fits it best."""
 
 
+@guide_or_run
 @torch.no_grad()
 def draw_text(guide: Guide, prompt: str, count: int = 1) -> Float[Tensor, "count 3 side side"]:
     """Images of a prompt, whose embedding is tokenized in an image's place. All but the first vary at random.
@@ -43,6 +45,7 @@ def draw_text(guide: Guide, prompt: str, count: int = 1) -> Float[Tensor, "count
     return guide.model.decode(text_tokens(guide, prompt, count))
 
 
+@guide_or_run
 @torch.no_grad()
 def edit_by_text(
     guide: Guide, x: Images, prompt: str, concepts: int | Iterable[int] | None = None
@@ -64,8 +67,7 @@ def edit_by_text(
 
 
 def text_tokens(guide: TextGuide, prompt: str, count: int = 1) -> Float[Tensor, "count concepts width"]:
-    if count < 1:
-        raise InputError(f"count must be at least 1, not {count}")
+    count = whole_number(count, "count")
     direction = _centred(guide, prompt)
     memory.require(count * 12 * guide.model.config.image_size**2, f"{count} images")
     toward = guide.components.toward(direction)
@@ -94,6 +96,7 @@ def _text_guide(guide: object) -> TextGuide:
 
 def _centred(guide: TextGuide, prompt: str) -> Float[Tensor, " features"]:
     """Texts and images lie in separate cones of the embedding space, so each is taken from its own mean."""
+    need(prompt, str, "a prompt must be a string")
     if not prompt.strip():
         raise InputError("the text is empty")
     return guide.encoder.texts([prompt])[0].to(guide.text_mean) - guide.text_mean

@@ -8,13 +8,17 @@ from jaxtyping import Float
 from numpy.typing import NDArray
 from torch import Tensor
 
-from probvc.errors import InputError, need
+from probvc.errors import InputError, need, whole_number
 from probvc.guides.vct.guide import ConceptGuide
+from probvc.inference.arguments import guide_or_run
 from probvc.inference.vct.swaps import mix
 from probvc.models.images import Images, as_images
 from probvc.neighbours import short_path
 
+_MOST_STEPS = 1000
 
+
+@guide_or_run
 @torch.no_grad()
 def traverse(
     guide: ConceptGuide, x: Images, examples: Images, steps: int = 9
@@ -35,11 +39,12 @@ def traverse(
     Example:
         >>> import probvc
         >>> run, x = probvc.load("vct-room"), probvc.data.load("room", "test").images(range(50))
-        >>> traverse(run.guide, x[:1], x, steps=5).shape[1:]
+        >>> traverse(run, x[:1], x, steps=5).shape[1:]
         torch.Size([5, 3, 64, 64])
     """
     need(guide, ConceptGuide, "traverse needs the guide of a VCT or β-VAE run")
     x, examples = as_images(x, guide), as_images(examples, guide)
+    steps = whole_number(steps, "steps", least=0, most=_MOST_STEPS)
     if len(x) != 1 or steps < 2:
         raise InputError(f"traverse takes one image and at least two steps, not {len(x)} and {steps}")
     if not guide.groups():

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad, relu
 
 from probvc.nn.codebook import Codebook
-from probvc.nn.networks import BroadcastDecoder, Renamed, lattice, plane_waves, shrink
+from probvc.nn.networks import BroadcastDecoder, lattice, plane_waves, shrink
 from probvc.nn.rich.frames import through
 
 SIDE = 28  # pixels in the side of a template
@@ -40,10 +40,9 @@ def foreground_radius(logits: Float[Tensor, "n 1 side side"]) -> Float[Tensor, "
     return (drawn * lattice(SIDE, logits).norm(dim=-1)).amax(1) + 2 * math.sqrt(2) / SIDE
 
 
-class TemplateMemory(Renamed, Codebook):
+class TemplateMemory(Codebook):
     """mask = g(M[z_addr], z_shape) and colour = h(z_color), where z_what = (z_color, z_shape)."""
 
-    old_names = {"pliancy": "deformation_weight", "rivalry": "usage_bias", "variegation": "color_variance"}
     points: Tensor
     waves: Tensor
     usage_bias: Tensor

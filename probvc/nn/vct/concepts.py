@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import layer_norm
 
 from probvc.config import VCTConfig
-from probvc.nn.networks import BroadcastDecoder, Renamed, lattice
+from probvc.nn.networks import BroadcastDecoder, lattice
 from probvc.nn.vct.attention import Block, FeedForward
 from probvc.nn.vct.image_tokenizers import Tokens
 
@@ -18,13 +18,12 @@ Concepts = Float[Tensor, "n concepts width"]
 Codes = Float[Tensor, "n count"]  # tokens that are one number each
 
 
-class ConceptTokenizer(Renamed):
+class ConceptTokenizer(nn.Module):
     """Each prototype queries the image, layer by layer, and never sees another prototype.
 
     `prototypes` is [streams, concepts per stream, hidden]. Each row of it queries its own stream of the image.
     """
 
-    old_names = {"volume": "gain"}
     usable: Tensor
     fourier: Tensor
     gain: Tensor

@@ -309,7 +309,7 @@ def test_the_guide_is_chosen_by_the_flags_or_else_by_the_images(trained, cli, tm
     cli("data", "export", "shapes2d", "--limit", 12, "--out", sprites)
     assert [chosen(trays), chosen(sprites), chosen("room")] == ["learned", "matching", "matching"]
     assert [chosen(trays, dreams=3), chosen(sprites, model=RICHConfig(object_size=20))] == ["matching", "learned"]
-    for flags in ("--guide", "learned", "--dreams", 3), ("--object-size", 9, "--dreams", 16):
+    for flags in ("--guide", "learned", "--sleep-samples", 3), ("--object-size", 9, "--sleep-samples", 16):
         status, _, message = cli("train", "rich", "--data", trays, *flags, "--out", tmp_path / "run")
         assert status == 2 and "is for the learned guide" in message and not (tmp_path / "run").exists()
 

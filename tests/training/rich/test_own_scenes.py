@@ -158,7 +158,7 @@ def test_any_tree_is_a_pyro_program_whose_parses_and_masks_agree(name, kind):
         assert ("groups" in scene) == (name == "groups") == all("group" in item for item in scene["objects"])
 
 
-@pytest.mark.parametrize("guide", [["--guide", "learned"], ["--dreams", 2]])
+@pytest.mark.parametrize("guide", [["--guide", "learned"], ["--sleep-samples", 2]])
 @pytest.mark.parametrize(
     "flags", [["spair"], ["rich", "--model.depth", 3, "--model.objects.grid", 1, "--model.objects.slots", 3]]
 )

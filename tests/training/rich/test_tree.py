@@ -15,9 +15,7 @@ from probvc.config import LevelConfig, RICHConfig
 from probvc.evaluation.rich.square import DetectionTally
 from probvc.guides import RICHGuide
 from probvc.guides.rich.learned import grouping
-from probvc.inference import parse
 from probvc.models import RICHModel
-from probvc.runs.folder import SHIPPED
 
 
 def f1(guide, scenes):
@@ -35,15 +33,6 @@ def test_plain_pyro_trains_a_fresh_model_and_guide(scenes):
     after = f1(guide, scenes)
     print(before, after)
     assert after["part"] > max(0.85, before["part"] + 0.2) and after["object"] > max(0.7, before["object"] + 0.1)
-
-
-def test_released_weights_load_into_the_default_model_and_guide(run, x):
-    default, matching = (RICHGuide(RICHModel(config)).eval() for config in (None, RICHConfig(guide="matching")))
-    for guide in default, matching:
-        guide.load_state_dict(torch.load(SHIPPED / "rich-shapes2d/weights.pt", weights_only=True))
-    assert parse(default, x) == parse(matching, x) and all(scene["objects"] for scene in parse(default, x))
-    (model := RICHModel()).load_state_dict(run.model.state_dict())
-    torch.testing.assert_close(model.state_dict(), run.model.state_dict())
 
 
 @pytest.mark.parametrize("max_angle", [180, 45])
