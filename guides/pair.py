@@ -9,8 +9,9 @@ from pyro import poutine
 from torch import Tensor, nn
 
 from probvc.errors import InputError
+from probvc.guides.base import Guide
 from probvc.machine import forked_rng
-from probvc.models.program import forget
+from probvc.models.program import Model, forget
 
 
 class Pair(nn.Module):
@@ -25,6 +26,8 @@ class Pair(nn.Module):
         super().__init__()
         self._programs = model, guide
         owners = {"model": getattr(model, "__self__", model), "guide": getattr(guide, "__self__", guide)}
+        if isinstance(owners["model"], Guide) or isinstance(owners["guide"], Model):
+            raise InputError("a model is in the guide's place, or a guide in the model's; pass the model first")
         self.owners = nn.ModuleDict({name: each for name, each in owners.items() if isinstance(each, nn.Module)})
         self.declared = nn.ParameterDict()
         x = x.to(next(self.parameters(), x).device)

@@ -51,7 +51,7 @@ class ImagesPlate(pyro.plate):
             return
         if msg["is_observed"]:
             self._check_shape(msg)
-        elif not msg["stop"]:  # a blocked site is hidden from the tool
+        else:
             self._check_enumeration(msg)
             self._check_mode(msg)
 

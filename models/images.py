@@ -44,16 +44,16 @@ def visible_pixels(pixel_mask: Any, x: Tensor) -> Tensor | None:
     count, _, height, width = x.shape
     mask = pixel_mask
     if not isinstance(mask, Tensor):
-        if not isinstance(mask, np.ndarray | list) or np.asarray(mask).dtype.kind not in "biuf":
+        if not isinstance(mask, np.ndarray) or mask.dtype.kind not in "biuf":
             raise InputError(f"pixel_mask must be a tensor or NumPy array of booleans, not {described(mask)}")
         mask = torch.from_numpy(np.array(mask, np.float32))
-    if mask.dtype != torch.bool and not ((mask == 0) | (mask == mask.max().clamp(min=1))).all():
-        raise InputError("pixel_mask must be true where a pixel is seen and false elsewhere, with nothing in between")
     plated = mask[:, None] if mask.dim() == 3 else mask
     if plated.shape not in ((height, width), (1, 1, height, width), (count, 1, height, width)):
         raise InputError(
             f"pixel_mask must have shape [{height}, {width}] or [{count}, {height}, {width}], not {list(mask.shape)}"
         )
+    if mask.dtype != torch.bool and not ((mask == 0) | (mask == mask.max().clamp(min=1))).all():
+        raise InputError("pixel_mask must be true where a pixel is seen and false elsewhere, with nothing in between")
     return plated.to(x.device, torch.bool).expand(count, 1, height, width)
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import weakref
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -14,6 +15,7 @@ from pyro.nn import PyroModule
 from pyro.poutine.runtime import am_i_wrapped
 from torch import Tensor
 
+from probvc import memory
 from probvc.config import TrainingConfig
 from probvc.config.base import ImageConfig
 from probvc.distributions import ImageNormal
@@ -203,12 +205,15 @@ class Model(Program):
         side, fixed = self.config.image_size, self.config.input_size is not None
         if pixel_mask is not None and not fixed:
             raise InputError(NO_MASK_FOR_TILES)
-        need_full_precision(next(self.parameters()))
+        need_full_precision(weight := next(self.parameters()))
+        batch_size = None if batch_size is None else whole_number(batch_size, "batch_size")
         if x is None:
             if batch_size is None:
                 raise InputError("pass images x, or a positive batch_size to generate without them")
-            batch_size = whole_number(batch_size, "batch_size")
-            blank = next(self.parameters()).new_zeros(()).expand(batch_size, 3, side, side)
+            # The images, their pixel noise, and at least as much again to draw them.
+            size = 4 * 12 * batch_size * math.prod(self.config.usual_shape)
+            memory.require(size, f"{batch_size} images at once", weight.device)
+            blank = weight.new_zeros(()).expand(batch_size, 3, side, side)
             return None, batch_size, visible_pixels(pixel_mask, blank)
         x = as_images(x, self, pixel_mask)
         if fixed and x.shape[-2:] != (side, side):

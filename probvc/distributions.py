@@ -16,6 +16,8 @@ from torch import Tensor
 from torch.distributions import constraints, register_kl
 from torch.nn.functional import logsigmoid, mse_loss, one_hot
 
+from probvc.errors import InputError, finite_number, need
+
 __all__ = ["Address", "Estimate", "Presence", "ladder", "weight"]
 
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
@@ -28,6 +30,9 @@ class _Relaxed(torch.distributions.Distribution):
     has_enumerate_support = False
 
     def __init__(self, logits: Tensor, temperature: float = 1.0, hard: bool = False) -> None:
+        need(logits, Tensor, "logits must be a tensor")
+        if not isinstance(temperature, Tensor) and finite_number(temperature, "temperature") <= 0:
+            raise InputError(f"temperature must be positive, not {temperature}")
         self.temperature, self.hard, self.given_logits = temperature, hard, logits
         super().__init__(logits=logits)  # type: ignore[call-arg]
 
@@ -241,6 +246,8 @@ def ladder(prior: dist.TorchDistribution, estimate: Estimate) -> dist.Independen
         >>> ladder(dist.Normal(torch.zeros(1), 1.0).to_event(1), Estimate(torch.ones(1), torch.zeros(1))).mean
         tensor([0.5000])
     """
+    need(prior, torch.distributions.Distribution, "ladder needs the prior first, as a distribution")
+    need(estimate, Estimate, "ladder needs an Estimate second")
     precision = estimate.log_precision.exp()
     variance = 1 / (1 / prior.variance + precision)
     loc = prior.mean + variance * precision * (estimate.loc - prior.mean)

@@ -48,7 +48,7 @@ def whole_number(value: Any, name: str, least: float = 1, most: float = math.inf
 def finite_numbers(values: Any, count: int, what: str) -> list[float]:
     """`values` as `count` finite floats. `what` is "a shift is two numbers"."""
     try:
-        numbers = [] if isinstance(values, str) else [float(each) for each in values]
+        numbers = [] if isinstance(values, str | type) else [float(each) for each in values]
     except (TypeError, ValueError):
         numbers = []
     if len(numbers) != count or not all(map(math.isfinite, numbers)):

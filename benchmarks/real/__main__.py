@@ -42,7 +42,7 @@ def rich_scores(folder, run, seed, split):
     if masked:
         homes = parsed / "masks" / "objects", folder / "masks"
         pairs = ([np.array(Image.open(home / name), int)[None] for home in homes] for name in centres)
-        figures["miou"] = np.mean([miou(*pair) for pair in pairs])
+        figures["miou"] = np.mean([miou(*pair) for pair in pairs if pair[1].any()])
     return score(centres, truth) | figures
 
 

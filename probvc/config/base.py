@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self, get_args
 
+from probvc.config.annotations import check_annotations
 from probvc.errors import InputError
 
 CONVENTIONS = 3
@@ -38,6 +39,7 @@ class Checked:
     """A config that refuses values outside its fields' bounds."""
 
     def __post_init__(self) -> None:
+        check_annotations(self)
         for item in dataclasses.fields(self):
             if "bounds" not in item.metadata:
                 continue

@@ -6,6 +6,7 @@ loading a run does not import the trainer. A row that is made elsewhere may hold
 
 from __future__ import annotations
 
+import os
 import pkgutil
 import re
 from collections.abc import Callable, Mapping
@@ -18,7 +19,7 @@ from probvc.config.custom import CustomTraining
 from probvc.config.rich import RICHTraining, SPAIRTraining
 from probvc.config.vae import BetaVAETraining, VAETraining
 from probvc.config.vct import HubTraining, MaskTraining, TextTraining, VCTTraining
-from probvc.errors import InputError
+from probvc.errors import InputError, need
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -290,8 +291,11 @@ def default_config(model: str, data: str = "", preset: str | None = None) -> Tra
         >>> default_config("rich", "digits").model.templates
         24
     """
+    need(model, str, "default_config needs a model's name")
+    need(preset, str | None, "preset must be a name")
+    need(data, str | os.PathLike, "data must be a name or a path")
     if (own := families().get(model)) is None:
         raise InputError(f"there is no model {model!r}; choose from {', '.join(families())}")
     if preset is not None and preset not in own:
         raise InputError(f"{model} has no preset {preset!r}; choose from {', '.join(own)}")
-    return own[preset or suited_preset(model, {re.split("[:@]", data)[0]}) or next(iter(own))]
+    return own[preset or suited_preset(model, {re.split("[:@]", os.fspath(data))[0]}) or next(iter(own))]

@@ -5,8 +5,13 @@ import os
 from dataclasses import dataclass, field, replace
 from typing import Literal, Self
 
-from probvc.config.base import ImageConfig, TrainingConfig, bounded
+from probvc.config.base import ImageConfig, TrainingConfig, bounded, flag
 from probvc.errors import InputError
+
+_NOT_IN_UNMIXED = {
+    *("model.decoder_layers", "model.codes", "model.commitment", "model.concept_positions"),
+    *("pretraining", "pretraining_batch_size", "pretraining_rate", "prune"),
+}
 
 
 @dataclass(frozen=True)
@@ -58,8 +63,6 @@ class VCTConfig(ImageConfig):
     def __post_init__(self) -> None:
         super().__post_init__()
         strides = {"ae": 8, "joint": 8, "vq": 4, "patch": 1, "pca": 1}
-        if self.tokenizer not in strides or self.detokenizer not in ("concept", "transformer", "cnn", "mlp"):
-            raise InputError(f"the tokenizer {self.tokenizer!r} or the detokenizer {self.detokenizer!r} is unknown")
         if self.likelihood != "gaussian" and not self.trains_on_pixels:
             raise InputError(
                 f"a {self.likelihood} likelihood needs --model.tokenizer joint; the others train on tokens"
@@ -147,6 +150,13 @@ class VCTTraining(TrainingConfig):
             raise InputError("batch-size must be at least 2, since the disentangling loss swaps between two images")
         if self.palette_weight and not self.model.unmixed:
             raise InputError("palette-weight needs the preset unmixed")
+
+    def implied_by(self, names: set[str]) -> Self:
+        """Refuse a flag that the preset `unmixed` would ignore."""
+        ignored = sorted(name for name in names if name.replace("no_", "") in _NOT_IN_UNMIXED)
+        if ignored and self.model.unmixed:
+            raise InputError(f"{flag(ignored[0])} does nothing in the preset unmixed; add --preset compact")
+        return self
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,7 @@ def mask_scores(squares: Int[Tensor, "n side side"], source: Source) -> dict[str
     for index, square in enumerate(squares.short().numpy()):
         height, width = source.shape(index)
         found[index, :height, :width] = unletterbox_labels(square, height, width)
-    if (true < 0).all():  # none of these images has a mask
+    if not (true > 0).any():  # none of these images has a masked object
         return {}
     return {"fg_ari": fg_ari(found, true), "miou": miou(found, true), "msc": msc(found, true)}
 

@@ -1,6 +1,5 @@
 """The likeliest latents of any guide, and the images that any model draws: from those, or from its prior."""
 
-import math
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -12,7 +11,6 @@ from pyro.poutine.trace_struct import Trace
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
-from probvc import memory
 from probvc.errors import InputError, whole_number
 from probvc.inference.arguments import Callee, guide_or_run, model_or_run, need_keyword, pair_or_run, unwrapped
 from probvc.models.images import Images, as_images
@@ -127,15 +125,8 @@ def generate(model: Callee, count: int) -> Tensor:
         Images [count, 3, H, W] in [0, 1].
     """
     count = whole_number(count, "count")
-    check_room(unwrapped(model), count)
     with exact_samples(model):
         return rendering(model, count)
-
-
-def check_room(model: Callee, count: int) -> None:
-    if isinstance(model, Model):  # the images, their pixel noise, and at least as much again to draw them
-        size = 4 * 12 * count * math.prod(model.config.usual_shape)
-        memory.require(size, f"{count} images at once", next(model.parameters()).device)
 
 
 def exact_samples(model: Callee) -> AbstractContextManager[None]:

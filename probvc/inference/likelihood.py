@@ -4,7 +4,7 @@ Pyro's own helpers weigh a whole batch at once, which is a far looser bound than
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -180,10 +180,12 @@ def compare(first: Float[Tensor, " images"], second: Float[Tensor, " images"]) -
 
 
 def _as_nlls(values: Any) -> Tensor:
+    if not (isinstance(values, Sequence) or hasattr(values, "__array__")):
+        raise InputError(f"compare needs the results of nll, not {described(values)}")
     try:
         nlls = torch.as_tensor(values, dtype=torch.float64).detach().cpu()
     except (TypeError, ValueError, RuntimeError):
-        raise InputError(f"compare needs the results of nll, not {described(values)}") from None
+        raise InputError("compare needs the results of nll, which are numbers") from None
     if not nlls.isfinite().all():
         raise InputError("compare needs finite NLLs, but these hold NaN or infinity")
     return nlls

@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.stats import entropy
 
 from probvc.data.labels.factors import is_continuous, to_bins
-from probvc.errors import InputError
+from probvc.errors import InputError, whole_number
+from probvc.metrics.arrays import as_array
 
 Floats = NDArray[np.float64]
 Classes = NDArray[np.intp]
@@ -54,7 +55,7 @@ def principal_components(tokens: ArrayLike) -> Floats:
         >>> abs(principal_components([[[0, 0]], [[6, 8]]])).tolist()
         [[5.0], [5.0]]
     """
-    tokens = np.asarray(tokens, np.float64)
+    tokens = as_array(tokens, "tokens").astype(np.float64)
     if tokens.ndim != 3 or not len(tokens) or not np.isfinite(tokens).all():
         raise InputError(f"tokens must be finite, with shape [images, tokens, width], not {list(tokens.shape)}")
     centred = tokens.transpose(1, 0, 2)
@@ -78,7 +79,7 @@ def dci(codes: ArrayLike, factors: ArrayLike, *, seed: int = 0) -> DCI:
     from probvc.metrics.boosting import boost  # Numba is slow to import
 
     codes, factors = _checked(codes, factors)
-    order = np.random.default_rng(seed).permutation(len(codes))
+    order = np.random.default_rng(whole_number(seed, "seed", least=0)).permutation(len(codes))
     shares = np.split(order, [2 * len(order) // 3])
     varying = np.ptp(codes, axis=0) > 0
     importances, accuracies = np.zeros((codes.shape[1], factors.shape[1])), []
@@ -210,7 +211,7 @@ def _warn_if_few(score: str, factors: Classes) -> None:
 
 def _groups(factors: Classes, size: int, seed: int, alike: bool = True) -> tuple[Classes, Classes]:
     """A random factor for each point, and `size` random images, which agree in that factor if they are `alike`."""
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(whole_number(seed, "seed", least=0))
     shared = rng.integers(factors.shape[1], size=_TRAIN_POINTS + _TEST_POINTS)
     images = rng.integers(len(factors), size=(len(shared), size))
     for column, factor in enumerate(factors.T):
@@ -236,8 +237,8 @@ def varying_factors(factors: ArrayLike) -> NDArray[np.bool_]:
 
 def _checked(codes: ArrayLike, factors: ArrayLike) -> tuple[Floats, Classes]:
     """The codes as floats, and the factors that vary as classes counted from 0, or -1 where they are masked."""
-    gaps = np.ma.getmaskarray(np.ma.asarray(factors))
-    codes, factors = np.asarray(codes, np.float64), np.asarray(factors)
+    codes, labels = as_array(codes, "codes").astype(np.float64), as_array(factors, "factors", numbers=False)
+    gaps, factors = np.ma.getmaskarray(factors if np.ma.isMaskedArray(factors) else labels), labels
     if codes.ndim != 2 or factors.ndim != 2 or len(codes) != len(factors) or not codes.shape[1]:
         raise InputError(
             f"codes and factors must have shapes [images, codes] and [images, factors], "

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import linear_sum_assignment
 
 from probvc.errors import InputError
+from probvc.metrics.arrays import as_array
 
 
 def fg_ari(found: ArrayLike, true: ArrayLike) -> float:
@@ -19,7 +20,7 @@ def fg_ari(found: ArrayLike, true: ArrayLike) -> float:
         true: [images, height, width]: 0 for the background, 1, 2, ... for objects, and -1 for what is not scored.
 
     Returns:
-        The mean over the images that have an object; 1 if none has.
+        The mean over the images that have an object, which at least one must.
 
     Example:
         >>> fg_ari([[[5, 5, 5, 5]]], [[[1, 1, 2, 2]]])
@@ -33,7 +34,7 @@ def fg_ari(found: ArrayLike, true: ArrayLike) -> float:
         for ours, right in zip(found, true, strict=True)
         if (right > 0).any()
     ]
-    return float(np.mean(scores)) if scores else 1.0
+    return float(np.mean(scores))
 
 
 def miou(found: ArrayLike, true: ArrayLike) -> float:
@@ -44,14 +45,14 @@ def miou(found: ArrayLike, true: ArrayLike) -> float:
         true: [images, height, width]: 0 for the background, 1, 2, ... for objects, and -1 for what is not scored.
 
     Returns:
-        The mean over the images that have an object; 1 if none has.
+        The mean over the images that have an object, which at least one must.
 
     Example:
         >>> miou([[[5, 5, 5, 5]]], [[[1, 1, 2, 2]]])
         0.25
     """
     scores = [each[linear_sum_assignment(each, maximize=True)].sum() / len(each) for each in _overlaps(found, true)]
-    return float(np.mean(scores)) if scores else 1.0
+    return float(np.mean(scores))
 
 
 def msc(found: ArrayLike, true: ArrayLike) -> float:
@@ -62,14 +63,14 @@ def msc(found: ArrayLike, true: ArrayLike) -> float:
         true: [images, height, width]: 0 for the background, 1, 2, ... for objects, and -1 for what is not scored.
 
     Returns:
-        The mean over the images that have an object; 1 if none has.
+        The mean over the images that have an object, which at least one must.
 
     Example:
         >>> msc([[[5, 5, 5, 5]]], [[[1, 1, 2, 2]]])
         0.5
     """
     scores = [each.max(1).mean() for each in _overlaps(found, true)]
-    return float(np.mean(scores)) if scores else 1.0
+    return float(np.mean(scores))
 
 
 def _overlaps(found: ArrayLike, true: ArrayLike) -> list[NDArray[np.float64]]:
@@ -86,7 +87,7 @@ def _overlaps(found: ArrayLike, true: ArrayLike) -> list[NDArray[np.float64]]:
 
 
 def _checked(found: ArrayLike, true: ArrayLike) -> tuple[NDArray[Any], NDArray[Any]]:
-    found, true = np.asarray(found), np.asarray(true)
+    found, true = as_array(found, "found"), as_array(true, "true")
     if true.ndim != 3 or found.shape != true.shape:
         raise InputError(f"both masks must have one shape [images, height, width], not {found.shape} and {true.shape}")
     if not true.size:
@@ -95,4 +96,6 @@ def _checked(found: ArrayLike, true: ArrayLike) -> tuple[NDArray[Any], NDArray[A
         np.isfinite(each).all() and (each == each.round()).all() for each in (found, true) if each.dtype.kind == "f"
     ):
         raise InputError("masks must be labels, but these hold fractions, NaN or infinity")
+    if not (true > 0).any():
+        raise InputError("the true masks hold no object, so there is nothing to score")
     return found, true

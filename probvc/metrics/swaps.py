@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from probvc.errors import InputError
+from probvc.metrics.arrays import as_array
 
 
 def swap_accuracy(seen: ArrayLike, targets: ArrayLike, donors: ArrayLike) -> NDArray[np.float64]:
@@ -23,7 +24,9 @@ def swap_accuracy(seen: ArrayLike, targets: ArrayLike, donors: ArrayLike) -> NDA
         >>> swap_accuracy(seen=[[[1, 0]], [[1, 1]]], targets=[[0, 0]], donors=[[1, 1]]).tolist()
         [[1.0, 0.0], [0.0, 0.0]]
     """
-    seen, targets, donors = np.asarray(seen), np.asarray(targets), np.asarray(donors)
+    seen, targets, donors = (
+        as_array(each, "each of seen, targets and donors", numbers=False) for each in (seen, targets, donors)
+    )
     if not targets.size:
         raise InputError("there are no pairs to score")
     if seen.ndim != 3 or not seen.shape[1:] == targets.shape == donors.shape:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from matplotlib.figure import Figure
 
+from probvc.errors import InputError, need
 from probvc.inference.likelihood import Importance
 
 
@@ -17,6 +18,8 @@ def plot_curves(lines: Sequence[Mapping[str, float]]) -> Figure:
     Returns:
         A Matplotlib figure.
     """
+    if not isinstance(lines, list | tuple) or not all(isinstance(line, Mapping) and "step" in line for line in lines):
+        raise InputError("plot_curves needs the lines of metrics.jsonl, as dictionaries that each have a step")
     names = list(dict.fromkeys(name for line in lines for name in line if name not in ("step", "skipped")))
     columns = max(1, min(3, len(names)))
     rows = max(1, math.ceil(len(names) / columns))
@@ -36,6 +39,7 @@ def plot_importance(weights: Importance) -> Figure:
     Returns:
         A Matplotlib figure of three panels.
     """
+    need(weights, Importance, "plot_importance needs the result of inference.importance")
     figure = Figure(figsize=(10, 2.8), layout="constrained")
     bound, tails, sizes = figure.subplots(1, 3)
     total = len(weights.log_weights)

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 from torch import Tensor
 
-from probvc.errors import InputError
+from probvc import memory
+from probvc.errors import InputError, described, whole_number
 from probvc.models.images import Images, as_images
 
 LEAST_SHARE = 0.002  # of the nodes, below which a template is not shown
@@ -38,10 +39,11 @@ def image_grid(rows: Iterable[Iterable[Images | Image.Image]], side: int | None 
         >>> image_grid([torch.rand(3, 3, 16, 16)]).size
         (52, 16)
     """
-    pictures = [[each if isinstance(each, Image.Image) else _checked_picture(each) for each in row] for row in rows]
+    pictures = [[_checked_picture(each) for each in _items(row)] for row in _items(rows)]
     if not pictures or not pictures[0]:
         raise InputError("there are no images: the first row is empty")
-    side = side or max(pictures[0][0].size)
+    side = max(pictures[0][0].size) if side is None else whole_number(side, "side")
+    memory.require(3 * side**2 * len(pictures[0]), f"pictures of {side} pixels a side")
     pictures = [[_fitted(picture, side) for picture in row] for row in pictures]
     across, down = (max(picture.size[axis] for row in pictures for picture in row) + _GUTTER for axis in (0, 1))
     grid = Image.new("RGB", (across * max(map(len, pictures)) - _GUTTER, down * len(pictures) - _GUTTER), "dimgray")
@@ -56,7 +58,15 @@ def _fitted(picture: Image.Image, side: int) -> Image.Image:
     return picture.resize((width, height), Image.Resampling.BILINEAR)
 
 
-def _checked_picture(image: Images) -> Image.Image:
+def _items(row: Any) -> Iterable[Any]:
+    if not isinstance(row, Iterable) or isinstance(row, str) or getattr(row, "ndim", None) == 0:
+        raise InputError(f"a grid is rows of images, not of {described(row)}; for one batch x, pass [x]")
+    return row
+
+
+def _checked_picture(image: Images | Image.Image) -> Image.Image:
+    if isinstance(image, Image.Image):
+        return image
     if getattr(image, "ndim", None) != 3:
         raise InputError("a grid is rows of images [3 or 1, height, width]; for one batch x, pass [x]")
     if 0 not in image.shape and max(-image.min().item(), image.max().item()) < _WILDEST:

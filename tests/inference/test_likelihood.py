@@ -69,8 +69,7 @@ def test_nll_matches_exact_enumeration_of_the_discrete_latents(tiny, mode):
     tiny.mode = mode
     if mode == "relaxed":
         with pytest.raises(InputError, match="no bound"):
-            nll(model, guide, x)
-        return
+            nll(lambda x: model(x), guide, x)  # a function hides the model, so its mode cannot be switched
     weights = importance(model, guide, x, 4000)
     assert (-weights.nll).tolist() == pytest.approx(exact.tolist(), abs=0.08)
     assert (weights.elbo < exact - 0.25).all()  # so the agreement is not for lack of variance

@@ -51,7 +51,7 @@ def test_an_object_is_of_a_type_whatever_its_order_place_and_angle():
 def test_fg_ari_with_one_object_no_foreground_and_many_pixels():
     halves = np.arange(100_000).reshape(1, 200, 500) // 50_000 + 1
     one, none, stripes = np.ones_like(halves), 0 * halves, np.arange(100_000).reshape(halves.shape) % 2
-    assert [fg_ari(*pair) for pair in [(one, one), (halves, one), (halves, none), (3 - halves, halves)]] == [1, 0, 1, 1]
+    assert [fg_ari(*pair) for pair in [(one, one), (halves, one), (3 - halves, halves)]] == [1, 0, 1]
     assert fg_ari(stripes, halves) == pytest.approx(-1 / 99_998)
     assert fg_ari(np.concatenate([halves, stripes]), np.concatenate([one, none])) == 0
     assert fg_ari(np.where(halves == 1, stripes, 7), halves - 1) == 1  # the background may be cut up at will
@@ -75,7 +75,7 @@ def test_miou_and_msc_match_a_search_of_every_pairing(seed):
 
 def test_one_segment_over_two_objects_counts_once_in_miou_and_twice_in_msc():
     true = np.array([[[1, 2]]])
-    assert (miou(0 * true, true), msc(0 * true, true), miou(true, 0 * true)) == (0.25, 0.5, 1)
+    assert (miou(0 * true, true), msc(0 * true, true)) == (0.25, 0.5)
 
 
 def test_empty_lists_are_scored_and_misshapen_arrays_refused():
@@ -86,6 +86,9 @@ def test_empty_lists_are_scored_and_misshapen_arrays_refused():
         lambda: match_centres([1, 2], [[1, 2]]),
         lambda: purity([1, 2]),
         lambda: miou([[[0.2, 0.9]]], [[[0, 1]]]),
+        lambda: miou([[[0, 1]]], [[[0, 0]]]),
+        lambda: fg_ari([[[0, 1]]], [[[0, 0]]]),
+        lambda: msc([[[0, 1], [0]]], [[[0, 1]]]),
         lambda: swap_accuracy(np.zeros((2, 3, 4)), np.zeros((3, 2)), np.zeros((3, 2))),
     ):
         with pytest.raises(InputError):

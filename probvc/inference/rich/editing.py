@@ -69,7 +69,7 @@ class Edit:
         need(guide, TreeGuide, "editing needs the guide of a RICH run")
         need(model, RICHModel, "editing needs the model itself, with no handler around it")
         if getattr(image, "ndim", None) != 3:
-            given = list(image.shape) if hasattr(image, "shape") else described(image)
+            given = list(image.shape) if hasattr(image, "ndim") else described(image)
             raise InputError(f"Edit.of takes one image [3, height, width], not {given}")
         with quickly(guide):
             found = latents(trace := trace_likeliest(guide, x := as_images(image[None], guide)))

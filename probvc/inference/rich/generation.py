@@ -6,7 +6,7 @@ from pyro import poutine
 from probvc import memory
 from probvc.errors import InputError, need, whole_number
 from probvc.inference.arguments import model_or_run
-from probvc.inference.latents import check_room, exact_samples, latents
+from probvc.inference.latents import exact_samples, latents
 from probvc.models.rich import RICHModel, Scene
 from probvc.nn.rich.tiles import OBJECT_WIDTH, STRIDE
 
@@ -29,7 +29,6 @@ def generate_objects(model: RICHModel, count: int) -> Scene:
         return _lone_objects(model, count)
     if len(model.levels) < 2:
         raise InputError("this model has parts but no objects")
-    check_room(model, count)
     with exact_samples(model):
         drawn = latents(poutine.trace(model).get_trace(batch_size=count))
         for level in model.levels[:-1]:  # one node of each level is left, in the middle of its parent

@@ -9,6 +9,7 @@ from PIL import Image
 from probvc.data import Source
 from probvc.errors import need
 from probvc.guides.rich import RICHGuide
+from probvc.inference.arguments import model_or_run, pair_or_run
 from probvc.inference.batching import first_images, whole_images
 from probvc.inference.latents import generate
 from probvc.inference.rich.generation import generate_objects
@@ -19,6 +20,7 @@ from probvc.plots.rich.learned import parse_sheet, patch_pictures
 from probvc.plots.rich.square import mask_pictures, tree_sheet
 
 
+@pair_or_run
 def parse_grid(model: RICHModel, guide: Callable[..., Any], x: Images) -> Image.Image:
     """Three rows: the images, their likeliest parses, and what those render to.
 
@@ -30,10 +32,12 @@ def parse_grid(model: RICHModel, guide: Callable[..., Any], x: Images) -> Image.
     Returns:
         A Pillow image with a column for each image.
     """
+    need(model, RICHModel, "parse_grid needs the model of a RICH run")
     x = as_images(x, guide)
     return parse_sheet(model, guide, [x]) if model.config.tiled else tree_sheet(model, guide, x)
 
 
+@model_or_run
 def template_grid(model: RICHModel) -> Image.Image:
     """The active templates, each with its number and in the colour of its boxes, or else in its own texture.
 

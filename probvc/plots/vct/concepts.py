@@ -17,6 +17,7 @@ from torch.nn.functional import interpolate
 from probvc.data import Source
 from probvc.errors import InputError, need
 from probvc.guides.vct import ConceptGuide, VCTGuide
+from probvc.inference.arguments import guide_or_run
 from probvc.inference.batching import first_images, over_images, spread
 from probvc.inference.vct.swaps import swap
 from probvc.inference.vct.traversals import traverse
@@ -28,6 +29,7 @@ from probvc.plots.grids import labelled_grid
 EXAMPLES = 256  # images whose concepts a traversal runs through
 
 
+@guide_or_run
 def swap_grid(guide: ConceptGuide, x: Images, donors: Images) -> Image.Image:
     """The paper's Fig. 3: a row of images, a row of donors, and a row for each concept, taken from the donors.
 
@@ -52,6 +54,7 @@ def traversal_grid(guide: ConceptGuide, x: Tensor, examples: Tensor) -> Image.Im
     return labelled_grid({"image, redrawn": torch.cat([x, guide.model.decode(guide.encode(x))]), **rows})
 
 
+@guide_or_run
 @torch.no_grad()
 def attention_grid(guide: VCTGuide, x: Images) -> Image.Image:
     """A row for each concept, with the images lit where its tokens look.

@@ -14,11 +14,13 @@ from probvc.data import Source
 from probvc.data.source import Pixels, unletterbox_labels
 from probvc.errors import need
 from probvc.guides.vct import MaskGuide
+from probvc.inference.arguments import guide_or_run
 from probvc.inference.batching import first_images
 from probvc.models.images import Images, as_images
 from probvc.plots.grids import labelled_grid
 
 
+@guide_or_run
 @torch.no_grad()
 def token_grid(guide: MaskGuide, x: Images) -> Image.Image:
     """The paper's Fig. 4: rows of the images, their reconstructions, their masks, and each token alone.

@@ -29,9 +29,11 @@ TINY = replace(UNMIXED.model, image_size=16, grid=2, concepts=5, width=20, hidde
 SHORT = replace(UNMIXED, model=TINY, steps=12, batch_size=7, log_every=1)
 
 
-def test_it_is_the_default_but_for_flags_that_only_compact_has():
+def test_it_is_the_default_and_refuses_flags_that_only_compact_has():
     assert default_config("vct") is UNMIXED
-    assert _defaults("vct", ["--model.tokenizer=patch"]) == PRESETS["vct"]["compact"]
+    for flag in "--model.codes=9", "--model.no-concept-positions", "--prune":
+        with pytest.raises(InputError, match="add --preset compact"):
+            _defaults("vct", [flag])
     assert _defaults("vct", ["--data", "tetris", "--model.token-width", "9"]) == PRESETS["vct"]["tetris"]
     with pytest.raises(InputError, match="preset compact"):
         VCTConfig(tokenizer="pca")
