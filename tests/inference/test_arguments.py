@@ -9,6 +9,7 @@ import pytest
 import torch
 from conftest import STORED
 from pyro import poutine
+from pyro.distributions import Normal
 
 import probvc
 from probvc import InputError, config, guides, inference, metrics, models, plots
@@ -92,7 +93,7 @@ MISTAKES = [
     (r"call generate\(run, count\)", lambda run, vct, x: generate(run.model, run.guide, 2)),
     ("another model", lambda run, vct, x: nll(run.model, load("rich-digits").guide, x)),
     ("another model", lambda run, vct, x: Edit.of(load("rich-digits").model, run.guide, x[0])),
-    ("another model", lambda run, vct, x: nll(lambda x: models.VAEModel()(x), run.guide, x, 1)),
+    ("another model", lambda run, vct, x: nll(lambda x: run.model(x), lambda x: pyro.sample("z", Normal(0, 1)), x, 1)),
     ("holds 'part_what' fixed", lambda run, vct, x: nll(pyro.condition(run.model, held(run, x)), run.guide, x, 1)),
     ("guide of a RICH run", lambda run, vct, x: parse(vct, x)),
     ("model of a RICH run", lambda run, vct, x: inference.generate_objects(vct, 2)),

@@ -204,7 +204,8 @@ def test_a_latent_that_the_guide_leaves_out_is_weighed_under_its_prior(x):
             return super().likelihood(image)
 
     (idle := Idle(VAE)).load_state_dict((plain := VAEModel(VAE)).state_dict())
-    torch.testing.assert_close(bound(idle, guide := VAEGuide(plain), x), bound(plain, guide, x))
+    (of_idle := VAEGuide(idle)).load_state_dict((guide := VAEGuide(plain)).state_dict())
+    torch.testing.assert_close(bound(idle, of_idle, x), bound(plain, guide, x))
 
 
 @pytest.mark.parametrize("config", [TREE, MATCHING])
