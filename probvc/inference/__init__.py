@@ -1,8 +1,9 @@
 """What to do with a trained model and guide: likelihoods, parses, surprise, samples, edits, masks, text and ArviZ."""
 
+from probvc.inference.comparison import Comparison, compare
 from probvc.inference.draws import to_arviz
 from probvc.inference.latents import generate, likeliest, reconstruct
-from probvc.inference.likelihood import Comparison, Importance, compare, importance, nll
+from probvc.inference.likelihood import Importance, importance, nll
 from probvc.inference.rich.editing import Edit
 from probvc.inference.rich.generation import generate_objects
 from probvc.inference.rich.parsing import masks, parse

@@ -4,10 +4,10 @@ Pyro's own helpers weigh a whole batch at once, which is a far looser bound than
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyro
 import pyro.distributions as dist
@@ -20,7 +20,7 @@ from pyro.poutine.util import prune_subsample_sites
 from torch import Tensor
 
 from probvc import memory
-from probvc.errors import InputError, described, need, whole_number
+from probvc.errors import InputError, need, whole_number
 from probvc.guides.base import Guide
 from probvc.inference.arguments import Callee, pair_or_run, unwrapped
 from probvc.inference.latents import exact_samples, mask_option, observed, takes_any_shape
@@ -144,53 +144,6 @@ def importance(
     return Importance(log_weights)
 
 
-class Comparison(NamedTuple):
-    """How two models differ on the same images, in nats an image.
-
-    Attributes:
-        difference: The mean of the first's NLL less the second's. It is positive if the second is the better.
-        standard_error: Of that mean, over the images.
-    """
-
-    difference: float
-    standard_error: float
-
-
-def compare(first: Float[Tensor, " images"], second: Float[Tensor, " images"]) -> Comparison:
-    """Compare two models image by image, which cancels how hard each image is for both.
-
-    Args:
-        first: One model's `nll` of some held-out images.
-        second: Another's, of the same images in the same order.
-
-    Returns:
-        The mean difference, and its standard error.
-
-    Example:
-        >>> compare(torch.tensor([11.0, 53.0]), torch.tensor([10.0, 50.0]))
-        Comparison(difference=2.0, standard_error=1.0)
-    """
-    first, second = _as_nlls(first), _as_nlls(second)
-    if first.shape != second.shape or first.dim() != 1 or len(first) < 2:
-        raise InputError(
-            f"compare needs two NLLs for each of at least two images, not {list(first.shape)} and {list(second.shape)}"
-        )
-    differences = first - second
-    return Comparison(float(differences.mean()), math.sqrt(differences.var() / len(differences)))
-
-
-def _as_nlls(values: Any) -> Tensor:
-    if not (isinstance(values, Sequence) or hasattr(values, "__array__")):
-        raise InputError(f"compare needs the results of nll, not {described(values)}")
-    try:
-        nlls = torch.as_tensor(values, dtype=torch.float64).detach().cpu()
-    except (TypeError, ValueError, RuntimeError):
-        raise InputError("compare needs the results of nll, which are numbers") from None
-    if not nlls.isfinite().all():
-        raise InputError("compare needs finite NLLs, but these hold NaN or infinity")
-    return nlls
-
-
 def nll_floor(sigma: float, size: int) -> float:
     """The NLL of a perfect reconstruction that costs nothing to describe. Compare models by their excess over it."""
     return 3 * size**2 * math.log(sigma * math.sqrt(2 * math.pi))
@@ -206,9 +159,8 @@ def particle_dim(model: Callee, x: Tensor) -> int | None:
 
 def check_samples(samples: int, images: int) -> int:
     """`samples` as an `int`, if so many can be drawn for each of these images."""
-    samples = whole_number(samples, "samples", most=MOST_SAMPLES)
-    memory.require(16 * samples * images, f"{samples} samples of {images} images")
-    return samples
+    memory.require(16 * whole_number(samples, "samples") * images, f"{samples} samples of {images} images")
+    return whole_number(samples, "samples", most=MOST_SAMPLES)
 
 
 def weighed_draws(
