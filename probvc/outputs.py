@@ -1,7 +1,9 @@
-"""The one way to write: nobody else's file is replaced, and an earlier output stays whole until the new one is.
+"""The one way to write a result. It replaces an earlier one unasked only if nothing is lost by that.
 
-An output is written into a hidden folder beside where it belongs, and moved into place once complete. A hidden
-record keeps its checksums. A file that has changed since is the user's.
+Nothing is lost if the new result is of the same run, is of all the earlier one's images, and has all of its files.
+
+A result is written into a hidden folder beside where it belongs, and moved into place once complete. A hidden record
+keeps the checksums of its inputs and its files. A file that has changed since, or that is in no record, is the user's.
 """
 
 import filecmp
@@ -10,7 +12,7 @@ import json
 import os
 import shutil
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
@@ -18,50 +20,62 @@ from typing import IO, Any
 from filelock import FileLock, Timeout
 from PIL import Image
 
-from probvc import unrecorded
 from probvc.errors import InputError
 
 HIDDEN = ".probvc-"  # begins the name of every record, lock and staging folder
-_INPUTS = ("export",)  # the kinds of output that are meant to be read as data
-_RESULTS = {"report": "report", "train": "run"}
+RUN = "run "  # begins the input that stands for a run; the others stand for images
+_VERB, _UNKNOWN = "verb ", "unknown"
 
 Checksums = dict[str, list[str]]
 """For each file's name, the contents that probvc gave it: the old and the new while it is being replaced."""
 
 
 class Output:
-    """The files that one command writes into `folder`. They take the place of the last output of this `kind` there."""
+    """The files that one command writes into `folder`. They take the place of the last output in this `place` there."""
 
-    def __init__(self, folder: Path, kind: str, overwrite: bool, place: str) -> None:
-        self.folder, self.kind, self.overwrite = folder, kind, overwrite
+    def __init__(self, folder: Path, place: str, overwrite: bool, inputs: Collection[str]) -> None:
+        self.folder, self.overwrite, self._inputs = folder, overwrite, set(inputs)
         self.staging = folder / f"{HIDDEN}{place}.partial"
         self._record = folder / f"{HIDDEN}{place}.json"
-        self._recorded = self._record.exists()
-        self.earlier = _intact(folder, self._record)
-        """The files of the output that this one will replace."""
-        if not self._recorded:
-            found = unrecorded.files(folder, kind)
-            self.earlier = {path.relative_to(folder).as_posix(): [_checksum(path)] for path in found}
+        self.earlier, self._earlier_inputs = _read_record(self._record)
+        """The files of the output that this one will replace, and what they were made from."""
         self._names: dict[str, None] = {}
+        self._being_written = folder
+        if self.earlier and not overwrite and not self._earlier_inputs <= self._inputs:
+            raise InputError(
+                f"{folder / next(iter(self.earlier))} is {_how_it_differs(self._earlier_inputs - self._inputs)}; "
+                "choose another --out, or pass --overwrite"
+            )
 
     def claim(self, names: Iterable[str]) -> None:
-        """Refuse now, before the work is done, if one of these files could not be put in place."""
-        for name, count in Counter(names).items():
+        """Refuse now, before the work is done, an output of just these files that could not be put in place."""
+        counts = Counter(names)
+        for name, count in counts.items():
             if count > 1:
                 raise InputError(f"two results would both be written to {self.folder / name}; rename one image")
             self._check(name)
+        lost = [name for name in self.earlier if name not in counts]
+        if lost and not self.overwrite:
+            others = f" and {len(lost) - 1} more of its files" if lost[1:] else ""
+            raise InputError(
+                f"this would delete the earlier result's {self.folder / lost[0]}{others}; give the flags that wrote "
+                "that result, choose another --out, or pass --overwrite"
+            )
 
     def path(self, name: str) -> Path:
         """Where to write the file that will become `folder / name`. Files are put in place in this order."""
         self._names[name] = None
+        self._being_written = self.folder / name
         (path := self.staging / name).parent.mkdir(parents=True, exist_ok=True)
         return path
 
     def save(self, picture: Image.Image, name: str, **options: Any) -> None:
+        still_open = self._being_written
         try:
             picture.save(self.path(name), **options)
         except (ValueError, KeyError) as error:
             raise InputError(f"cannot write {self.folder / name}: {error}; try .png") from error
+        self._being_written = still_open
 
     def _check(self, name: str) -> None:
         target, new = self.folder / name, self.staging / name
@@ -75,16 +89,14 @@ class Output:
             return
         if target.is_file() and new.is_file() and filecmp.cmp(target, new, shallow=False):
             return
-        if self._recorded or not (target.is_file() and unrecorded.is_lone_file(target, self.kind, new)):
-            raise InputError(
-                f"{target} exists and is not an earlier {_RESULTS.get(self.kind, 'result of this command')}, "
-                "or has been changed since; choose another --out, or pass --overwrite"
-            )
+        raise InputError(
+            f"{target} exists and is not an earlier result of this command, or has been changed since; "
+            "choose another --out, or pass --overwrite"
+        )
 
     def _finish(self) -> None:
-        for name in self._names:
-            self._check(name)
-        new = {name: [_checksum(self.staging / name)] for name in self._names}
+        self.claim(list(self._names))
+        new = {name: [checksum(self.staging / name)] for name in self._names}
         try:
             self._put_in_place(new)
         except KeyboardInterrupt:  # stopping here would leave a mixture of two outputs
@@ -92,43 +104,48 @@ class Output:
             raise
 
     def _put_in_place(self, new: Checksums) -> None:
-        self._write_record(self.earlier | {name: self.earlier.get(name, []) + sums for name, sums in new.items()})
+        both = self.earlier | {name: self.earlier.get(name, []) + sums for name, sums in new.items()}
+        self._write_record(both, self._earlier_inputs | self._inputs)
         for name in new:
             if (self.staging / name).exists():
                 (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (self.staging / name).replace(self.folder / name)
         for name in self.earlier.keys() - new.keys():
-            if (stale := self.folder / name).is_file() and _checksum(stale) in self.earlier[name]:
+            if (stale := self.folder / name).is_file() and checksum(stale) in self.earlier[name]:
                 stale.unlink()
                 _remove_if_empty(self.folder / above for above in Path(name).parents[:-1])
-        self._write_record(new)
+        self._write_record(new, self._inputs)
 
-    def _write_record(self, checksums: Checksums) -> None:
-        replace_file(self._record, lambda file: file.write(json.dumps(checksums).encode()))
+    def _write_record(self, files: Checksums, inputs: set[str]) -> None:
+        content = json.dumps({"files": files, "inputs": sorted(inputs)})
+        replace_file(self._record, lambda file: file.write(content.encode()))
 
 
 @contextmanager
-def writing(folder: Path, kind: str, overwrite: bool = False, place: str = "") -> Iterator[Output]:
+def writing(folder: Path, place: str, overwrite: bool = False, inputs: Collection[str] = ()) -> Iterator[Output]:
     """Write an output of several files. If the `with` block fails, `folder` is left as it was.
 
-    `place`, or else `kind`, names the output's record, lock and staging folder.
+    `place`, such as the verb, names its record, lock and staging folder. `inputs` stand for its run and images.
     """
-    with locked(folder, place := place or kind):
-        output = Output(folder, kind, overwrite, place)
+    with locked(folder, place):
+        output = Output(folder, place, overwrite, inputs)
         shutil.rmtree(output.staging, ignore_errors=True)  # a killed process leaves it behind
         try:
             yield output
             output._finish()
+        except OSError:
+            with naming(output._being_written):
+                raise
         finally:
             shutil.rmtree(output.staging, ignore_errors=True)
 
 
-def writing_file(path: Path, kind: str, overwrite: bool = False) -> AbstractContextManager[Output]:
+def writing_file(path: Path, verb: str, overwrite: bool, inputs: Collection[str]) -> AbstractContextManager[Output]:
     """Write an output of one file, whose name is `path.name`."""
     if path.is_dir():
         raise InputError(f"{path} is a folder, where a file must go; choose another --out")
     place = "file-" + hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]
-    return writing(path.parent, kind, overwrite, place)
+    return writing(path.parent, place, overwrite, {*inputs, _VERB + verb})
 
 
 def written_in(folder: Path) -> set[Path]:
@@ -136,9 +153,8 @@ def written_in(folder: Path) -> set[Path]:
 
     Exports are left out, since they are meant as inputs.
     """
-    records = {record.stem.removeprefix(HIDDEN): record for record in folder.glob(f"{HIDDEN}*.json")}
-    found = {folder / name for kind in records.keys() - _INPUTS for name in _intact(folder, records[kind])}
-    return found.union(*(unrecorded.files(folder, kind) for kind in unrecorded.KINDS - records.keys()))
+    records = set(folder.glob(f"{HIDDEN}*.json")) - {folder / f"{HIDDEN}export.json"}
+    return {folder / name for record in records for name in _read_record(record)[0]}
 
 
 def picture_names(names: list[str]) -> list[str]:
@@ -183,20 +199,45 @@ def locked(folder: Path, kind: str, activity: str = "writing") -> Iterator[None]
         _remove_if_empty(fresh)
 
 
-def _intact(folder: Path, record: Path) -> Checksums:
-    """The files in a record that are still as they were written. A damaged record vouches for none."""
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Name `path` in an error that names no file, as that of a full disk does not."""
     try:
-        return {
-            name: [checksum]
-            for name, checksums in json.loads(record.read_bytes()).items()
-            if not Path(name).anchor and ".." not in Path(name).parts and (folder / name).is_file()
-            if (checksum := _checksum(folder / name)) in checksums
-        }
-    except (OSError, ValueError, AttributeError, TypeError):
-        return {}
+        yield
+    except OSError as error:
+        if error.errno and error.filename is None:
+            error.filename = str(path)
+        raise
 
 
-def _checksum(path: Path) -> str:
+def _read_record(record: Path) -> tuple[Checksums, set[str]]:
+    """The files in a record that are still as they were written, and their inputs. A damaged record has neither."""
+    try:
+        content = json.loads(record.read_bytes())
+        if "inputs" not in content:  # the first records listed files alone
+            content = {"files": content, "inputs": [_UNKNOWN]}
+        intact = {}
+        for name, checksums in content["files"].items():
+            path, inside = record.parent / name, not Path(name).anchor and ".." not in Path(name).parts
+            if inside and path.is_file() and (found := checksum(path)) in checksums:
+                intact[name] = [found]
+        return intact, set(map(str, content["inputs"]))
+    except (OSError, ValueError, AttributeError, TypeError, KeyError):
+        return {}, set()
+
+
+def _how_it_differs(missing: set[str]) -> str:
+    """An earlier result in words, by those of its inputs that the new one lacks."""
+    if _UNKNOWN in missing:
+        return "a result of an earlier probvc, which did not record its run and images"
+    if any(each.startswith(_VERB) for each in missing):
+        return "a result of another command"
+    if any(each.startswith(RUN) for each in missing):
+        return "a result of another run, or of this one before it was trained again"
+    return f"a result of other images, of which this command lacks {len(missing)}"
+
+
+def checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 

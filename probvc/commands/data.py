@@ -1,6 +1,5 @@
 """`probvc data info SOURCE` and `probvc data export SOURCE --out DIR`."""
 
-import filecmp
 import json as json_format
 from collections import Counter
 from collections.abc import Callable
@@ -12,6 +11,7 @@ import tyro
 from PIL import Image
 
 from probvc import data, outputs
+from probvc.commands import inputs
 from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, Split, at_least, print_table
 from probvc.data.labels import FACTORS, MASKS, SCENES
 from probvc.data.labels.tables import write_factors
@@ -125,18 +125,11 @@ def export(
     if images.lies_in(out):
         raise InputError(f"{out} holds the images themselves; choose another --out")
     names = outputs.picture_names([images.name(index) for index in range(len(images))[:limit]])
-    with outputs.writing(out, "export", overwrite) as output:
+    with outputs.writing(out, "export", overwrite, inputs.of_images(images, limit)) as output:
         written = _write_labels(images, names, output)
         for index, name in enumerate(progress("exporting", len(names), names)):
             output.save(Image.fromarray(images.pixels(index)), name)
-        # People work on an export as their data, so only more or less of the same may take its place unasked.
-        if output.earlier and not overwrite and not any(_same(out / name, output.path(name)) for name in names):
-            raise InputError(f"{out} holds an export of other images; choose another --out, or pass --overwrite")
     print(f"Wrote {counted(len(names), 'image')} to {out}" + (f", with {' and '.join(written)}." if written else "."))
-
-
-def _same(old: Path, new: Path) -> bool:
-    return old.is_file() and filecmp.cmp(old, new, shallow=False)
 
 
 def _write_labels(images: data.Source, names: list[str], output: outputs.Output) -> list[str]:

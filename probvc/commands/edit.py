@@ -10,6 +10,7 @@ import tyro
 from PIL import Image
 
 from probvc import data, outputs
+from probvc.commands import inputs
 from probvc.commands.common import at_least, having, open_run
 from probvc.config.registry import row_of
 from probvc.data.source import unletterbox
@@ -60,7 +61,7 @@ class Request:
     text: str | None = None
     """VCT with a CLIP-style encoder: what the image should show, such as "a red floor"."""
     overwrite: bool = False
-    """Replace files that probvc did not write."""
+    """Replace what is in --out, even a result of another run or of other images, or a file of yours."""
     traverse: bool = False
     """VCT or a beta-VAE: draw a row for each concept, as it alone varies."""
     data: str | None = None
@@ -125,6 +126,9 @@ def main(args: list[str]) -> None:
         flag = "--traverse" if request.traverse else "--donor" if request.donor else "--text"
         method, need = row.edit_concepts, f"{flag} needs a vct run or a beta-vae"
     method = having(method, need, request.run, run.config)
-    with torch.no_grad(), outputs.writing_file(request.out, "edit", request.overwrite) as output:
+    made_from = inputs.of_run(request.run)
+    for path in filter(None, (request.image, request.transplant, request.add, request.donor)):
+        made_from |= inputs.of_images(data.load_for(run.config, path), 1)
+    with torch.no_grad(), outputs.writing_file(request.out, "edit", request.overwrite, made_from) as output:
         output.save(method(run.guide, Editor(request, run)), request.out.name)
     print(f"Wrote {request.out}")

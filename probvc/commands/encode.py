@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from probvc import data, outputs
+from probvc.commands import inputs
 from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, Split, at_least, guide_of, open_run
 from probvc.data.notes import counted
 
@@ -31,7 +32,7 @@ def encode(
         split: Encode only this split.
         limit: Encode only the first so many images.
         device: cpu, cuda, or auto for CUDA where there is one.
-        overwrite: Replace files that probvc did not write.
+        overwrite: Replace what is in --out, even a result of another run or of other images, or a file of yours.
     """
     at_least(1, limit=limit)
 
@@ -42,7 +43,8 @@ def encode(
     images = data.load_for(loaded.config, source, split, reading)
     indices = range(len(images))[:limit]
     names = np.array([images.name(index) for index in indices])
-    with outputs.writing_file(out, "encode", overwrite) as output, output.path(out.name).open("wb") as file:
+    made_from = inputs.of_run(run) | inputs.of_images(images, limit)
+    with outputs.writing_file(out, "encode", overwrite, made_from) as output, output.path(out.name).open("wb") as file:
         output.claim([out.name])
         tokens = over_images(guide.encode, images, indices, loaded.device, "encoding").numpy()
         groups = np.full(tokens.shape[1], -1)

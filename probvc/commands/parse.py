@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from probvc import outputs
+from probvc.commands import inputs
 from probvc.commands.common import (
     UNAMBIGUOUS,
     ReadingFlags,
@@ -55,7 +56,7 @@ def parse(
         refine: Improve each image's posterior by SVI first, which is much slower.
         device: cpu, cuda, or auto for CUDA where there is one.
         masks: Also write which object and which part shows in each pixel, as PNGs of their numbers.
-        overwrite: Replace files that probvc did not write.
+        overwrite: Replace what is in --out, even a result of another run or of other images, or a file of yours.
         csv: Also write objects.csv, with a row for each object, and counts.csv, with one for each image.
         coco: Also write coco.json, with boxes and scores, and with masks if --masks is given.
         labels: Your own COCO file of these images. coco.json takes its ids, so that it can be scored against it.
@@ -81,12 +82,14 @@ def parse(
     pictures, taught = outputs.picture_names(names), isinstance(loaded.guide, RICHGuide) and bool(loaded.guide.lesson)
     sheets, detections, seen = Sheets(taught), Coco(taught, masks, theirs), set[int | str]()
     files = [SCENES, *[OBJECTS, COUNTS] * csv, *[COCO] * coco]
-    with outputs.writing(out, "parse", overwrite) as output, output.path(SCENES).open("w") as file:
-        output.claim([*files, *pictures * overlays])
+    made_from = inputs.of_run(run) | inputs.of_images(images, limit)
+    with outputs.writing(out, "parse", overwrite, made_from) as output, output.path(SCENES).open("w") as file:
         parses = parser(loaded.guide, images, len(names), wanted, refine, overlays or masks or csv or coco)
         for index, (scene, overlay, pixels, levels) in enumerate(parses):
-            if masks and not index:  # the model has now said which masks it has
-                output.claim(f"{MASKS}/{level}/{name}" for level in levels for name in pictures)
+            if not index:  # the model has now said which masks it has
+                drawn = [f"{MASKS}/{level}/{name}" for level in levels for name in pictures if masks]
+                drawn = [f"{name}.tif" if f"{name}.tif" in output.earlier else name for name in drawn]
+                output.claim([*files, *pictures * overlays, *drawn])
             scene = {"image": names[index], **scene, **({"used_labels": True} if taught else {})}
             file.write(json.dumps(scene) + "\n")
             if overlays:
@@ -101,6 +104,7 @@ def parse(
                 sheets.add(scene, pixels, levels["objects"])
             if coco:
                 detections.add(index, scene, levels["objects"])
+        file.flush()  # so that a full disk is blamed on this file, and not on the next
         columns = kinds_of(loaded.guide, seen) if isinstance(loaded.guide, RICHGuide) else []
         if csv:
             sheets.write_objects(output.path(OBJECTS))

@@ -4,6 +4,7 @@ import math
 from pathlib import Path
 
 from probvc import outputs
+from probvc.commands import inputs
 from probvc.commands.common import at_least, guide_of, open_run
 
 _COLUMNS = 8
@@ -30,7 +31,7 @@ def sample(
         seed: Seeds the draws.
         device: cpu, cuda, or auto for CUDA where there is one.
         text: Draw scenes that fit this prompt (VCT with a CLIP-style encoder only).
-        overwrite: Replace files that probvc did not write.
+        overwrite: Replace what is in --out, even a result of another run, or a file of yours.
     """
     at_least(1, count=count)
     from probvc import memory
@@ -43,7 +44,8 @@ def sample(
     memory.require(count * 8 * math.prod(loaded.config.model.usual_shape), f"--count {count}")  # with their grid
     lengths = (min(_COLUMNS, count - done) for done in range(0, count, _COLUMNS))
     rows = (generate(loaded.model, n) if rich is None else generate_objects(rich, n).image for n in lengths)
-    with outputs.writing_file(out, "sample", overwrite) as output:
+    with outputs.writing_file(out, "sample", overwrite, inputs.of_run(run)) as output:
+        output.claim([out.name])
         drawn = rows if text is None else draw_text(loaded.guide, text, count).split(_COLUMNS)
         output.save(image_grid(drawn), out.name)
     print(f"Wrote {out}")

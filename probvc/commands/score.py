@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from probvc import outputs
+from probvc.commands import inputs
 from probvc.commands.common import (
     UNAMBIGUOUS,
     ReadingFlags,
@@ -47,7 +48,7 @@ def score(
         split: Score only this split.
         limit: Score only the first so many images.
         device: cpu, cuda, or auto for CUDA where there is one.
-        overwrite: Replace files that probvc did not write.
+        overwrite: Replace what is in --out, even a result of another run or of other images, or a file of yours.
         sound: Images that are known to be sound, best ones that the run was not trained on. They set a threshold, and
             images above it are flagged.
         false_alarms: The share of sound images that may be flagged.
@@ -69,7 +70,10 @@ def score(
         Designs.of(guide.model)  # refuses a model without objects of parts, before any image is read
     images = open_images(source, split, loaded.config, reading, out)
     known = None if sound is None else open_images(sound, None, loaded.config, reading, out)
-    with outputs.writing(out, "score", overwrite) as output:
+    made_from = inputs.of_run(run) | inputs.of_images(images, limit)
+    if known is not None:
+        made_from |= inputs.of_images(known)
+    with outputs.writing(out, "score", overwrite, made_from) as output:
         output.claim([SCORES, PICTURE])
         scores = surprises(guide, images, len(range(len(images))[:limit]))
         lines: list[dict[str, Any]] = [{"image": images.name(index), **each} for index, each in enumerate(scores)]

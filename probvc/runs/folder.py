@@ -24,7 +24,7 @@ from typing import Any
 import pyro
 import torch
 
-from probvc import __version__, outputs, unrecorded
+from probvc import __version__, outputs
 from probvc.config.base import TrainingConfig
 from probvc.config.registry import model_name
 from probvc.errors import InputError
@@ -58,6 +58,10 @@ class RunFolder:
     def holds_a_run(self) -> bool:
         return self._config.exists()
 
+    def checksum(self) -> str:
+        """Text that changes when the settings, the findings or the weights do."""
+        return outputs.checksum(self._config) + outputs.checksum(self._weights)
+
     def locked(self) -> AbstractContextManager[None]:
         """Create the folder, and keep a second trainer out of it. The lock dies with the process."""
         return outputs.locked(self.path, "trainer", "training")
@@ -68,7 +72,7 @@ class RunFolder:
         with outputs.writing(self.path, "train", overwrite) as output:
             output.claim(_FILES)
             with outputs.writing(self.path, "figures", overwrite) as figures:  # left empty, so that old ones go
-                figures.claim(unrecorded.FIGURES)
+                figures.claim([])
                 for name in _FILES:
                     output.path(name).touch()
                 yield RunFolder(output.staging)
