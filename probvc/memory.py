@@ -9,17 +9,19 @@ import psutil
 import torch
 
 from probvc.errors import InputError
+from probvc.exhaustion import address_limit, is_out_of_memory
 
 _CONTAINER_LIMITS = Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes")
 CPU = torch.device("cpu")
 
 
 def capacity(device: torch.device = CPU) -> int:
-    """All the bytes that the device has, whether free or not."""
+    """All the bytes that the device has, whether free or not, within a container's limit and that of `ulimit -v`."""
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory
     limits = (path.read_text().strip() for path in _CONTAINER_LIMITS if path.exists())
-    return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])
+    total = psutil.virtual_memory().total
+    return min([total, address_limit() or total, *(int(limit) for limit in limits if limit.isdigit())])
 
 
 def require(size: float, what: str, device: torch.device = CPU) -> None:
@@ -36,8 +38,7 @@ def refusing_failures(what: str) -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        signs = "can't allocate memory", "not enough memory", "size calculation overflowed"  # the CPU's has no class
-        if isinstance(error, MemoryError | torch.OutOfMemoryError) or any(sign in str(error) for sign in signs):
+        if is_out_of_memory(error):
             raise InputError(f"not enough memory for {what}") from error
         raise
 

@@ -16,6 +16,7 @@ import tyro
 
 from probvc import __version__
 from probvc.errors import InputError
+from probvc.exhaustion import address_limit, is_out_of_memory
 
 VERBS = {
     "train": "train a model: rich or vct, or the baselines vae and spair",
@@ -50,8 +51,14 @@ def main(args: Sequence[str] | None = None) -> None:
         if hasattr(module := importlib.import_module(f"probvc.commands.{verb}"), "main"):
             return module.main(rest)
         tyro.cli(getattr(module, verb), args=rest, prog=f"probvc {verb}", config=(tyro.conf.FlagCreatePairsOff,))
-    except (InputError, OSError) as error:
-        print(f"probvc: {error}", file=sys.stderr)
+    except Exception as error:
+        if is_out_of_memory(error) and not str(error).startswith("not enough memory"):
+            message = f"not enough memory for {verb}"
+        elif isinstance(error, InputError | OSError):
+            message = str(error)
+        else:
+            raise
+        print(f"probvc: {message}", file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)

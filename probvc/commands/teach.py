@@ -36,10 +36,11 @@ def teach(
         steps: Optimiser steps. Many labelled images, or much clutter, may repay more.
         seed: Seeds the crops.
         device: cpu, cuda, or auto for CUDA where there is one.
-        overwrite: Replace another run in --out.
+        overwrite: Replace another run in --out, once the new one is taught and finds some of the labelled objects.
     """
     at_least(4, steps=steps)
     from probvc.guides.rich import RICHGuide
+    from probvc.runs import replacing
     from probvc.runs.folder import RunFolder
     from probvc.training.rich.learned import teaching
 
@@ -54,13 +55,17 @@ def teach(
     images = data.load_for(loaded.config, source, None, reading)
     marked = data.read_labels(labels, images, ignore=ignore)
 
-    with folder.locked():
-        if folder.holds_a_run() and not overwrite:
-            raise InputError(f"{out} already holds a run; choose another --out, or pass --overwrite")
-        with folder.beginning(overwrite) as staged:
-            guide, f1 = teaching.teach(untaught, images, marked, steps)
-            staged.write_derived(start, replace(loaded.config, model=guide.model.config), guide)
-            staged.write_findings({name: getattr(guide, name) for name in guide.findings})
+    with replacing.locked(folder):
+        replacing.claim(folder, overwrite)
+        guide, f1 = teaching.teach(untaught, images, marked, steps)
+        with replacing.staging(folder) as new:
+            new.write_weights(guide)
+            new.copy_metrics(start)
+            new.write_config(replace(loaded.config, model=guide.model.config), start.read_images())
+            new.write_findings({name: getattr(guide, name) for name in guide.findings})
+            if folder.holds_a_run() and not f1 > 0:
+                replacing.reject(new, folder)
+            replacing.install(new, folder)
 
     count = sum(not each["crowd"] for scene in marked.objects.values() for each in scene)
     print(f"Taught with {counted(count, 'label')} in {counted(len(marked.objects), 'image')}: {out}")

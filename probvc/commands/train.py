@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import errno
 import os
 import shlex
 import subprocess
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from probvc.runs.run import AnyRun
 
 _QUICK_LIKELIHOODS = 64
+_WRITE_ERRORS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS
 
 
 def main(args: list[str]) -> None:
@@ -57,21 +59,27 @@ def main(args: list[str]) -> None:
                 beta-vae, which --beta chooses, and beta-tcvae, the baselines of VCT.
             resume: Continue the run in --out from its last checkpoint, with its own settings.
             device: cpu, cuda, or auto for CUDA where there is one.
-            overwrite: Replace a run in --out, or files there that probvc did not write.
+            overwrite: Replace the run in --out, once the new one has finished and has found something.
             tensorboard: Also log the curves and the figures for TensorBoard, in the run folder.
             seeds: Train a run for each of these seeds in turn, as seed-0 and so on under --out.
             processes: How many processes, up to 4, take the steps in turn: for a tiled RICH or the matching guide,
-                on a CPU under Linux. By default two, if there are two cores. The result depends on their number, as
-                it does on the seed.
+                on a CPU under Linux. By default as many as a resumed run had, or two, if there are two cores. The
+                result depends on their number, as it does on the seed.
         """
         config = dataclasses.replace(config, data=data.absolute(config.data))
-        if seeds is not None and any(flag.partition("=")[0] == "--seed" for flag in flags):
+        named = {flag.partition("=")[0] for flag in flags}
+        if seeds is not None and "--seed" in named:
             raise InputError("give either --seed or --seeds")
         plan = {out: (config, resume)} if seeds is None else _for_seeds(config, out, seeds, resume, overwrite)
-        again = _quoted("--resume", "--out", str(out), *(("--seeds", *map(str, seeds)) if seeds else ()))
+        if overwrite and not resume and "--data" not in named:
+            for folder in plan:
+                _refuse_other_data(folder, config)
+        again = _quoted("--resume", "--out", str(out))
+        if seeds:
+            again += " --overwrite" * overwrite + " " + _quoted("--seeds", *map(str, seeds))
         scores, options = {}, {"overwrite": overwrite, "tensorboard": tensorboard, "processes": processes}
         for folder, (each, resuming) in plan.items():
-            if (run := _train(each, folder, device, out, again, resume=resuming, **options)) is not None:
+            if (run := _train(each, folder, device, again, resume=resuming, **options)) is not None:
                 scores[folder.name] = _announce(run, each, folder)
         _print_scores(scores, out, bool(seeds))
 
@@ -94,10 +102,10 @@ def _defaults(name: str, flags: list[str]) -> TrainingConfig:
         if given.resume and (begun := seed_folders(Path(given.out))):
             if "--seeds" not in (flag.partition("=")[0] for flag in rest):
                 raise InputError(f"{given.out} holds a run for each of several seeds; name them with --seeds")
-            given.out = begun[0]
+            given.out = max(begun, key=_last_trained)
         if given.resume and not RunFolder(given.out).holds_a_run():
             raise InputError(f"there is no run to resume in {given.out}")
-        stored = RunFolder.find(given.out if given.resume else given.init).read_config()
+        stored = (RunFolder(given.out).latest() if given.resume else RunFolder.find(given.init)).read_config()
         if row_of(stored).family != name:
             raise InputError(f"{given.out if given.resume else given.init} is a {model_name(stored)} run, not {name}")
         return stored if given.resume else dataclasses.replace(stored, lr=FINE_TUNING_LR, conventions=CONVENTIONS)
@@ -106,10 +114,37 @@ def _defaults(name: str, flags: list[str]) -> TrainingConfig:
     return config.implied_by({flag[2:].replace("-", "_") for flag in named} | ({"preset"} if given.preset else set()))
 
 
+def _last_trained(folder: Path) -> float:
+    from probvc.runs.folder import RunFolder
+
+    return (RunFolder(folder).latest().path / "config.json").stat().st_mtime
+
+
+def _stored(folder: Path) -> TrainingConfig | None:
+    """The settings of the run in `folder`, if it has one that can be read."""
+    from probvc.runs.folder import RunFolder
+
+    try:
+        return RunFolder(folder).read_config()
+    except (InputError, OSError):
+        return None
+
+
+def _refuse_other_data(folder: Path, config: TrainingConfig) -> None:
+    """A forgotten --data would put a sound run of the default images in the place of the user's own."""
+    if (stored := _stored(folder)) and data.absolute(stored.data) != config.data:
+        raise InputError(
+            f"{folder} was trained on {stored.data}, and without --data the new run would be on {config.data}. "
+            "To replace it, name the images with --data"
+        )
+
+
 def _for_seeds(
     config: TrainingConfig, out: Path, seeds: tuple[int, ...], resume: bool, overwrite: bool
 ) -> dict[Path, tuple[TrainingConfig, bool]]:
     """Each seed's folder, its settings, and whether it resumes. No seed is refused after another has trained."""
+    from probvc.runs.folder import RunFolder
+
     if not seeds or len(set(seeds)) < len(seeds):
         raise InputError("--seeds needs one or more different numbers, as in --seeds 0 1 2")
     if (out / "config.json").exists():
@@ -119,25 +154,36 @@ def _for_seeds(
         raise InputError(
             f"{taken[0]} already holds a run. Continue with --resume, choose another --out, or pass --overwrite"
         )
-    return {at: (dataclasses.replace(config, seed=seed), resume and at in begun) for at, seed in folders.items()}
+    plan = {}
+    for folder, seed in folders.items():
+        own = dataclasses.replace(config, seed=seed)
+        # A stopped --overwrite leaves the later seeds with their old runs, which are still to be replaced.
+        outdated = overwrite and resume and _stored(RunFolder(folder).latest().path) != own
+        plan[folder] = own, resume and folder in begun and not outdated
+    return plan
 
 
-def _train(config: TrainingConfig, folder: Path, device: str, out: Path, again: str, **options: Any) -> "AnyRun | None":
+def _train(config: TrainingConfig, folder: Path, device: str, again: str, **options: Any) -> "AnyRun | None":
     """The trained run. Under torchrun only the first process gets it, and speaks for all."""
     from probvc.machine import choose_device, tune_process
+    from probvc.runs.folder import RunFolder
     from probvc.training import ranks, train
 
     tune_process()
     first = os.environ.get("RANK", "0") == "0"
+    replacing = RunFolder(folder).holds_a_run() and not options["resume"]
     try:
         run = train(config, folder, device=choose_device(device), **options)
     except ranks.EchoedError:
         sys.exit()
     except (KeyboardInterrupt, OSError) as error:
-        advice = f"To continue: python -m probvc.train {row_of(config).family} {again}"
-        advice *= (out / "config.json").exists() or bool(seed_folders(out))
+        # Without a checkpoint of the new run, --resume would continue the one that it was to replace.
+        begun = RunFolder(folder).replacement.exists() if replacing else RunFolder(folder).holds_a_run()
+        advice = f"To continue: python -m probvc.train {row_of(config).family} {again}" if begun else ""
         if isinstance(error, OSError):
-            raise InputError(f"cannot write {error.filename or folder}: {error.strerror or error}. {advice}") from error
+            if error.errno not in _WRITE_ERRORS:
+                raise
+            raise InputError(f"cannot write {error.filename or folder}: {error.strerror}. {advice}".strip()) from error
         if first:
             print(f"\nStopped. {advice}", file=sys.stderr)
         raise

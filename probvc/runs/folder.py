@@ -1,12 +1,13 @@
 """The run folder: what training writes, and what is read back.
 
 config.json     the format version, the model's name, every setting, a checksum of the images, library versions,
-                and what was fitted after training: the kinds of objects, and the lesson of `teach`
+                how far training has come, and what was fitted after it, such as the kinds of objects
 weights.pt      the model's and guide's weights
 state.pt        all that resuming needs, weights included, so that one atomic write is a whole checkpoint
 metrics.jsonl   a line per logged step
 figures/
 tensorboard/    event files, if they were asked for
+replacement/    a run that is still training, and will then take this one's place
 .probvc-*       the trainer's lock, and the records of what it wrote
 """
 
@@ -16,10 +17,10 @@ import json
 import os
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager, suppress
 from operator import methodcaller
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pyro
 import torch
@@ -28,12 +29,28 @@ from probvc import __version__, outputs
 from probvc.config.base import TrainingConfig
 from probvc.config.registry import model_name
 from probvc.errors import InputError
+from probvc.exhaustion import is_out_of_memory
 from probvc.outputs import replace_file
 from probvc.runs.migrations import FORMAT_VERSION
 from probvc.runs.settings import stored_config, stored_finding
 
-_FILES = "weights.pt", "state.pt", "metrics.jsonl", "config.json"
+FILES = "weights.pt", "state.pt", "metrics.jsonl", "config.json"
+INCOMING = f"{outputs.HIDDEN}incoming"  # holds a whole run's files while they are moved into place
 SHIPPED = Path(__file__).parents[1] / "weights"
+
+Role = Literal["first", "replacement", "extension"]
+"""Whether a run began in a folder without one, by `--overwrite`, or by `--resume` of a finished run."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Progress:
+    """What `config.json` says of the training itself."""
+
+    finished: bool
+    processes: int = 1
+    ranks: int = 1
+    """The processes that `torchrun` started."""
+    role: Role = "first"
 
 
 class RunFolder:
@@ -41,8 +58,16 @@ class RunFolder:
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
-        self.figures = self.path / "figures"
-        self._weights, self._state, self._metrics, self._config = (self.path / name for name in _FILES)
+        self.figures, self.replacement = self.path / "figures", self.path / "replacement"
+
+    def _file(self, name: str) -> Path:
+        incoming = self.path / INCOMING / name
+        return incoming if incoming.exists() else self.path / name
+
+    _weights = property(methodcaller("_file", "weights.pt"))
+    _state = property(methodcaller("_file", "state.pt"))
+    _metrics = property(methodcaller("_file", "metrics.jsonl"))
+    _config = property(methodcaller("_file", "config.json"))
 
     @classmethod
     def find(cls, run: str | os.PathLike[str]) -> "RunFolder":
@@ -56,44 +81,64 @@ class RunFolder:
         raise InputError(f"{run} is neither a run folder (it has no config.json) nor one of {', '.join(shipped)}")
 
     def holds_a_run(self) -> bool:
-        return self._config.exists()
+        return bool(self._config.exists())
 
     def checksum(self) -> str:
         """Text that changes when the settings, the findings or the weights do."""
         return outputs.checksum(self._config) + outputs.checksum(self._weights)
 
-    def locked(self) -> AbstractContextManager[None]:
-        """Create the folder, and keep a second trainer out of it. The lock dies with the process."""
-        return outputs.locked(self.path, "trainer", "training")
+    def latest(self) -> "RunFolder":
+        """The run that `--resume` continues: one that is to take this one's place, or else this one."""
+        new = RunFolder(self.replacement)
+        with suppress(InputError):  # a damaged run there, or another's config.json, is no replacement
+            if new.holds_a_run() and (progress := new.read_progress()) and progress.role != "first":
+                return new
+        return self
 
-    @contextmanager
-    def beginning(self, overwrite: bool) -> Iterator["RunFolder"]:
-        """A folder for a new run's first files. They move here together, and `config.json`, which marks a run, last."""
-        with outputs.writing(self.path, "train", overwrite) as output:
-            output.claim(_FILES)
-            with outputs.writing(self.path, "figures", overwrite) as figures:  # left empty, so that old ones go
-                figures.claim([])
-                for name in _FILES:
-                    output.path(name).touch()
-                yield RunFolder(output.staging)
+    def read_progress(self) -> Progress | None:
+        """None for a run of an earlier format."""
+        return self.read_findings({"progress": Progress}).get("progress")
+
+    def stopped_at(self) -> int | None:
+        """The step of the last checkpoint, if training did not finish."""
+        progress = self.read_progress()
+        if (progress and progress.finished) or self.used_labels():
+            return None
+        step = self._last_step()
+        if progress is None:
+            return step if step is not None and step < self.read_config().steps else None
+        return step or 0
+
+    def _last_step(self) -> int | None:
+        """That of the checkpoint, or without a sound one, the last in the log."""
+        with suppress(Exception):  # torch's reader raises errors of every kind on a damaged file
+            return int(torch.load(self._state, "cpu", weights_only=True, mmap=True)["counts"]["step"])
+        with suppress(InputError, IndexError):
+            return int(self.read_metrics()[-1]["step"])
+        return None
 
     @contextmanager
     def drawing(self) -> Iterator[Path]:
         """A folder for figures, which then take the place of the last ones."""
-        with outputs.writing(self.path, "figures", overwrite=True) as output:  # `beginning` has claimed their names
+        with outputs.writing(self.path, "figures", overwrite=True) as output:  # a new run claims their names
             (folder := output.staging / self.figures.name).mkdir(parents=True)
             yield folder
             for figure in sorted(folder.iterdir()):
                 output.path(f"{folder.name}/{figure.name}")
 
     def write_config(
-        self, config: TrainingConfig, images: dict[str, int] | None = None, own: dict[str, str] | None = None
+        self,
+        config: TrainingConfig,
+        images: dict[str, int] | None = None,
+        own: dict[str, str] | None = None,
+        progress: Progress | None = None,
     ) -> None:
         content = {
             "format_version": FORMAT_VERSION,
             "model": model_name(config),
             "config": dataclasses.asdict(config),
             "images": images,
+            "progress": dataclasses.asdict(progress or Progress(finished=True)),
             "versions": {"probvc": __version__, "torch": str(torch.__version__), "pyro": pyro.__version__},
         } | ({"own": own} if own else {})
         replace_file(self._config, lambda file: file.write(json.dumps(content, indent=2).encode() + b"\n"))
@@ -120,10 +165,10 @@ class RunFolder:
 
     def read_findings(self, kinds: Mapping[str, type]) -> dict[str, Any]:
         """Those of them that the run has."""
-        content = json.loads(self._config.read_bytes())
         try:
+            content = json.loads(self._config.read_bytes())
             return {name: each for name, kind in kinds.items() if (each := stored_finding(content, name, kind))}
-        except ValueError as error:
+        except (ValueError, AttributeError) as error:
             raise InputError(f"cannot read {self._config}: {error}") from error
 
     def used_labels(self) -> bool:
@@ -133,22 +178,24 @@ class RunFolder:
         self.read_config()  # which names any damage
         return json.loads(self._config.read_bytes()).get("lesson") is not None
 
-    def write_derived(self, start: "RunFolder", config: TrainingConfig, guide: torch.nn.Module) -> None:
-        """Write a run that was made from `start` outside the trainer. It has that one's curves, and no checkpoint."""
-        torch.save(guide.state_dict(), packed := io.BytesIO())
-        replace_file(self._weights, methodcaller("write", packed.getbuffer()))
-        replace_file(self._metrics, methodcaller("writelines", start._whole_lines()))
-        self.write_config(config, start.read_images())
+    def write_weights(self, guide: torch.nn.Module) -> None:
+        _write(self._weights, guide.state_dict())
+
+    def copy_metrics(self, source: "RunFolder") -> None:
+        replace_file(self._metrics, methodcaller("writelines", source._whole_lines()))
 
     def write_checkpoint(
         self, objective: torch.nn.Module, optimizer: torch.optim.Optimizer, counts: dict[str, int]
     ) -> None:
         state = {"objective": objective.state_dict(), "optimizer": optimizer.state_dict(), "counts": counts}
-        for path, content in (self._weights, objective.get_submodule("guide").state_dict()), (self._state, state):
-            torch.save(content, packed := io.BytesIO())  # on a full disk, torch's own writer hides the cause
-            replace_file(path, methodcaller("write", packed.getbuffer()))
+        self.write_weights(objective.get_submodule("guide"))
+        _write(self._state, state)
 
     def read_checkpoint(self) -> Any:
+        if not self._state.is_file():
+            raise InputError(
+                f"{self._state} is missing; to go on from the weights, start a run with --init {self.path}"
+            )
         return _read(self._state)
 
     def restore(self, checkpoint: Any, objective: torch.nn.Module, optimizer: torch.optim.Optimizer) -> dict[str, int]:
@@ -171,7 +218,7 @@ class RunFolder:
             raise InputError(f"{self._weights} holds NaN or infinity")
 
     def log(self, line: dict[str, Any]) -> None:
-        with self._metrics.open("a") as file:
+        with outputs.naming(self._metrics), self._metrics.open("a") as file:
             file.write(json.dumps(line) + "\n")
 
     def read_metrics(self) -> list[dict[str, Any]]:
@@ -191,6 +238,11 @@ class RunFolder:
         return [line for line in log.splitlines(keepends=True) if line.endswith(b"\n")]
 
 
+def _write(path: Path, content: Any) -> None:
+    torch.save(content, packed := io.BytesIO())  # on a full disk, torch's own writer hides the cause
+    replace_file(path, methodcaller("write", packed.getbuffer()))
+
+
 def _read(path: Path) -> Any:
     if not path.is_file():
         raise InputError(f"{path} is missing")
@@ -201,6 +253,8 @@ def _read(path: Path) -> Any:
                     raise zipfile.BadZipFile(f"the checksum of {damaged} is wrong")
         return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # torch's reader raises errors of every kind on a damaged file
+        if is_out_of_memory(error):
+            raise InputError(f"not enough memory to read {path}") from error
         raise InputError(f"{path} is damaged, or holds more than tensors") from error
 
 

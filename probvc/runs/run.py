@@ -1,6 +1,8 @@
 """A trained model and guide, and `load`, which reads them from a run folder."""
 
+import logging
 import os
+import shlex
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar, cast
 
@@ -9,6 +11,7 @@ import torch
 from probvc import memory
 from probvc.config.base import TrainingConfig
 from probvc.config.registry import model_name, row_of
+from probvc.data import is_held
 from probvc.errors import InputError, need
 from probvc.guides.base import Guide
 from probvc.guides.pair import Pair
@@ -18,6 +21,8 @@ from probvc.models.program import Model
 from probvc.plots.grids import image_grid
 from probvc.runs.folder import RunFolder
 from probvc.runs.own import adopted, in_words
+
+log = logging.getLogger(__name__)
 
 M = TypeVar("M", bound=Model, covariant=True)
 G = TypeVar("G", bound=Guide, covariant=True)
@@ -75,6 +80,8 @@ def load(
 ) -> AnyRun:
     """Open a trained run. Its samples are hard, with no training noise. Nothing is unpickled or imported.
 
+    If its training did not finish, a warning says at which step it stopped.
+
     Args:
         run: A run folder of any release, or the name of shipped weights.
         device: Where to put the model and guide.
@@ -105,7 +112,19 @@ def load(
     findings = module.findings if isinstance(module, Guide) else {}
     for name, finding in (dict.fromkeys(findings) | folder.read_findings(findings)).items():  # none of another run's
         setattr(module, name, finding)
+    warn_if_unfinished(folder)
     return trained(module.to(device), config)
+
+
+def warn_if_unfinished(folder: RunFolder) -> None:
+    if (step := folder.stopped_at()) is None:
+        return
+    config = folder.read_config()
+    command = f"python -m probvc.train {row_of(config).family} --resume --out {shlex.quote(str(folder.path))}"
+    if folder.read_own() or is_held(config.data):
+        command = "call probvc.fit again, with resume=True"
+    advice = f"To go on: {command}" if folder.latest() is folder else f"{folder.replacement} is to take its place"
+    log.warning(f"{folder.path} is unfinished: its training stopped at step {step} of {config.steps}. {advice}")
 
 
 def trained(module: Any, config: TrainingConfig) -> AnyRun:

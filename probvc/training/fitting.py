@@ -23,7 +23,8 @@ from probvc.machine import forked_rng, usable_device
 from probvc.models.program import Model, forget, overridden
 from probvc.runs.folder import RunFolder
 from probvc.runs.run import Run
-from probvc.training.loop import Given, run_training
+from probvc.training.loop import run_training
+from probvc.training.preparing import Given
 from probvc.training.watching import Callback
 
 log = logging.getLogger(__name__)
@@ -58,7 +59,7 @@ def fit(
         out: The run folder. Without one nothing is kept but the returned run.
         callbacks: After each step, each is called as `callback(step, terms, run)`, on the first rank.
         resume: Continue the run in `out`, with its own settings.
-        overwrite: Replace another run in `out`.
+        overwrite: Replace another run in `out`, once the new one has finished and has found something.
         device: Such as "cpu" or "cuda".
         tensorboard: Also log the curves and the figures to `out/tensorboard`.
         size: For a model that is not probvc's, the side of the square that images are padded and resized to.
@@ -71,12 +72,14 @@ def fit(
         raise InputError(f"{'resume' if resume else 'tensorboard'} needs a run folder; pass out=")
     if not all(map(callable, callbacks := tuple(callbacks))):
         raise InputError("each callback must be a function of (step, terms, run)")
-    config = _defaults(model, guide, size, data)
+    config = settings_for(model, guide, size, data)
     start = None if resume or isinstance(config, CustomTraining) else getattr(model, "trained_by", None)
-    if resume and out is not None and (folder := RunFolder(out)).holds_a_run():
-        config = _like(config, folder.read_config())
+    if resume and out is not None and (folder := RunFolder(out).latest()).holds_a_run():
+        config = like_earlier(config, folder.read_config())
     elif start is not None:
-        config = dataclasses.replace(_like(config, start), init=IN_MEMORY, lr=FINE_TUNING_LR, conventions=CONVENTIONS)
+        config = dataclasses.replace(
+            like_earlier(config, start), init=IN_MEMORY, lr=FINE_TUNING_LR, conventions=CONVENTIONS
+        )
     config = _with_settings(config, settings | ({} if steps is None else {"steps": steps}))
     if config.init not in (None, IN_MEMORY) and not resume:
         start = RunFolder.find(config.init).read_config()
@@ -95,12 +98,12 @@ def fit(
     return run_training(config, out, resume, usable_device(device), overwrite, tensorboard, callbacks, given)
 
 
-def _defaults(model: Any, guide: Any, size: int | None, data: Any) -> TrainingConfig:
+def settings_for(model: Any, guide: Any, size: int | None, data: Any) -> TrainingConfig:
     """The settings of the row whose guide is this one's nearest class."""
     if not (callable(model) and callable(guide)) or isinstance(model, type) or isinstance(guide, type):
-        raise InputError("fit needs a model and a guide that take images, such as VAEModel() and VAEGuide(model)")
+        raise InputError("give a model and a guide that take images, such as VAEModel() and VAEGuide(model)")
     if isinstance(guide, Guide) and guide.model is not model:
-        raise InputError(f"this {type(guide).__name__} was made for another model; make it from the one to be trained")
+        raise InputError(f"this {type(guide).__name__} was made for another model; make it from this one")
     if isinstance(model, Model):
         if size not in (None, model.config.input_size):
             raise InputError("size is for models that are not probvc's; this one takes the image_size of its config")
@@ -113,7 +116,7 @@ def _defaults(model: Any, guide: Any, size: int | None, data: Any) -> TrainingCo
     return CustomTraining(CustomConfig(size=size))
 
 
-def _like(config: TrainingConfig, earlier: TrainingConfig) -> TrainingConfig:
+def like_earlier(config: TrainingConfig, earlier: TrainingConfig) -> TrainingConfig:
     """An `earlier` run's settings, for the model of `config`."""
     if not isinstance(earlier, type(config)):
         return config

@@ -1,5 +1,6 @@
 """What the training loop asks of a model."""
 
+import logging
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
@@ -7,14 +8,20 @@ from typing import Any, NamedTuple, Self
 from pyro.infer import TraceMeanField_ELBO
 from pyro.poutine.messenger import Messenger
 from torch import Tensor, nn
+from torch.nn.functional import avg_pool2d
 
 from probvc.config import TrainingConfig
 from probvc.config.registry import row_of
 from probvc.data import Source
 from probvc.guides.base import Guide
+from probvc.inference.batching import spread
 from probvc.nn.optimizer import split_for_muon
 
 _WARM_UP_STEPS = 50
+_CHECKED_IMAGES = 64
+_BLANK_SIDE, _BLANK_RANGE = 4, 6 / 255
+
+log = logging.getLogger(__name__)
 
 
 class Group(NamedTuple):
@@ -97,8 +104,12 @@ class Objective(nn.Module):
         """The share of the peak learning rate to use at `step`."""
         return trapezoid(step, steps)
 
-    def check(self, images: Source) -> None:
-        """Warn, after training, if the model has not suited `images`."""
+    def check(self, images: Source) -> bool:
+        """Warn, after training, if the model has not suited `images`. Returns whether it found anything in them."""
+        if all(_is_blank(images.images([index])) for index in spread(len(images), _CHECKED_IMAGES)):
+            log.warning("the run found nothing: its images are blank")
+            return False
+        return True
 
     def find(self, images: Source) -> dict[str, Any]:
         """Fit the guide's `findings`, after training."""
@@ -109,6 +120,14 @@ class Objective(nn.Module):
 
         It must come out the same on every rank: random numbers here are shared, and `ranks.gather` pools the data.
         """
+
+
+def _is_blank(x: Tensor) -> bool:
+    """Whether an image is of one colour, once small blocks of pixels are averaged to remove a camera's noise."""
+    if min(x.shape[-2:]) < 2 * _BLANK_SIDE:  # too small to tell
+        return False
+    blocks = avg_pool2d(x, _BLANK_SIDE).flatten(2)
+    return bool((blocks.amax(2) - blocks.amin(2)).max() < _BLANK_RANGE)
 
 
 def muon_groups(module: nn.Module, weight_decay: float) -> list[Group]:

@@ -18,6 +18,7 @@ from probvc.models.rich import Scene
 from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.render import box_masks
 from probvc.plots.grids import to_picture
+from probvc.runs import replacing
 from probvc.runs.folder import RunFolder
 from probvc.training import train
 from probvc.training.rich.matching.objective import MatchingObjective, boundary_loss
@@ -117,7 +118,7 @@ def test_a_run_is_never_overwritten_or_resumed_with_other_settings(tmp_path):
         train(SMALL, tmp_path)
     with pytest.raises(InputError, match=r"--model.width was 8, not 12; --seed was 0, not 3"):
         train(replace(SMALL, seed=3, model=replace(SMALL.model, width=12)), tmp_path, resume=True)
-    with RunFolder(tmp_path).locked(), pytest.raises(InputError, match="another process"):
+    with replacing.locked(RunFolder(tmp_path)), pytest.raises(InputError, match="another process"):
         train(SMALL, tmp_path, resume=True)
     train(replace(SMALL, steps=3), tmp_path, resume=True)
     assert [line["step"] for line in log(tmp_path)] == [1, 2, 3]

@@ -215,7 +215,7 @@ def test_two_objects_may_share_a_quadrant_and_a_fifth_gets_a_warning(run, cli, t
 
 
 def test_a_run_that_found_nothing_says_so(run, scenes, tmp_path, caplog):
-    assert diagnose(run.guide, scenes.images(range(32))) == []
+    assert diagnose(run.guide, scenes.images(range(32))) == ([], True)
     with caplog.at_level(logging.WARNING):
         train(RICHTraining(model=RICHConfig(image_size=32, width=8), steps=1, batch_size=2, dreams=2), tmp_path)
     assert "found nothing" in caplog.text and "--model.parts.size" in caplog.text

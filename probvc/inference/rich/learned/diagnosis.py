@@ -13,8 +13,8 @@ _MOST_COVERED = 1.0  # by the objects' discs, as a share of the image
 
 
 @torch.no_grad()
-def diagnose(guide: RICHGuide, images: list[Tensor]) -> list[str]:
-    """Warnings about a trained run, from its parses of some images [1, 3, H, W]."""
+def diagnose(guide: RICHGuide, images: list[Tensor]) -> tuple[list[str], bool]:
+    """Warnings about a trained run, from its parses of some images [1, 3, H, W], and whether it found objects."""
     count, covered, error, energy, pixels = 0, 0.0, 0.0, 0.0, 0
     for x in images:
         evidence = guide.read(x)
@@ -30,15 +30,15 @@ def diagnose(guide: RICHGuide, images: list[Tensor]) -> list[str]:
         return [
             f"the run found nothing {where}. {resize}. If they stand still, they may have been taken for scenery: "
             "try --model.scenes 0. If they are faint, lower --model.sigma; or train for more --steps"
-        ]
+        ], False
     if covered > _MOST_COVERED * pixels:
         return [
             f"the run found {count / len(images):.0f} objects an image {where}, and they cover it all: the background "
             f"may have been taken for objects. {resize}. Or set --model.polarity, or raise --model.sigma"
-        ]
+        ], False
     if error > _MOST_UNEXPLAINED * energy:
         return [
             f"the run left {error / energy:.0%} of the contrast unexplained {where}. {resize}; or train for more "
             "--steps. A textured or moving background is beyond this model"
-        ]
-    return []
+        ], True
+    return [], True

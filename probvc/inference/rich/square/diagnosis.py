@@ -21,17 +21,18 @@ def crowding_warnings(guide: RICHGuide, crowded: Tensor, tolerance: float = 0.0)
 
 
 @torch.no_grad()
-def diagnose(guide: RICHGuide, x: Tensor) -> list[str]:
-    """Warnings about a trained run, from its parses of the images `x`."""
+def diagnose(guide: RICHGuide, x: Tensor) -> tuple[list[str], bool]:
+    """Warnings about a trained run, from its parses of the images `x`, and whether it found objects."""
     crowded = guide.read(x).crowded
     warnings = [] if crowded is None else crowding_warnings(guide, crowded, tolerance=0.05)
     foreground = float(against_background(x, None, guide.model)[0].square().sum())
     unexplained = float((x - reconstruct(guide.model, guide, x)).square().sum()) / (foreground + 1e-6)
-    if not warnings and (unexplained > 0.5 or foreground < 1e-4 * x.numel()):
-        found = "found nothing" if unexplained > 0.9 or unexplained <= 0.5 else f"left {unexplained:.0%} unexplained"
+    nothing = unexplained > 0.9 or foreground < 1e-4 * x.numel()
+    if not warnings and (nothing or unexplained > 0.5):
+        found = "found nothing" if nothing else f"left {unexplained:.0%} unexplained"
         warnings.append(
             f"the run {found} in {len(x)} of its images. Train for more --steps, or set --model.parts.size "
             f"(it was {guide.model.config.levels['part'].size}) to 1.5 times a part's width as a share of the image's; "
             "for parts under 10 pixels wide, raise --model.image-size"
         )
-    return warnings
+    return warnings, not nothing

@@ -98,9 +98,11 @@ class LearnedObjective(Objective):
     def find(self, images: Source) -> dict[str, Any]:
         return find_kinds(self.guide.eval(), images)
 
-    def check(self, images: Source) -> None:
-        for warning in diagnose(self.guide.eval(), whole_images(images, 16, self)):
+    def check(self, images: Source) -> bool:
+        warnings, found_something = diagnose(self.guide.eval(), whole_images(images, 16, self))
+        for warning in warnings:
             log.warning(warning)
+        return found_something
 
 
 def count_duplicates(nodes: Nodes) -> Tensor:

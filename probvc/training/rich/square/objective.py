@@ -43,10 +43,12 @@ class SquareObjective(Objective):
         background = "smooth" if model.background else "black"
         return f"guide {model.guide}; parts' window {width:.0f} of {model.image_size} pixels; background {background}"
 
-    def check(self, images: Source) -> None:
+    def check(self, images: Source) -> bool:
         x = images.images(some_of(images, 64), self.model.memory.usage.device)
-        for warning in diagnose(self.guide.eval(), x):
+        warnings, found_something = diagnose(self.guide.eval(), x)
+        for warning in warnings:
             log.warning(warning)
+        return found_something
 
     def count_usage(self, scene: Scene) -> None:
         """What the model counts for itself under Pyro's `SVI`, here pooled over the ranks."""

@@ -1,0 +1,65 @@
+"""What must stay the same when a run is resumed: its classes, its settings, its images and its processes."""
+
+import dataclasses
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+
+from probvc.config.base import TrainingConfig
+from probvc.config.stored import differences, settle
+from probvc.errors import InputError
+from probvc.runs.folder import Progress, RunFolder
+from probvc.runs.own import in_words
+from probvc.training import ranks
+
+log = logging.getLogger(__name__)
+
+
+def same_settings(out: RunFolder, config: TrainingConfig, own: dict[str, str]) -> TrainingConfig:
+    """`config`, with what it leaves open taken from the run that it resumes. Any difference but `steps` is refused."""
+    folder = out.latest()
+    if not folder.holds_a_run():
+        raise InputError(f"there is no run to resume in {folder.path}")
+    stored = dataclasses.replace(folder.read_config(), steps=config.steps)  # a run may be made longer
+    if (trained_with := folder.read_own()) != own:
+        raise InputError(
+            f"cannot resume {folder.path} with {in_words(own)}: it was trained with {in_words(trained_with)}. "
+            "Pass those to probvc.fit, with resume=True"
+        )
+    config = dataclasses.replace(config, conventions=stored.conventions)  # and goes on reading its data as it did
+    config = settle(config, stored)
+    before, now = (dataclasses.replace(each, model=each.model.absolute()) for each in (stored, config))
+    if changes := differences(before, now):
+        advice = f"To go on with these, start a new run with --init {folder.path}"
+        if folder is not out:
+            advice = f"To give it up, and resume the run in {out.path} itself, delete that folder"
+        raise InputError(f"cannot resume {folder.path} with other settings: {'; '.join(changes)}. {advice}")
+    return config
+
+
+def same_images(folder: RunFolder, config: TrainingConfig, identity: dict[str, int]) -> None:
+    if (stored := folder.read_images()) not in (None, identity):
+        same_count = stored["count"] == identity["count"]
+        change = "the pixels have changed" if same_count else f"it now has {identity['count']}"
+        raise InputError(
+            f"cannot resume {folder.path} with other data: {config.data} had {stored['count']} training images, and "
+            f"{change}. To go on with these, start a new run with --init {folder.path}"
+        )
+
+
+def same_processes(asked: int | None, earlier: Progress | None, count: Callable[[int | None], int]) -> int:
+    """As many processes as trained the run `earlier`, unless others are `asked` for, or `count` refuses so many."""
+    if earlier is None:
+        return count(asked)
+    processes = 1
+    if asked is None:
+        with suppress(InputError):
+            processes = count(earlier.processes)
+    else:
+        processes = count(asked)
+    if (processes, ranks.count()) != (earlier.processes, earlier.ranks) and ranks.index() == 0:
+        log.warning(
+            f"the number of processes was {earlier.processes * earlier.ranks}, and is now {processes * ranks.count()}, "
+            "so this run will not end where an unbroken one would"
+        )
+    return processes
