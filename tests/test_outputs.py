@@ -1,5 +1,7 @@
 """No command loses a file of the user's, or half of its own."""
 
+import errno
+import json
 import shutil
 from pathlib import Path
 
@@ -36,8 +38,8 @@ def contents(folder):
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
 
 
-def write(names, text, kind="parse", fail=None):
-    with outputs.writing(Path("o"), kind) as output:
+def write(names, text, kind="parse", fail=None, overwrite=False):
+    with outputs.writing(Path("o"), kind, overwrite) as output:
         for name in names:
             output.path(name).write_text(text)
         if fail:
@@ -78,7 +80,7 @@ def test_an_output_is_replaced_whole_and_leaves_nothing_stale():
     for taken in "c", "d":
         with pytest.raises(InputError, match="--overwrite"):
             write(["a", taken], "second")
-    write(["a"], "second")
+    write(["a"], "second", overwrite=True)
     assert contents("o") == {"a": b"second", "c": b"edited", "d": b"another verb's"} and not Path("o/masks").exists()
     write(["e"], "an input", "export")
     assert outputs.written_in(Path("o")) == {Path("o/a"), Path("o/d")}
@@ -92,14 +94,62 @@ def test_a_sample_that_the_user_has_drawn_on_is_theirs(cli):
     assert Image.open("a.png").getpixel((0, 0)) == (255, 0, 0)
 
 
-def test_results_without_a_record_are_recognised_but_images_beside_a_copied_list_are_not(cli):
-    assert cli("parse", "rich-shapes2d", "s", "--masks", "--out", "o")[0] == 0
-    assert cli("sample", FORMAT_1 / "vae", "--out", "o/a.png")[0] == 0
-    for record in Path("o").glob(".*"):
-        record.unlink()
-    assert outputs.written_in(Path("o")) == {Path("o", name) for name in contents("o")} - {Path("o/a.png")}
-    assert cli("parse", "rich-shapes2d", "s", "--limit", 1, "--out", "o")[0] == 0
-    assert cli("sample", FORMAT_1 / "vae", "--seed", 1, "--out", "o/a.png")[0] == 0
-    assert set(contents("o")) == {"scenes.jsonl", "0.png", "a.png"}
-    shutil.copy("o/scenes.jsonl", "s")
-    assert outputs.written_in(Path("s")) == {Path("s/scenes.jsonl")}
+def test_results_without_a_record_are_the_users(cli):
+    assert cli("parse", FORMAT_1 / "rich", "s", "--out", "o")[0] == 0
+    Path("o/.probvc-parse.json").unlink()
+    assert not outputs.written_in(Path("o"))
+    assert cli("parse", FORMAT_1 / "rich", "s", "--limit", 1, "--out", "o")[0] == 2
+
+
+def test_a_record_of_files_alone_keeps_them_out_of_a_source_and_from_being_replaced():
+    write(["a.png"], "first")
+    record = Path("o/.probvc-parse.json")
+    record.write_text(json.dumps(json.loads(record.read_text())["files"]))
+    assert outputs.written_in(Path("o")) == {Path("o/a.png")}
+    with pytest.raises(InputError, match="earlier probvc"):
+        write(["a.png"], "second")
+
+
+RICH, SPAIR, VCT, VAE = (FORMAT_1 / name for name in ("rich", "spair", "vct", "vae"))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "out"),
+    [
+        (["parse", RICH, "s"], ["parse", RICH, "other"], "o"),
+        (["parse", RICH, "s"], ["parse", SPAIR, "s"], "o"),
+        (["parse", RICH, "s", "--no-overlays"], ["parse", RICH, "s", "--no-overlays", "--limit", 2], "o"),
+        (["parse", RICH, "s", "--csv"], ["parse", RICH, "s"], "o"),
+        (["parse", RICH, "s", "--masks"], ["parse", RICH, "s"], "o"),
+        (["parse", RICH, "s"], ["parse", RICH, "s", "--no-overlays"], "o"),
+        (["score", RICH, "s/0.png"], ["score", RICH, "other/0.png"], "o"),
+        (["encode", VCT, "s"], ["encode", VCT, "other"], "o/a.npz"),
+        (["sample", VAE], ["sample", VCT], "o/a.png"),
+        (["sample", VCT], ["edit", VCT, "s/0.png", "--donor", "s/1.png"], "o/a.png"),
+        (["edit", VCT, "s/0.png", "--donor", "s/1.png"], ["edit", VCT, "other/0.png", "--donor", "s/1.png"], "o/a.png"),
+        (["report", VAE, "--data", "s"], ["report", VAE, "--data", "other"], "o/a.html"),
+        (["data", "export", "s"], ["data", "export", "other"], "o"),
+    ],
+)
+def test_a_second_command_loses_no_result_without_overwrite(cli, scenes, first, second, out):
+    shutil.copytree("s", "other")
+    Image.fromarray(scenes.pixels(9)).save("other/0.png")  # the names are the same
+    assert cli(*first, "--out", out)[0] == 0
+    before = contents("o")
+    status, _, message = cli(*second, "--out", out)
+    assert status == 2 and "--overwrite" in message and contents("o") == before
+    assert cli(*second, "--out", out, "--overwrite")[0] == 0 and contents("o") != before
+
+
+def test_a_parse_may_be_repeated_with_another_threshold_more_flags_more_images_and_a_moved_run(cli, scenes):
+    assert cli("parse", RICH, "s", "--limit", 1, "--out", "o")[0] == 0
+    assert cli("parse", RICH, "s", "--csv", "--out", "o")[0] == 0
+    Image.fromarray(scenes.pixels(9)).save("s/00.png")
+    shutil.copytree(RICH, "moved")
+    assert cli("parse", "moved", "s", "--csv", "--masks", "--threshold", 0.9, "--out", "o")[0] == 0
+    assert len(Path("o/counts.csv").read_text().splitlines()) == 1 + 4
+
+
+def test_a_full_disk_names_the_file():
+    with pytest.raises(OSError, match=r"No space left on device: .o.+counts\.csv"):
+        write(["a", "counts.csv"], "text", fail=OSError(errno.ENOSPC, "No space left on device"))

@@ -16,7 +16,7 @@ import tyro
 
 from probvc import __version__
 from probvc.errors import InputError
-from probvc.exhaustion import address_limit, is_out_of_memory
+from probvc.exhaustion import address_limit, is_out_of_memory, start_libraries
 
 VERBS = {
     "train": "train a model: rich or vct, or the baselines vae and spair",
@@ -48,17 +48,24 @@ def main(args: Sequence[str] | None = None) -> None:
     try:
         if verb not in VERBS:
             raise InputError(f"there is no verb {verb!r}; choose from {', '.join(VERBS)}")
+        start_libraries(with_torch=verb != "data")
         if hasattr(module := importlib.import_module(f"probvc.commands.{verb}"), "main"):
             return module.main(rest)
         tyro.cli(getattr(module, verb), args=rest, prog=f"probvc {verb}", config=(tyro.conf.FlagCreatePairsOff,))
     except Exception as error:
-        if is_out_of_memory(error) and not str(error).startswith("not enough memory"):
-            message = f"not enough memory for {verb}"
-        elif isinstance(error, InputError | OSError):
-            message = str(error)
-        else:
+        if (message := _explanation(error, verb)) is None:
             raise
         print(f"probvc: {message}", file=sys.stderr)
         sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def _explanation(error: Exception, verb: str) -> str | None:
+    """What to tell the user of an error; None if it is a fault of probvc's, which needs its traceback."""
+    message, limit = str(error), address_limit()
+    # Short of address space, compiled libraries also fail without saying why.
+    if is_out_of_memory(error) or (limit and isinstance(error, SystemError)):
+        message = message if message.startswith("not enough memory") else f"not enough memory for {verb}"
+        return message + (f" (ulimit -v allows {limit / 2**30:.2f} GiB)" if limit else "")
+    return message if isinstance(error, InputError | OSError) else None

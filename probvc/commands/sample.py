@@ -6,8 +6,9 @@ from pathlib import Path
 from probvc import outputs
 from probvc.commands import inputs
 from probvc.commands.common import at_least, guide_of, open_run
+from probvc.errors import InputError
 
-_COLUMNS = 8
+_COLUMNS, _MOST = 8, 10_000
 
 
 def sample(
@@ -42,6 +43,8 @@ def sample(
     loaded = open_run(run, device, seed)
     rich = guide_of(loaded, RICHGuide, "sample --objects needs a rich run", run).model if objects else None
     memory.require(count * 8 * math.prod(loaded.config.model.usual_shape), f"--count {count}")  # with their grid
+    if count > _MOST:
+        raise InputError(f"--count must be at most {_MOST:,}, since they go into one picture, not {count:,}")
     lengths = (min(_COLUMNS, count - done) for done in range(0, count, _COLUMNS))
     rows = (generate(loaded.model, n) if rich is None else generate_objects(rich, n).image for n in lengths)
     with outputs.writing_file(out, "sample", overwrite, inputs.of_run(run)) as output:

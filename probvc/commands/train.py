@@ -194,6 +194,7 @@ def _announce(run: "AnyRun", config: TrainingConfig, folder: Path) -> dict[str, 
     """Say where the run is, and return its quick scores."""
     import torch
 
+    from probvc import memory
     from probvc.evaluation.scores import evaluate
 
     row, source = row_of(config), _quoted(config.data, *_flags(config))
@@ -202,9 +203,9 @@ def _announce(run: "AnyRun", config: TrainingConfig, folder: Path) -> dict[str, 
     torch.manual_seed(config.seed)
     budget: dict[str, Any] = {"limit": row.quick_images, "likelihood_limit": _QUICK_LIKELIHOODS, "quick": True}
     try:
-        return evaluate(
-            run, data.load_for(run.config, config.data, "validation"), split="validation", dci=False, **budget
-        )
+        with memory.refusing_failures("scoring the run"):
+            images = data.load_for(run.config, config.data, "validation")
+            return evaluate(run, images, split="validation", dci=False, **budget)
     except InputError as error:  # the run itself is whole
         print(f"probvc: no scores: {error}", file=sys.stderr)
         return {}

@@ -65,6 +65,8 @@ def edit_concepts(guide: ConceptGuide, editor: Editor) -> Image.Image:
     if steps is None and not request.swap:
         return swap_grid(guide, editor.x, donor)
     memory.require((steps or 1) * (24 * editor.size**2 + 4 * math.prod(editor.shape)), f"--interpolate {steps}")
+    if steps and steps > 1000:
+        raise InputError(f"--interpolate must be at most 1,000, since they go into one strip, not {steps:,}")
     amounts = [1.0] if steps is None else [step / (steps - 1) for step in range(steps)]
     chosen = request.swap or range(len(guide.groups()))
     return editor.strip(torch.cat([swap(guide, editor.x, donor, chosen, amount) for amount in amounts]))

@@ -71,6 +71,8 @@ def evaluate(
     for name, value, least in ("limit", limit, 1), ("likelihood_limit", likelihood_limit, 0), ("samples", samples, 1):
         if value is not None and value < least:
             raise InputError(f"{name} must be at least {least}, not {value}")
+    if samples > 100_000:  # more would take days
+        raise InputError(f"--samples must be at most 100,000, not {samples:,}")
     if labels is None and (ignore or kinds or radius is not None or threshold != 0.5):
         raise InputError("--ignore, --radius, --threshold and --kinds need --labels")
     if radius is not None and not 0 < radius < math.inf:

@@ -122,7 +122,8 @@ class RunFolder:
         """A folder for figures, which then take the place of the last ones."""
         with outputs.writing(self.path, "figures", overwrite=True) as output:  # a new run claims their names
             (folder := output.staging / self.figures.name).mkdir(parents=True)
-            yield folder
+            with outputs.naming(self.figures):
+                yield folder
             for figure in sorted(folder.iterdir()):
                 output.path(f"{folder.name}/{figure.name}")
 

@@ -119,9 +119,8 @@ def run_training(
             board = None
             if tensorboard and ranks.index() == 0:
                 board = watched.enter_context(closing(Board(work.path, counts["step"])))
-            with memory.refusing_failures(
-                f"{sizing.describe(config)}; lower them, and add --overwrite to start afresh"
-            ):
+            advice = "go on with --resume and more memory, or start afresh with lower sizes and --overwrite"
+            with memory.refusing_failures(f"{sizing.describe(config)}; {advice}"):
                 _run(work, stepper, processes, counts, _Audience(callbacks, board, figures=out is not None))
         found_something = ranks.from_first(partial(objective.check, images))
         findings = ranks.from_first(partial(objective.find, images))

@@ -69,7 +69,7 @@ def test_moments_of_format_1_lie_in_memory_as_their_weights_do():
         ("train vae --data DATA --model.width 100000", "memory for training with --model.width 100000"),
         ("train vae --data DATA --model.image-size 16 --batch-size 100000000", "--batch-size 100000000: it needs"),
         ("sample rich-shapes2d --count 1000000000 --out a.png", "memory for --count"),
-        ("evaluate rich-shapes2d --limit 1 --samples 1000000000", "memory for"),
+        ("evaluate rich-shapes2d --limit 1 --samples 10000000", "at most 100,000"),
         ("sample rich-shapes2d --device meta --out a.png", "'meta'"),
         ("train vae --device mps", "lacks float64"),
     ],
