@@ -20,6 +20,7 @@ __all__ = [
     "metrics",
     "models",
     "plots",
+    "save",
     "training",
 ]
 
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from probvc.evaluation.run import evaluate
     from probvc.runs.run import Run, load
     from probvc.training.fitting import fit
+    from probvc.training.saving import save
 
 _HOMES = {
     "InputError": "probvc.errors",
@@ -40,6 +42,7 @@ _HOMES = {
     "load": "probvc.runs.run",
     "evaluate": "probvc.evaluation.run",
     "fit": "probvc.training.fitting",
+    "save": "probvc.training.saving",
 }
 
 

@@ -21,7 +21,7 @@ CONTENTS = {
     "Results": ["docs/results", "docs/performance"],
     "Reference": [
         *("docs/command-line", "docs/api", "docs/inference", "docs/data"),
-        *("docs/labels", "docs/outputs", "docs/factors"),
+        *("docs/labels", "docs/outputs", "docs/runs", "docs/factors"),
     ],
     "Development": ["docs/architecture", "docs/development"],
 }
