@@ -103,7 +103,7 @@ def _owners(*programs: Any) -> list[torch.nn.Module]:
 
 
 def _device(*programs: Any) -> torch.device:
-    weights = [weight for owner in _owners(*programs) for weight in owner.parameters()]
+    weights: list[torch.Tensor] = [weight for owner in _owners(*programs) for weight in owner.parameters()]
     weights += [weight for _, weight in pyro.get_param_store().named_parameters()]
     return weights[0].device if weights else torch.device("cpu")
 

@@ -60,7 +60,7 @@ def test_tables_and_coco_agree_with_the_masks_and_leave_nothing_stale(cli, folde
         assert coco.cats[annotation["category_id"]]["name"] == row["kind"]
 
     kind = scenes[0]["objects"][-1]["kind"]
-    out, fewer = parsed(cli, folder, "--kinds", kind, "--masks")
+    out, fewer = parsed(cli, folder, "--kinds", kind, "--masks", "--overwrite")
     kept = [[each for each in scene["objects"] if each["kind"] == kind] for scene in scenes]
     assert [[each["x"] for each in scene["objects"]] for scene in fewer] == [
         [each["x"] for each in own] for own in kept

@@ -66,7 +66,7 @@ def test_an_export_may_be_repeated_but_replaces_nothing_else(tmp_path, cli):
     def export(split, limit, *flags):
         return cli("data", "export", "tetris", "--split", split, "--limit", limit, "--out", tmp_path, *flags)[0]
 
-    assert [export("test", 3), export("test", 2), export("train", 1)] == [0, 0, 2]
+    assert [export("test", 3), export("test", 2), export("test", 2, "--overwrite"), export("train", 1)] == [0, 2, 0, 2]
     assert names(data.load(tmp_path)) == ["test-00000.png", "test-00001.png"]
     save(tmp_path / "test-00001.png", PICTURE)
     assert export("test", 2) == 2 and data.load(tmp_path).shape(1) == PICTURE.shape
