@@ -13,6 +13,7 @@ SMALL = {
     "probvc.training.rich.learned.crops._MOST_IMAGES": 16,
     "probvc.training.rich.learned.kinds._MOST_IMAGES": 4,
     "probvc.training.rich.learned.statistics._IMAGES": 24,
+    "probvc.training.rich.typical._MOST_IMAGES": 4,
     "probvc.training.vct.coordinates._UNMIXED_FROM": 200,
     "probvc.training.vct.coordinates._GROUPED_FROM": 200,
     "probvc.training.vct.grouping._TREES": 2,

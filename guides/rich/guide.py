@@ -20,12 +20,13 @@ from probvc.guides.rich.lesson import Lesson
 from probvc.guides.rich.matching.encoder import MatchingEncoder
 from probvc.guides.rich.siblings import Siblings
 from probvc.guides.rich.tiled import TiledEncoder
+from probvc.guides.rich.typical import TypicalFit
 from probvc.models.images import Images, visible_pixels
 from probvc.models.rich import Composite, RICHModel
 from probvc.models.rich.model import UNTRACEABLE
 from probvc.nn.rich.frames import compose
 from probvc.nn.rich.nodes import Nodes
-from probvc.nn.rich.tiles import Tiles, resample
+from probvc.nn.rich.tiles import Tiles
 
 _CONTRAST_SCALE = 0.01
 _BYTES = 150  # the least that reading takes, for each of a tiled model's pixels
@@ -54,9 +55,10 @@ class RICHGuide(Guide):
 
     model: RICHModel
     encoder: Encoder
-    findings = {"kinds": Kinds, "siblings": Siblings, "lesson": Lesson}
+    findings = {"kinds": Kinds, "siblings": Siblings, "lesson": Lesson, "typical_fit": TypicalFit}
     kinds: Kinds | None = None
     siblings: Siblings | None = None
+    typical_fit: TypicalFit | None = None
 
     def __init__(self, model: RICHModel, encoder: Encoder | None = None) -> None:
         need(model, RICHModel, "a RICHGuide needs a RICHModel")
@@ -135,7 +137,7 @@ class RICHGuide(Guide):
         if self.model.config.tiled:
             height, width = self.model.seen_as((x.shape[2], x.shape[3]))
             memory.require(_BYTES * len(x) * height * width, f"images of {list(x.shape)}", x.device)
-            x = resample(x, (height, width))
+            x = self.model.observed(x)
         return self._encode(x, visible_pixels(pixel_mask, x))
 
     def _encode(self, x: Tensor, visible: Tensor | None) -> Evidence:

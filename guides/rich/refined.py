@@ -33,20 +33,24 @@ class RefinedGuide(Program):
         self.offsets = nn.ParameterList(tensor.new_zeros(tensor.shape) for estimate in estimates for tensor in estimate)
 
     @property
+    def amortised(self) -> RICHGuide:
+        return self._amortised[0]
+
+    @property
     def model(self) -> RICHModel:
-        return self._amortised[0].model
+        return self.amortised.model
 
     @property
     def kinds(self) -> Kinds | None:
-        return self._amortised[0].kinds
+        return self.amortised.kinds
 
     @property
     def siblings(self) -> Siblings | None:
-        return self._amortised[0].siblings
+        return self.amortised.siblings
 
     @property
     def lesson(self) -> Lesson | None:
-        return self._amortised[0].lesson
+        return self.amortised.lesson
 
     def forward(
         self, x: Images | None = None, *, batch_size: int | None = None, pixel_mask: Tensor | None = None
@@ -54,7 +58,7 @@ class RefinedGuide(Program):
         return self.sample_tree(self.read(x, pixel_mask=pixel_mask))
 
     def sample_tree(self, evidence: Evidence) -> dict[str, Nodes]:
-        return self._amortised[0].sample_tree(evidence)
+        return self.amortised.sample_tree(evidence)
 
     def read(self, x: Images | None, *, batch_size: int | None = None, pixel_mask: Tensor | None = None) -> Evidence:
         if x is None or not torch.equal(as_images(x, self, self.pixel_mask).nan_to_num(), self.x):

@@ -29,6 +29,7 @@ from probvc.nn.rich.render import render
 from probvc.nn.rich.scenery import Scenery, memory_shape
 from probvc.nn.rich.templates import TemplateMemory
 from probvc.nn.rich.tiles import Shape, Tiles, model_shape, resample
+from probvc.nn.rich.tint import without_tint
 
 Mode = Literal["hard", "relaxed", "discrete"]
 _BACKGROUND_DIM = 48
@@ -152,10 +153,10 @@ class RICHModel(Model):
         shape = self.seen_as(own_shape)
         with self.images_plate(count):
             nodes = self.sample_tree(shape)
-            background, unit = self._sample_background(shape)
+            background, unit = self.sample_background(shape)
             drawn = self._contrast(nodes, shape)
             likelihood = OnBackground(self.sample_likelihood(drawn), background, unit)
-            pyro.sample("image", likelihood, obs=None if x is None else resample(x, shape)[:, None])
+            pyro.sample("image", likelihood, obs=None if x is None else self.observed(x)[:, None])
         image = likelihood.image(noiseless(likelihood.contrast, drawn))
         return Scene(nodes, *(resample(each.squeeze(-4), own_shape) for each in (image, background)))
 
@@ -170,7 +171,7 @@ class RICHModel(Model):
     def _contrast(self, tree: dict[str, Nodes], shape: Shape) -> Tensor:
         return self.patches.render(tree["part"], shape).unsqueeze(-4)
 
-    def _sample_background(self, shape: Shape) -> tuple[Tensor, Tensor]:
+    def sample_background(self, shape: Shape) -> tuple[Tensor, Tensor]:
         """A tiled model's background, and the unit in which contrast with it is measured."""
         scenery = self.scenery
         addr = switch = torch.ones_like(scenery.scene_logits)
@@ -251,6 +252,11 @@ class RICHModel(Model):
     def seen_as(self, shape: Shape) -> Shape:
         """The shape to which a tiled model resamples an image, so that its objects have the size that it knows."""
         return model_shape(shape, self.config.object_size)
+
+    def observed(self, x: Tensor) -> Tensor:
+        """Images [n, 3, H, W] as a tiled model scores them: at its own scale, and if it knows only grey, untinted."""
+        x = resample(x, self.seen_as(_shape(x)))
+        return without_tint(x) if self.scenery.is_grey else x
 
     def scene_prior(self) -> dist.Independent:
         """p(scene_what) = N(0, I)."""

@@ -17,7 +17,6 @@ from probvc import data
 from probvc.config import TrainingConfig, model_name
 from probvc.config.base import Reading, flag
 from probvc.data import Source
-from probvc.data.source import Pixels
 from probvc.errors import InputError
 
 if TYPE_CHECKING:
@@ -26,8 +25,8 @@ if TYPE_CHECKING:
 Split = Literal["train", "validation", "test"]
 ReadingFlags = Annotated[Reading, tyro.conf.arg(name="")]
 Words = tuple[str, ...]
-Parses = Iterator[tuple[dict[str, Any], Callable[[], Image], Pixels, dict[str, NDArray[Any]]]]
-"""Each image's line of scenes.jsonl, what draws its overlay, its pixels, and the mask of each level."""
+Parses = Iterator[tuple[dict[str, Any], Callable[[], Image], dict[str, NDArray[Any]]]]
+"""Each image's line of scenes.jsonl, what draws its overlay, and the mask of each level."""
 UNAMBIGUOUS = Reading()
 
 

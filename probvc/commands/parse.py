@@ -82,10 +82,11 @@ def parse(
     pictures, taught = outputs.picture_names(names), isinstance(loaded.guide, RICHGuide) and bool(loaded.guide.lesson)
     sheets, detections, seen = Sheets(taught), Coco(taught, masks, theirs), set[int | str]()
     files = [SCENES, *[OBJECTS, COUNTS] * csv, *[COCO] * coco]
+    refused = len(images.unread)
     made_from = inputs.of_run(run) | inputs.of_images(images, limit)
     with outputs.writing(out, "parse", overwrite, made_from) as output, output.path(SCENES).open("w") as file:
         parses = parser(loaded.guide, images, len(names), wanted, refine, overlays or masks or csv or coco)
-        for index, (scene, overlay, pixels, levels) in enumerate(parses):
+        for index, (scene, overlay, levels) in enumerate(parses):
             if not index:  # the model has now said which masks it has
                 drawn = [f"{MASKS}/{level}/{name}" for level in levels for name in pictures if masks]
                 drawn = [f"{name}.tif" if f"{name}.tif" in output.earlier else name for name in drawn]
@@ -99,14 +100,17 @@ def parse(
                 picture = label_picture(levels[level])
                 output.save(picture, f"{MASKS}/{level}/{pictures[index]}" + ".tif" * (picture.mode == "I"))
                 picture.close()
+            refused += "problem" in scene
             seen.update(each["kind"] for each in scene["objects"] if "kind" in each)
             if csv:
-                sheets.add(scene, pixels, levels["objects"])
+                sheets.add(scene, images.values(index), levels["objects"], images.origin(index).pixel_area)
             if coco:
                 detections.add(index, scene, levels["objects"])
         file.flush()  # so that a full disk is blamed on this file, and not on the next
         columns = kinds_of(loaded.guide, seen) if isinstance(loaded.guide, RICHGuide) else []
         if csv:
+            for name, problem in images.unread.items():
+                sheets.add_problem(name, problem)
             sheets.write_objects(output.path(OBJECTS))
             sheets.write_counts(output.path(COUNTS), columns)
         if coco:
@@ -115,5 +119,7 @@ def parse(
     print(f"Parsed {counted(len(names), 'image')}: {out / SCENES}{beside and f', with {beside}'}.")
     if files[1:]:
         print(f"Also: {', '.join(str(out / name) for name in files[1:])}")
+    if refused:
+        print(f"{counted(refused, 'image')} could not be counted" + f"; {COUNTS} says why." * csv)
     if taught:
         print("This run was taught with labels.")

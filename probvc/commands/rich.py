@@ -24,9 +24,9 @@ def parse_objects(
     for scene, pixels, masks, tree in find(guide, images, range(count), wanted, refine, masked):
         if tree is None:
             width = max(1, round(min(max(pixels.shape) / 400, guide.model.config.object_size / 16)))
-            yield scene, partial(_drawn, pixels, outlined, masks.get("objects"), width), pixels, masks
+            yield scene, partial(_drawn, pixels, outlined, masks.get("objects"), width), masks
         else:
-            yield scene, partial(_drawn, pixels, overlay, *tree), pixels, masks
+            yield scene, partial(_drawn, pixels, overlay, *tree), masks
 
 
 def _drawn(pixels: Pixels, draw: Callable[..., Image.Image], *found: Any) -> Image.Image:

@@ -22,25 +22,28 @@ def count_sections(guide: RICHGuide, images: Source, limit: int) -> dict[str, An
     thresholds, random = [each / 100 for each in range(least, 100, _STEP)], np.random.default_rng(0)
     scenes, examples = [], defaultdict[int | str, list[tuple[float, float, Image.Image]]](list)
     for scene, pixels, *_ in find(guide, images, range(limit), Selection(thresholds[0])):
-        scenes.append(objects := scene["objects"])
+        scenes.append(scene)
+        objects = scene["objects"]
         for each, lot in zip(objects, random.random(len(objects)), strict=True):  # the lowest lots are a fair sample
             if len(own := examples[each["kind"]]) < _EXAMPLES or lot < own[-1][0]:
                 own[:] = sorted([*own, (lot, each["probability"], _cut_out(pixels, each["box"]))])[:_EXAMPLES]
     kinds = [kind for kind in kinds_of(guide, examples) if kind in examples]
 
-    def row(objects: list[dict[str, Any]]) -> dict[str, Any]:
+    def row(scene: dict[str, Any]) -> dict[str, Any]:
+        objects = scene["objects"]
         counts = (count(filter(Selection(each).keeps, objects), guide.lesson) for each in thresholds)
         return {
             "objects": [(each["probability"], max(each["box"][2:]), kinds.index(each["kind"])) for each in objects],
-            "intervals": [(each["low"], each["high"]) for each in counts],
+            "intervals": [(each["low"], each["high"]) for each in counts] if guide.lesson else None,
         }
 
     return {
         "names": [images.name(index) for index in range(limit)],
+        "problems": [scene.get("problem") for scene in scenes],
         "total": len(images),
         "taught": guide.lesson is not None,
         "kinds": [(kind, sorted((each[1:] for each in examples[kind]), key=lambda e: -e[0])) for kind in kinds],
-        "data": {"thresholds": thresholds, "images": [row(objects) for objects in scenes]},
+        "data": {"thresholds": thresholds, "images": list(map(row, scenes))},
     }
 
 

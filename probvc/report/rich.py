@@ -32,12 +32,13 @@ def tree_sections(guide: RICHGuide, images: Source, count: int) -> dict[str, Any
     for index in range(min(_SHOWN, count)):
         if tiled:  # a corner of a large image shows more than all of it would
             side = math.ceil(_MOST_ACROSS * (guide.model.config.object_size or OBJECT_WIDTH))
-            x = as_tensor(images.pixels(index)[:side, :side], device)
+            x = as_tensor(images.full_depth(index)[:side, :side], device)
         else:
             x = images.images([index], device)
         cut = ", the top left corner" * (tiled and x.shape[2:] != images.shape(index))
-        tree = _tree(x[0], parse(guide, x)[0], *(each[0] for each in masks(guide, x)), tiled=tiled)
-        trees.append({"name": images.name(index) + cut, **tree})
+        (scene,) = parse(guide, x)
+        tree = _tree(x[0], scene, *(each[0] for each in masks(guide, x)), tiled=tiled)
+        trees.append({"name": images.name(index) + cut, "problem": scene.get("problem"), **tree})
     sections: dict[str, Any] = {"scenes": trees, "templates": template_pictures(guide.model)}
     sections["counts"] = count_sections(guide, images, count)
     if tiled or len(guide.model.levels) > 1:

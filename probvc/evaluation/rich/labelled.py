@@ -7,6 +7,8 @@ import numpy as np
 
 from probvc.data import Labels, Source
 from probvc.data.labels.annotations.geometry import masks_in
+from probvc.data.notes import counted
+from probvc.errors import InputError
 from probvc.guides.rich import RICHGuide
 from probvc.inference.rich.finding import Selection, find
 from probvc.metrics import Detection, average_precision, score_centres
@@ -21,7 +23,9 @@ def labelled_scores(
     indices = list(labels.objects)[:limit]
     true = [labels.objects[index] for index in indices]
     scored = [each for scene in true for each in scene if not each["crowd"]]
-    shapes = [key for key in ("box", "mask") if scored and all(key in each for each in scored)]
+    if not scored:
+        raise InputError(f"the labels mark no object to find in {counted(len(indices), 'image')}, so there is no score")
+    shapes = [key for key in ("box", "mask") if all(key in each for each in scored)]
     found, counts = [], []
     for scene, _, masks, _ in find(guide, images, indices, wanted):
         found.append(objects := scene["objects"])
@@ -36,9 +40,11 @@ def labelled_scores(
     scores: dict[str, Any] = {"images": len(indices), "true_objects": tally.true, "found_objects": tally.found}
     scores |= {"rule": f"centres within {radius:.1f} pixels, {rule}", "radius": radius}
     scores |= _detection("", tally) | {"count_error": tally.count_error}
-    if not any(each["crowd"] for scene in true for each in scene):  # a count includes what lies in crowds
-        held = [each["low"] <= len(scene) <= each["high"] for each, scene in zip(counts, true, strict=True)]
-        width = float(np.mean([each["high"] - each["low"] for each in counts]))
+    scores["refused_images"] = sum(each["mean"] is None for each in counts)  # their objects count as missed
+    intervals = [(each, len(scene)) for each, scene in zip(counts, true, strict=True) if each["low"] is not None]
+    if intervals and len(scored) == sum(map(len, true)):  # a count includes what lies in crowds
+        held = [each["low"] <= number <= each["high"] for each, number in intervals]
+        width = float(np.mean([each["high"] - each["low"] for each, _ in intervals]))
         scores |= {"interval_coverage": float(np.mean(held)), "interval_width": width}
     if "box" in shapes:
         scores |= {"box_rule": "centres within half the diagonal of the true box"}

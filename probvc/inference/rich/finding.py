@@ -1,15 +1,17 @@
 """The objects that a user asks for in a source's images, with either guide, in each image's own pixels."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
+from itertools import chain, compress
 from typing import Any, NamedTuple
 
 import torch
 from numpy.typing import NDArray
 
 from probvc.data.formats.text import plain
+from probvc.data.notes import counted, examples
 from probvc.data.source import Pixels, Source, as_bytes, progress, unletterbox_labels
 from probvc.errors import InputError
 from probvc.guides.rich import RICHGuide
@@ -18,7 +20,7 @@ from probvc.inference.rich import refinement
 from probvc.inference.rich.counts import count
 from probvc.inference.rich.learned.assembly import assembled, relabelled
 from probvc.inference.rich.learned.mosaic import at_once, is_large
-from probvc.inference.rich.parsing import parse_pixels, parse_whole
+from probvc.inference.rich.parsing import parse_pixels, parse_whole, tree_verdicts, verdict
 from probvc.inference.rich.square import trees
 from probvc.inference.rich.square.diagnosis import crowding_warnings
 from probvc.inference.rich.traces import trace_evidence, tree_of
@@ -68,7 +70,8 @@ def find(
 ) -> Iterator[Found]:
     """Parse the images at `indices`, behind a progress bar, and warn if the run or the selection does not suit them.
 
-    Without `masks`, those of a result may be left out.
+    An image that the run cannot read has a `problem`, and neither objects nor a count. Without `masks`,
+    those of a result may be left out.
     """
     known, seen = list(map(str, kinds_of(guide))), set[str]()
     if known and (unknown := [kind for kind in wanted.kinds if plain(kind) not in map(plain, known)]):
@@ -78,14 +81,21 @@ def find(
         seen.add(str(item["kind"]))
         return wanted.keeps(item)
 
+    if guide.typical_fit is None:
+        log.warning("this run has no record of how well it explains its own images, so it counts unlike ones too")
     if guide.model.config.tiled:
-        yield from _outlines(guide, images, indices, keeps, max(wanted.threshold, LEAST_PROBABILITY), refine, masks)
-        if not seen and wanted.threshold <= 0.5:
-            log.warning(
-                "found nothing; this run looks for objects about %g pixels wide", guide.model.config.object_size
-            )
+        parses = _outlines(guide, images, indices, keeps, max(wanted.threshold, LEAST_PROBABILITY), refine, masks)
     else:
-        yield from _trees(guide, images, indices, keeps, refine)
+        parses = _trees(guide, images, indices, keeps, refine)
+    problems = defaultdict(list)
+    for found, index in zip(parses, indices, strict=True):
+        if "problem" in found.scene:
+            problems[found.scene["problem"]].append(images.name(index))
+        yield found
+    for problem, names in problems.items():
+        log.warning("no count for %s (%s): %s", counted(len(names), "image"), examples(names), problem)
+    if guide.model.config.tiled and not seen and not problems and wanted.threshold <= 0.5:
+        log.warning("found nothing; this run looks for objects about %g pixels wide", guide.model.config.object_size)
     if absent := [kind for kind in wanted.kinds if plain(kind) not in map(plain, seen)]:
         log.warning(
             "no object is of the kind %s; those found are %s", " or ".join(absent), ", ".join(sorted(seen)) or "none"
@@ -120,18 +130,20 @@ def _outlines(
                 scenes, outlines = parse_whole(guide, group, threshold, refine)
                 drawn = list(outlines.labels()) if masks else [None] * len(group)
             for pixels, scene, labels in zip(group, scenes, drawn, strict=True):
-                yield _selected(guide, scene, as_bytes(pixels), labels, keeps)
+                yield _selected(guide, scene, pixels, labels, keeps)
                 bar.update()
 
 
 def _selected(
-    guide: RICHGuide, nodes: dict[str, Any], pixels: Pixels, labels: NDArray[Any] | None, keeps: Keeps
+    guide: RICHGuide, nodes: dict[str, Any], pixels: NDArray[Any], labels: NDArray[Any] | None, keeps: Keeps
 ) -> Found:
     """From a scene of nodes and their `labels`, that of the objects to keep."""
+    refusal = verdict(guide, nodes.pop("fit"), pixels)
     scene, families = assembled(nodes, guide.siblings)
-    if not all(kept := list(map(keeps, scene["objects"]))):
+    if not all(kept := [not refusal and keeps(each) for each in scene["objects"]]):
         objects, families = list(compress(scene["objects"], kept)), list(compress(families, kept))
         scene = scene | {"objects": objects, "count": count(objects, guide.lesson)}
+    scene, pixels = scene | refusal, as_bytes(pixels)
     if labels is None:
         return Found(scene, pixels, {})
     of_objects, of_parts = relabelled(labels, families, len(nodes["objects"]))
@@ -152,13 +164,18 @@ def _trees(guide: RICHGuide, images: Source, indices: Sequence[int], keeps: Keep
             tree = tree_of(trace := trace_evidence(fitted, evidence := fitted.read(x)))
             crowded.append(evidence.crowded)
             scenes = trees.records(trace, sources)
-            tree = _pruned(tree, [keeps(each) for scene in scenes for each in scene["objects"]])
+            refusals = tree_verdicts(guide, trace, x, scenes)
+            kept = [
+                [not refusal and keeps(each) for each in scene["objects"]]
+                for scene, refusal in zip(scenes, refusals, strict=True)
+            ]
+            tree = _pruned(tree, list(chain.from_iterable(kept)))
             squares = trees.masks_of(guide.model, tree)
         for row, (index, scene) in enumerate(zip(own, scenes, strict=True)):
-            objects = list(filter(keeps, scene["objects"]))
+            objects = list(compress(scene["objects"], kept[row]))
             masks = [unletterbox_labels(each[row].short().cpu().numpy(), *images.shape(index)) for each in squares]
             trees.add_boxes(objects, masks[0])
-            scene |= {"objects": objects, "count": count(objects, guide.lesson)}
+            scene |= {"objects": objects, "count": count(objects, guide.lesson)} | refusals[row]
             yield Found(scene, images.pixels(index), {"objects": masks[0], "parts": masks[1]}, (tree, row))
     for warning in crowding_warnings(guide, torch.cat(crowded)):  # type: ignore[arg-type]
         log.warning("%s", warning)

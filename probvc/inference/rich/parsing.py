@@ -1,5 +1,6 @@
 """The likeliest tree of an image, as latents, as a picture, and as the records of `scenes.jsonl`."""
 
+import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -16,24 +17,27 @@ from torch import Tensor
 from probvc.data.source import Objects
 from probvc.errors import InputError, need
 from probvc.guides.base import Guide
-from probvc.guides.rich import RICHGuide, TreeGuide
+from probvc.guides.rich import RefinedGuide, RICHGuide, TreeGuide
 from probvc.guides.rich.learned import LearnedEncoder
 from probvc.inference.arguments import guide_or_run, unwrapped
 from probvc.inference.batching import alike, as_pixels, as_tensor
 from probvc.inference.latents import takes_any_shape, trace_likeliest
-from probvc.inference.rich.counts import count
+from probvc.inference.rich.counts import count, refused
 from probvc.inference.rich.display import Parse, Parses
+from probvc.inference.rich.fit import Fit, contrast_in, tiled_fits, tree_fits
 from probvc.inference.rich.learned.assembly import assembled, relabelled
 from probvc.inference.rich.learned.mosaic import Tile, at_once, is_large, parse_in_tiles, patch_side
 from probvc.inference.rich.outlines import Outlines
+from probvc.inference.rich.problems import tiled_problem, tree_problem
 from probvc.inference.rich.refinement import refine
 from probvc.inference.rich.square.trees import Pixels, add_boxes, masks_of, records
 from probvc.inference.rich.traces import presence_of, tree_of
 from probvc.models.images import Images, as_images
 from probvc.models.program import NO_MASK_FOR_TILES, overridden
 from probvc.nn.rich.flatfield import local_contrast
-from probvc.nn.rich.nodes import Nodes
-from probvc.nn.rich.tiles import OBJECT_WIDTH, resample
+from probvc.nn.rich.tiles import OBJECT_WIDTH
+
+log = logging.getLogger(__name__)
 
 
 class Masks(NamedTuple):
@@ -55,9 +59,10 @@ def parse(guide: Callable[..., Any], x: Images, *, pixel_mask: Tensor | None = N
         pixel_mask: [H, W] or [n, H, W], true where a pixel is seen. A tiled model takes none.
 
     Returns:
-        For each image its `width`, `height`, `objects` and `count`: the `mean` number of objects, and the `low` and
-        `high` ends of a 90% interval. An object has `x`, `y`, `size`, `angle`, `depth`, `probability`, `box`, `kind`
-        and `parts`, and a part also its `template` and `color`.
+        For each image its `width`, `height`, `objects` and `count`: the `mean` number of objects and, from a taught
+        run, the `low` and `high` ends of a 90% interval. An object has `x`, `y`, `size`, `angle`, `depth`,
+        `probability`, `box`, `kind` and `parts`, and a part also its `template` and `color`. An image that the run
+        cannot read has a `problem`, which is also logged, and no count: its objects only show what went wrong.
 
     Example:
         >>> import probvc
@@ -70,17 +75,61 @@ def parse(guide: Callable[..., Any], x: Images, *, pixel_mask: Tensor | None = N
     if takes_any_shape(inner):
         need(guide, TreeGuide, "parse needs a tiled model's guide itself, with no handler around it")
     x = _seen(guide, x, pixel_mask)
+    scenes = _parse_tiled(cast(TreeGuide, guide), x) if takes_any_shape(guide) else _parse_trees(guide, x, pixel_mask)
+    for number, scene in enumerate(scenes):
+        if "problem" in scene:
+            log.warning("image %d has no count: %s", number, scene["problem"])
+    return Parses(Parse(scene, image, takes_any_shape(guide)) for scene, image in zip(scenes, x, strict=True))
+
+
+def _parse_tiled(guide: TreeGuide, x: Tensor) -> list[dict[str, Any]]:
     if _needs_tiles(guide, x):
-        return _assembled(guide, [parse_pixels(cast(RICHGuide, guide), as_pixels(each))[0] for each in x], x)
-    with quickly(guide):
-        trace = trace_likeliest(guide, x, pixel_mask)
-    if takes_any_shape(guide):
-        return _assembled(guide, outlines_of(cast(TreeGuide, guide), trace, x).records(presence_of(trace), x), x)
+        scenes = [parse_pixels(cast(RICHGuide, guide), as_pixels(each))[0] for each in x]
+    else:
+        with quickly(guide):
+            trace = trace_likeliest(guide, x)
+        scenes = _with_fits(outlines_of(guide, trace, x), trace, x, contrast_in(guide.model, trace, x))
+    verdicts = [verdict(guide, scene.pop("fit"), as_pixels(image)) for scene, image in zip(scenes, x, strict=True)]
+    return [assembled(scene, guide.siblings)[0] | each for scene, each in zip(scenes, verdicts, strict=True)]
+
+
+def _parse_trees(guide: Callable[..., Any], x: Tensor, pixel_mask: Tensor | None) -> list[dict[str, Any]]:
+    trace = trace_likeliest(guide, x, pixel_mask)
     scenes = records(trace, [Pixels(*x.shape[-2:])] * len(x))
-    if isinstance(guide, TreeGuide):  # a mere function has no model to draw with
-        for scene, labels in zip(scenes, masks_of(guide.model, tree_of(trace))[0].cpu().numpy(), strict=True):
-            add_boxes(scene["objects"], labels)
-    return Parses(map(Parse, scenes, x))
+    if not isinstance(guide, TreeGuide):  # a mere function has no model to draw with
+        return scenes
+    for scene, labels in zip(scenes, masks_of(guide.model, tree_of(trace))[0].cpu().numpy(), strict=True):
+        add_boxes(scene["objects"], labels)
+    if pixel_mask is not None:  # the run was measured on whole images
+        return scenes
+    return [scene | each for scene, each in zip(scenes, tree_verdicts(guide, trace, x, scenes), strict=True)]
+
+
+def verdict(guide: TreeGuide, fit: Fit, pixels: NDArray[Any]) -> dict[str, Any]:
+    """What a tiled model's scene gains if the run cannot read its image: a `problem`, and an empty count."""
+    own = guide.amortised if isinstance(guide, RefinedGuide) else guide
+    if own.typical_fit is None:
+        return {}
+    return refused(tiled_problem(own.typical_fit, own.model.config, fit, pixels, partial(fit_of, own)))
+
+
+def tree_verdicts(guide: TreeGuide, trace: Trace, x: Tensor, scenes: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """`verdict`, for each of a tree's images."""
+    typical = (guide.amortised if isinstance(guide, RefinedGuide) else guide).typical_fit
+    if typical is None:
+        return [{}] * len(x)
+    fits = zip(tree_fits(guide.model, trace, x), scenes, strict=True)
+    return [refused(tree_problem(typical, guide.model.config, fit, len(scene["objects"]))) for fit, scene in fits]
+
+
+def fit_of(guide: RICHGuide, pixels: NDArray[Any]) -> Fit:
+    """How well a tiled model explains one image [height, width, 3]."""
+    if is_large(pixels.shape, guide.model.config):
+        return parse_pixels(guide, pixels)[0]["fit"]
+    x = as_images(as_tensor(pixels), guide)
+    with quickly(guide):
+        trace = trace_likeliest(guide.forward, x)
+    return tiled_fits(guide.model, trace, contrast_in(guide.model, trace, x))[0]
 
 
 def _seen(guide: object, x: Images, pixel_mask: Tensor | None) -> Tensor:
@@ -90,15 +139,14 @@ def _seen(guide: object, x: Images, pixel_mask: Tensor | None) -> Tensor:
     return as_images(x, guide, pixel_mask).nan_to_num() if pixel_mask is not None else as_images(x, guide)
 
 
-def _assembled(guide: object, scenes: list[dict[str, Any]], x: Tensor) -> Parses:
-    siblings = cast(TreeGuide, guide).siblings
-    return Parses(Parse(assembled(scene, siblings)[0], each, True) for scene, each in zip(scenes, x, strict=True))
-
-
 def parse_pixels(
     guide: RICHGuide, pixels: NDArray[Any], threshold: float = 0.5, refined: bool = False
 ) -> tuple[dict[str, Any], NDArray[np.int32]]:
-    """A tiled model's nodes in one image [height, width, 3] of any size, in bytes or in [0, 1], and their labels."""
+    """A tiled model's nodes in one image [height, width, 3] of any size, in bytes or in [0, 1], and their labels.
+
+    As from `parse_whole`, the scene holds its `fit`, for `verdict`.
+    """
+    fits: list[Fit] = []
 
     def room(shape: tuple[int, ...]) -> int:
         return 1 if refined else at_once(shape, guide.model.config)
@@ -107,9 +155,10 @@ def parse_pixels(
         for long, run in groupby(tiles, lambda tile: tile.long):
             for group in alike((pixels[tile.seen] for tile in run), room):
                 scenes, outlines = parse_whole(guide, group, threshold, refined, long)
+                fits.extend(scene["fit"] for scene in scenes)
                 yield from zip((scene["objects"] for scene in scenes), outlines.labels(), strict=True)
 
-    # Refinement needs the likelihood, which has one light, and `_under_local_light` would bypass these methods.
+    # Refinement needs the likelihood, which has one light, and a local light would bypass these methods.
     long = not (refined or overridden(guide, "forward", "read") or overridden(guide.encoder, "forward"))
     objects, labels = parse_in_tiles(pixels, guide.model.config, parse_tiles, long)
     return {
@@ -117,6 +166,7 @@ def parse_pixels(
         "height": len(pixels),
         "objects": objects,
         "count": count(objects, guide.lesson),
+        "fit": Fit.total(fits),
     }, labels
 
 
@@ -125,19 +175,21 @@ def parse_whole(
 ) -> tuple[list[dict[str, Any]], Outlines]:
     """The parses of several images or tiles of one shape, each in one pass, and what gives their labels."""
     x = as_images(as_tensor(np.stack(images)), guide)
+    model, config, contrast = guide.model, guide.model.config, None
     # Calling the guide itself would also enter each of its weights in Pyro's store, which is slow.
-    fitted = refine(guide.model, guide, x) if refined else partial(_under_local_light, guide) if long else guide.forward
+    fitted: Callable[[Tensor], Any] = refine(model, guide, x) if refined else guide.forward
+    if long:
+        side = patch_side(config) * OBJECT_WIDTH / (config.object_size or OBJECT_WIDTH)
+        contrast = local_contrast(model.scenery, model.observed(x), side)
     with _PresentAbove(threshold), quickly(guide):
-        outlines = outlines_of(guide, trace := trace_likeliest(fitted, x), x)
-    return outlines.records(presence_of(trace), x), outlines
+        trace = trace_likeliest(fitted if contrast is None else lambda _: guide.given_background(contrast), x)
+    outlines = outlines_of(guide, trace, x)
+    return _with_fits(outlines, trace, x, contrast_in(model, trace, x) if contrast is None else contrast), outlines
 
 
-def _under_local_light(guide: RICHGuide, x: Tensor) -> dict[str, Nodes]:
-    """The guide of a long tile."""
-    model, config = guide.model, guide.model.config
-    side = patch_side(config) * OBJECT_WIDTH / (config.object_size or OBJECT_WIDTH)
-    x = resample(x, model.seen_as((x.shape[2], x.shape[3])))
-    return guide.given_background(local_contrast(model.scenery, x, side))
+def _with_fits(outlines: Outlines, trace: Trace, x: Tensor, contrast: Tensor) -> list[dict[str, Any]]:
+    scenes, fits = outlines.records(presence_of(trace), x), tiled_fits(outlines.model, trace, contrast)
+    return [scene | {"fit": fit} for scene, fit in zip(scenes, fits, strict=True)]
 
 
 def quickly(guide: object) -> AbstractContextManager[None]:

@@ -59,7 +59,7 @@ def surprise(guide: TreeGuide, x: Images, sources: Sequence[Pixels] | None = Non
 def surprises(guide: RICHGuide, images: Source, count: int) -> Iterator[dict[str, Any]]:
     """`surprise`, for the first `count` of a source's images and in their own pixels."""
     if guide.model.config.tiled:
-        yield from (_of_pixels(guide, images.pixels(index)) for (index,) in batches(count, "scoring", size=1))
+        yield from (_of_pixels(guide, images.full_depth(index)) for (index,) in batches(count, "scoring", size=1))
         return
     crowded: list[Any] = []
     for batch in batches(count, "scoring"):

@@ -59,6 +59,11 @@ class Scenery(nn.Module):
         usual, other = resample(torch.tensordot(addr, self.scenes, 1), shape).unbind(-4)
         return field + usual + switch[..., None, :, :] * (other - usual)
 
+    @property
+    def is_grey(self) -> bool:
+        """Whether the backgrounds that were learned are equal in every channel, as those of grey images are."""
+        return bool((self.mean - self.mean[:, :1]).abs().max() < 1e-4 * self.mean.abs().max())
+
     def switch_logits(self, addr: Float[Tensor, "*n scenes"], shape: Shape) -> Float[Tensor, "*n height width"]:
         return resample(torch.tensordot(addr, self.switch_probs, 1)[..., None, :, :], shape)[..., 0, :, :].logit(1e-7)
 

@@ -22,6 +22,7 @@ from probvc.training.objective import Group, Objective, negative_elbo, ramp, wei
 from probvc.training.rich.learned import statistics
 from probvc.training.rich.learned.crops import Crops
 from probvc.training.rich.learned.kinds import find_kinds
+from probvc.training.rich.typical import typical_fit
 
 _DUPLICATE_NATS = 22.0
 
@@ -96,7 +97,7 @@ class LearnedObjective(Objective):
         return [group for group in groups if group.params]
 
     def find(self, images: Source) -> dict[str, Any]:
-        return find_kinds(self.guide.eval(), images)
+        return find_kinds(self.guide.eval(), images) | {"typical_fit": typical_fit(self.guide, images)}
 
     def check(self, images: Source) -> bool:
         warnings, found_something = diagnose(self.guide.eval(), whole_images(images, 16, self))

@@ -1,6 +1,7 @@
 """What training a square model takes, whichever guide it has."""
 
 import logging
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -17,6 +18,7 @@ from probvc.nn.rich.hues import same_hue
 from probvc.training import ranks
 from probvc.training.objective import Objective
 from probvc.training.rich.square.statistics import Statistics
+from probvc.training.rich.typical import typical_fit
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +51,9 @@ class SquareObjective(Objective):
         for warning in warnings:
             log.warning(warning)
         return found_something
+
+    def find(self, images: Source) -> dict[str, Any]:
+        return {"typical_fit": typical_fit(self.guide.eval(), images)}
 
     def count_usage(self, scene: Scene) -> None:
         """What the model counts for itself under Pyro's `SVI`, here pooled over the ranks."""

@@ -30,6 +30,7 @@ from probvc.training.rich.learned import kinds
 from probvc.training.rich.learned.teaching.calibration import Trial, calibrate, held_out_f1, mistakes
 from probvc.training.rich.learned.teaching.detector import tune
 from probvc.training.rich.learned.teaching.examples import Example, matches
+from probvc.training.rich.typical import typical_fit
 
 _OTHER_SIZE = 1.6  # labelled boxes that are so many times wider or narrower than the run's objects set a new scale ...
 _SUITED = 0.8  # ... unless it finds them with this F1: a few images may all be of unusually small or large objects
@@ -89,6 +90,7 @@ def teach(untaught: RICHGuide, images: Source, labels: Labels, steps: int) -> tu
     guide.lesson = lesson = replace(lesson, drop_slivers=chosen.drop_slivers, untaught_say=say)
     if labels.kinds:
         guide.kinds = _named(guide, pictures, examples, labels) or guide.kinds
+    guide.typical_fit = typical_fit(guide, images)  # it now leaves the clutter unexplained
     return guide, held_out_f1(trials, lesson)
 
 

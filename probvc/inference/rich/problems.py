@@ -1,0 +1,90 @@
+"""Decide whether a run can read an image, and if not, find out why.
+
+The decision knows no causes: an image is refused if the model explains it far worse than those that it was trained on.
+To name the cause, the image is altered in a few ways, to see whether one of them makes it typical.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from probvc.config import RICHConfig
+from probvc.data.formats.stacks import COLOURS
+from probvc.data.source import as_bytes
+from probvc.guides.rich.typical import TypicalFit
+from probvc.inference.rich.fit import Fit
+
+Measure = Callable[[NDArray[Any]], Fit]
+"""Parses an image [height, width, 3]."""
+
+_TYPICAL = 1.5  # the distance from the usual misfit under which an altered image is taken to be read well
+_SAME_COUNT = 0.1
+_MOST_WIDTHS = 40  # of objects, along each side of the part of an image that is altered
+_SYMPTOMS = {
+    "unexplained": "it leaves much unexplained",
+    "overlap": "its objects would lie on top of each other",
+    "large": "its objects are larger",
+    "small": "its objects are smaller",
+    "noise": "its objects hardly stand out from the noise",
+    "background": "its background is another",
+}
+
+
+def tiled_problem(typical: TypicalFit, config: RICHConfig, fit: Fit, pixels: NDArray[Any], measure: Measure) -> str:
+    """Why a tiled run cannot count this image, or nothing if it can."""
+    if _distance(typical, fit) <= typical.limit:
+        return ""
+    middle = as_bytes(_middle(pixels, round(_MOST_WIDTHS * config.object_size)))
+    own = fit if middle.shape == pixels.shape else measure(middle)
+    if _distance(typical, own) <= _TYPICAL:  # the trouble lies elsewhere in the image
+        return _symptom(typical, fit)
+    for cause, altered in _alterations(middle, config):
+        other = measure(altered)
+        if other.nodes and _distance(typical, other) <= _TYPICAL:
+            only_zoomed = altered.shape != middle.shape
+            return "" if only_zoomed and abs(own.nodes - other.nodes) <= _SAME_COUNT * other.nodes else cause
+    return _symptom(typical, fit)
+
+
+def tree_problem(typical: TypicalFit, config: RICHConfig, fit: Fit, objects: int) -> str:
+    """Why a tree cannot count an image in which it found so many `objects`, or nothing if it can."""
+    if _distance(typical, fit) <= typical.limit:
+        return ""
+    name, level = next(iter(config.levels.items()))
+    if objects >= level.degree:
+        return f"it seems to hold more than the run's {level.degree} {name}s; train with a larger --model.{name}s.grid"
+    return _symptom(typical, fit)
+
+
+def _distance(typical: TypicalFit, fit: Fit) -> float:
+    return typical.distance(fit.misfit, fit.nodes)
+
+
+def _symptom(typical: TypicalFit, fit: Fit) -> str:
+    excess = typical.excess(fit.misfit, fit.nodes)._asdict()
+    worst = sorted((name for name in excess if excess[name] >= max(excess.values()) / 2), key=lambda n: -excess[n])
+    return f"it is unlike the training images: {', and '.join(_SYMPTOMS[name] for name in worst[:2])}"
+
+
+def _alterations(pixels: NDArray[np.uint8], config: RICHConfig) -> Iterator[tuple[str, NDArray[np.uint8]]]:
+    """Each possible cause, and the image as it would be without it."""
+    learned = f"objects {config.polarity} than the background" if config.polarity != "either" else "the opposite"
+    yield f"its contrast seems inverted: the run learned {learned}", 255 - pixels
+    for index, colour in enumerate(COLOURS if np.ptp(pixels, -1).any() else ()):
+        yield f"it has several colours, of which the run can read one; try --channel {colour}", pixels[..., [index] * 3]
+    picture = Image.fromarray(pixels)
+    for zoom in 1 / 2, 1 / 3, 1 / 5, 2, 3:
+        cause = (
+            f"its objects seem much {'larger' if zoom < 1 else 'smaller'} than the run's, which are "
+            f"{config.object_size:g} pixels wide, as at another magnification"
+        )
+        size = (max(1, round(zoom * side)) for side in picture.size)
+        yield cause, np.asarray(picture.resize((next(size), next(size)), Image.Resampling.BICUBIC))
+
+
+def _middle(pixels: NDArray[Any], side: int) -> NDArray[Any]:
+    top, left = (max(0, length - side) // 2 for length in pixels.shape[:2])
+    return pixels[top : top + side, left : left + side]

@@ -1,0 +1,28 @@
+"""After training, record how well a run explains its own images."""
+
+import math
+
+import torch
+
+from probvc.data import Source
+from probvc.guides.rich import RICHGuide
+from probvc.guides.rich.typical import TypicalFit
+from probvc.inference.batching import image_batches, read_ahead, spread
+from probvc.inference.latents import trace_likeliest
+from probvc.inference.rich.fit import tree_fits
+from probvc.inference.rich.parsing import fit_of
+
+_MOST_IMAGES, _MOST_PIXELS = 200, 2**24  # pixels at the model's scale
+
+
+@torch.no_grad()
+def typical_fit(guide: RICHGuide, images: Source) -> TypicalFit:
+    model = guide.model
+    if model.config.tiled:
+        room = _MOST_PIXELS // math.prod(model.seen_as(images.shape(0)))
+        indices = spread(len(images), max(1, min(_MOST_IMAGES, room)))
+        fits = [fit_of(guide, pixels) for pixels in read_ahead(images, indices)]
+    else:
+        batches = image_batches(images, spread(len(images), _MOST_IMAGES), next(guide.parameters()).device, "checking")
+        fits = [fit for x in batches for fit in tree_fits(model, trace_likeliest(guide.forward, x), x)]
+    return TypicalFit.of([fit.misfit for fit in fits], [fit.nodes for fit in fits])
