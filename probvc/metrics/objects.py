@@ -32,7 +32,8 @@ class AveragePrecision(NamedTuple):
 def score_centres(found: Sequence[Scene], true: Sequence[Scene], radius: float | None = None) -> Detection:
     """Match the centres of found objects to those of true ones, one to one, nearest pairs first. Classes play no part.
 
-    A true object with `crowd` need not be found, and what is left unmatched within a pixel of its box does not count.
+    A true object with `crowd` need not be found. What is left unmatched does not count if it lies within a pixel of a
+    crowd's mask, or of its box if it has no mask, or within `radius` of a crowd that is only a point.
 
     Args:
         found: For each image, objects with `x` and `y`.
@@ -66,11 +67,24 @@ def score_centres(found: Sequence[Scene], true: Sequence[Scene], radius: float |
         distance = np.linalg.norm(points[rows] - centres[columns], axis=1)
         matched = nearest_first(rows, columns, (distance / _SLACK).round(), len(points)) >= 0
 
-        crowds = _boxes([each for each in labelled if each.get("crowd")])
-        offsets = abs(points[:, None] - crowds[:, :2] - crowds[:, 2:] / 2)
-        counted = int((matched | ~np.any(np.all(offsets <= crowds[:, 2:] / 2 + 1 + _SLACK, 2), 1)).sum())
+        spare = points[~matched]
+        for crowd in (each for each in labelled if each.get("crowd")):
+            spare = spare[~_lie_on(spare, crowd, radius or 1)]
+        counted = int(matched.sum()) + len(spare)
         tally += Detection(1, counted, len(wanted), int(matched.sum()), abs(counted - len(wanted)))
     return tally
+
+
+def _lie_on(points: NDArray[np.float64], crowd: Mapping[str, Any], radius: float) -> NDArray[np.bool_]:
+    from pycocotools import mask as rle
+
+    if crowd.get("mask") and len(points):
+        squares = np.concatenate([points - 1, np.full_like(points, 2)], 1)
+        return rle.iou(rle.frPyObjects(squares, *crowd["mask"]["size"]), [crowd["mask"]], [True])[:, 0] > 0
+    if "box" not in crowd:
+        return np.linalg.norm(points - (crowd["x"], crowd["y"]), axis=1) <= radius + _SLACK
+    corner, size = np.reshape(crowd["box"], (2, 2))
+    return np.all(abs(points - corner - size / 2) <= size / 2 + 1 + _SLACK, axis=1)
 
 
 def average_precision(

@@ -57,11 +57,13 @@ class Coco:
             file.write("]}")
 
     def _categories(self, kinds: Sequence[int | str]) -> tuple[dict[Any, str], dict[int | str, Any]]:
-        """Each category's name by its id, and each kind's id. If the labels have one class, every kind is of it."""
+        """Each category's name by its id, and each kind's id. If the labels use one class, every kind is of it."""
         names = dict(self._known.categories)
-        if len(names) == 1:
-            return names, dict.fromkeys(kinds, next(iter(names)))
-        by_name, fresh = {plain(name): each for each, name in names.items()}, _ids_after(list(names))
+        # Roboflow lists the project's name as a category that nothing has, and a class may have the same name.
+        used = [each for each in names if each in self._known.used] or list(names)
+        if len(used) == 1:
+            return names, dict.fromkeys(kinds, used[0])
+        by_name, fresh = {plain(names[each]): each for each in [*names, *used]}, _ids_after(list(names))
         ids = {kind: by_name[plain(str(kind))] if plain(str(kind)) in by_name else next(fresh) for kind in kinds}
         return {each: str(kind) for kind, each in ids.items()} | names, ids
 

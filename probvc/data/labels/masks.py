@@ -110,9 +110,43 @@ def marks_classes(masks: Iterable[Labels]) -> bool:
     for mask in islice(masks, _SAMPLED):
         for number, box in enumerate(find_objects(mask.clip(min=0)), start=1):
             if box:
-                areas = np.bincount(regions_of(mask[box] == number).ravel())[1:]
-                pieces.append((areas >= _SPECK * areas.max()).sum())
+                pieces.append(count_pieces(mask[box] == number))
+    return are_classes(pieces)
+
+
+def count_pieces(mask: NDArray[Any]) -> int:
+    """The number of connected regions, without specks."""
+    areas = np.bincount(regions_of(mask).ravel())[1:] if mask.size else np.zeros(0)
+    return int((areas >= _SPECK * areas.max(initial=0)).sum())
+
+
+def are_classes(pieces: Sequence[int]) -> bool:
+    """Whether things that lie in so many pieces each must be classes, not objects."""
     return sum(pieces) > _REGIONS_OF_A_CLASS * len(pieces)
+
+
+def objects_of_classes(mask: Labels) -> Labels:
+    """Give each connected region of each class a number of its own."""
+    objects = mask.clip(max=0).astype(np.int32)
+    for each in np.unique(mask[mask > 0]):
+        regions = regions_of(mask == each)
+        objects = np.where(regions > 0, regions + max(0, objects.max()), objects)
+    return objects
+
+
+def is_inverted(mask: NDArray[Any]) -> bool:
+    """Whether a mask of two values has its objects at 0: the other value fills the border, or is full of holes."""
+    lit = mask > 0
+    share = border_of(lit).mean()
+    if share <= 0.5 or min(mask.shape) < 3 or mask.min() < 0 or (mask[lit] != mask.max()).any():
+        return False
+    dark = regions_of(~lit)
+    holes = dark.max() - len(set(border_of(dark).tolist()) - {0})
+    return bool(share == 1 or holes > regions_of(lit).max())
+
+
+def border_of(mask: NDArray[Any]) -> NDArray[Any]:
+    return np.concatenate([*mask[[0, -1]], *mask.T[[0, -1]]])
 
 
 def _merger(sample: NDArray[Any], backgrounds: int) -> Callable[[NDArray[Any]], Labels]:

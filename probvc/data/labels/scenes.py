@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from probvc.data.formats.text import plain, read_text
 from probvc.data.labels import SCENES
 from probvc.data.labels.names import label_files
+from probvc.data.labels.orientation import other_size
 from probvc.data.notes import Notes, counted, examples
 from probvc.data.source import Objects
 from probvc.errors import InputError
@@ -46,8 +47,7 @@ def read_scenes(
             if (name := matches.get(scene.image)) is None:
                 continue
             if scene.size is not None and name in shapes and scene.size != shapes[name]:
-                claimed, actual = (f"{width:g} x {height:g}" for height, width in (scene.size, shapes[name]))
-                raise InputError(f"{scene.place} is for an image of {claimed}, but {name} is {actual}")
+                raise other_size(scene.place, scene.size, name, shapes[name])
             labels[name] = joined(labels.get(name, []), scene)
         notes.read_from(path.relative_to(root).as_posix(), "centres")
     if labels and (bare := [name for name in shapes if name not in labels]):

@@ -8,7 +8,10 @@ from pathlib import Path
 
 from probvc.data.formats.pictures import SUFFIXES, list_folder
 from probvc.data.formats.text import plain
-from probvc.data.labels.annotations import json_files, label_images, table, voc, yolo
+from probvc.data.labels.annotations import (cvat, imagej, json_files, label_images, label_studio, labelme, qupath, table, voc, yolo)
+from probvc.data.labels.annotations.geometry import lies_in, parsing
+from probvc.data.labels.annotations.regions import tidy_outlines
+from probvc.data.labels.annotations.turning import turn_upright
 from probvc.data.labels.annotations.index import CocoIds, ImageIndex
 from probvc.data.notes import counted, examples
 from probvc.data.source import Objects, Source
@@ -19,7 +22,12 @@ Reader = Callable[[Sequence[Path], ImageIndex], None]
 
 _FORMATS: dict[str, tuple[Collection[str], Reader]] = {
     "COCO": ({".json"}, json_files.read_coco),
+    "labelme": ({".json"}, labelme.read),
+    "Label Studio": ({".json"}, label_studio.read),
+    "GeoJSON": ({".geojson", ".json"}, qupath.read),
+    "CVAT": ({".xml"}, cvat.read),
     "Pascal VOC": ({".xml"}, voc.read),
+    "ImageJ ROIs": ({".zip", ".roi"}, imagej.read),
     "YOLO": ({".txt"}, yolo.read),
     "CSV": ({".csv", ".tsv", ".txt"}, table.read),
     "scenes.jsonl": ({".jsonl", ".json"}, json_files.read_scenes),
@@ -37,7 +45,8 @@ class Labels:
             labelled as empty has an empty list, and an unlabelled image has no entry. An object is a dict with its
             centre `x` and `y`; its `kind`, which is "" without classes; `crowd`, for a region that is not scored;
             and, if the labels have them, a `box` [x, y, width, height] and a `mask` in COCO's run-length encoding.
-        format: `COCO`, `Pascal VOC`, `YOLO`, `CSV`, `scenes.jsonl` or `label images`.
+        format: `COCO`, `labelme`, `Label Studio`, `GeoJSON`, `CVAT`, `Pascal VOC`, `ImageJ ROIs`, `YOLO`, `CSV`,
+            `scenes.jsonl` or `label images`.
         unmatched: The names in the labels that fit no image, or several.
         notes: What was assumed or left out, in sentences for the user.
         ids: The ids of a COCO file's images and categories.
@@ -61,10 +70,10 @@ def read_labels(path: str | os.PathLike[str], source: Source, *, ignore: Collect
     The centre of an object with a box, an outline or a mask is that of its box, so it is the same in every format.
 
     Args:
-        path: A COCO file, a CSV of points or boxes, or a `scenes.jsonl`; or a folder of those, of Pascal VOC XML, of
-            YOLO text or of label images.
+        path: A file or a folder of labels: COCO, labelme or Label Studio JSON; QuPath's GeoJSON; CVAT or Pascal VOC
+            XML; ImageJ's ROIs; YOLO text; a CSV of points or boxes; a `scenes.jsonl`; or label images.
         source: The images. Labels of its other splits are passed over.
-        ignore: Classes to treat as crowds: they need not be found, and what is found in their boxes does not count.
+        ignore: Classes to treat as crowds: they need not be found, and what is found on them does not count.
 
     Returns:
         The `Labels`. If they fit none of the images, `InputError` is raised instead.
@@ -79,7 +88,7 @@ def read_labels(path: str | os.PathLike[str], source: Source, *, ignore: Collect
         index = ImageIndex(source, place)
         read([file for file in files if file.suffix.lower() in own], index)
         if index.objects:
-            if others := sorted(suffixes & {".json", ".xml", ".txt", ".csv"} - set(own)):
+            if others := sorted(suffixes & {".json", ".geojson", ".xml", ".zip", ".roi", ".txt", ".csv"} - set(own)):
                 index.notes.append(f"it was read as {name}, so its {' and '.join(others)} files were not")
             return _finished(index, name, ignore)
         unmatched = unmatched or index.unmatched + index.elsewhere
@@ -90,8 +99,8 @@ def read_labels(path: str | os.PathLike[str], source: Source, *, ignore: Collect
             "which may be other images, of another split, or in several folders"
         )
     raise InputError(
-        f"{place} holds no labels that probvc knows: COCO JSON, Pascal VOC XML, YOLO text, label images, scenes.jsonl, "
-        f"or {table.NEEDS}"
+        f"{place} holds no labels that probvc knows: COCO, labelme or Label Studio JSON, GeoJSON, CVAT or Pascal VOC "
+        f"XML, ImageJ ROIs, YOLO text, label images, scenes.jsonl, or {table.NEEDS}"
     )
 
 
@@ -103,7 +112,11 @@ def _files_in(place: Path) -> list[Path]:
 
 
 def _finished(index: ImageIndex, format: str, ignore: Collection[str]) -> Labels:
-    """Give each class one spelling, and check that the objects lie in their images."""
+    """Bring the objects upright, give each class one spelling, and check that the objects lie in their images."""
+    _check_shapeless(index)
+    with parsing(index.place):
+        turn_upright(index, in_pixels=format != "YOLO")
+        tidy_outlines(index)
     spellings, ignored, outside = dict[str, str](), set(map(plain, ignore)), []
     for name, objects in index.objects.items():
         height, width = index.shape(name)
@@ -111,13 +124,17 @@ def _finished(index: ImageIndex, format: str, ignore: Collection[str]) -> Labels
             tidy = " ".join(unicodedata.normalize("NFC", each["kind"]).replace("\0", "").split())
             each["kind"] = spellings.setdefault(plain(tidy), tidy)
             each["crowd"] = each["crowd"] or plain(each["kind"]) in ignored
-            if not (-1 <= each["x"] <= width + 1 and -1 <= each["y"] <= height + 1):
+            if "box" in each and not any(each["box"][2:]):  # so ImageJ and COCO files list a point
+                del each["box"]
+                each.pop("mask", None)
+            if not lies_in(each, (height, width)):
+                each["crowd"] = True
                 outside.append(f"({each['x']:g}, {each['y']:g}) in {name}, of {width} x {height}")
     if outside:
         said = f"{counted(len(outside), 'object')} outside the images, such as {outside[0]}"
         if len(outside) > _MOST_OUTSIDE * sum(map(len, index.objects.values())):
             raise InputError(f"{index.place} has {said}; labels must be in the pixels of these images")
-        index.warn(f"it has {said}")
+        index.warn(f"it has {said}, which need not be found")
     if unknown := sorted(each for each in ignore if plain(each) not in spellings):
         index.warn(f"it has no class to ignore called {examples(unknown)}")
     if index.unmatched:
@@ -127,3 +144,12 @@ def _finished(index: ImageIndex, format: str, ignore: Collection[str]) -> Labels
         index.notes.append(f"it also labels {counted(len(index.elsewhere), 'image')} of other splits")
     by_index = {at: index.objects[name] for name, at in index.numbers.items() if name in index.objects}
     return Labels(by_index, format, index.unmatched, index.notes, index.ids)
+
+
+def _check_shapeless(index: ImageIndex) -> None:
+    """A few lines are scale bars or measurements. If most marks are lines, they must stand for the objects."""
+    if index.shapeless:
+        said = ", ".join(counted(count, form) for form, count in index.shapeless.items())
+        if index.shapeless.total() > sum(map(len, index.objects.values())):
+            raise InputError(f"{index.place} has {said}; mark the objects with points, boxes or closed outlines")
+        index.warn(f"it has {said}, which are no objects")

@@ -4,20 +4,28 @@ import functools
 import logging
 import os
 import re
-from collections.abc import Iterable, Sequence
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from probvc.data.labels.annotations.geometry import Shape
 from probvc.data.labels.names import Names
+from probvc.data.labels.orientation import other_size, swaps_axes
 from probvc.data.labels.words import IMAGE_WORDS, MASK_WORDS, SPLIT_WORDS, words_of
-from probvc.data.source import Objects, Source
+from probvc.data.source import Objects, Origin, Source
 from probvc.errors import InputError
 
-_ROLE_WORDS = MASK_WORDS | IMAGE_WORDS | {"object", "objects", "coco", "voc", "yolo", "xml", "txt", "cp"}
+_FORMAT_WORDS = {"coco", "voc", "yolo", "xml", "txt", "cp", "roi", "rois", "roiset", "geojson", "qupath", "detections"}
+_ROLE_WORDS = MASK_WORDS | IMAGE_WORDS | _FORMAT_WORDS | {"object", "objects"}
 _ROLE = "|".join(sorted(_ROLE_WORDS))
 _ROLE_IN_NAME = re.compile(rf"^(?:(?:{_ROLE})[-_. ]+)+|(?:[-_. ]+(?:{_ROLE}))+(?=(?:\.\w+)?(?:#\d+)?$)", re.IGNORECASE)
+_LABEL_STUDIO_PREFIX = re.compile(r"^[0-9a-f]{8}(?:-|__)")
+_ROBOFLOW_ENDING = re.compile(r"_(?:jpe?g|png|bmp|tiff?|webp)\.rf\.\w{20,}", re.IGNORECASE)
+_SAYS_NO_IMAGE = re.compile(r"[\d\W_]*")  # ImageJ names a ROI by its position
 _PAGE = re.compile(r"(.*\.\w+)#(\d+)")
 _FOLDERS_ABOVE = 2
 
@@ -34,6 +42,8 @@ class CocoIds:
     """Those of all of the files' images."""
     categories: dict[Any, str] = field(default_factory=dict)
     """Each name by its id."""
+    used: set[Any] = field(default_factory=set)
+    """The ids of the categories that some annotation has."""
 
 
 class ImageIndex:
@@ -50,19 +60,51 @@ class ImageIndex:
         self.numbers = {named(source.name(at)): at for at in range(len(source))}
         self.objects: dict[str, Objects] = {}
         self.ids = CocoIds()
+        self.sizes: dict[str, Shape] = {}
+        """The size that each image's labels claim for it."""
+        self.upright = False
+        """Whether the labels are known to be of the upright images, unless they claim another size."""
+        self.shapeless: Counter[str] = Counter()
+        """The marks that are no objects, such as lines, by their type."""
         self.notes: list[str] = []
         self.unmatched: list[str] = []
         self.elsewhere: list[str] = []
         """Names of images in other splits."""
         above = _above(source.root)
         self._paths = {name: _path(above, name) for name in map(named, source.all_names())}
-        self.files = sorted({file_and_page(name)[0] for name in self._paths})
-        """The images' files, of every split."""
-        self.paged = len(self.files) < len(self._paths)
-        self._known = [_Known(self._paths, bare) for bare in (False, True)]
+        self.files: dict[str, list[str]] = {}
+        """The images of each file, of every split."""
+        for name in self._paths:
+            self.files.setdefault(file_and_page(name)[0], []).append(name)
+        spellings = (str, str), (_without_role, _without_role), (_as_uploaded, _as_exported)
+        self._known = [_Known(self._paths, of_image, of_label) for of_image, of_label in spellings]
+
+    @functools.cached_property
+    def by_file(self) -> "ImageIndex":
+        """The same index, in which a stack counts as one image."""
+        index = ImageIndex(self.source, self.place, by_file=True)
+        index.unmatched, index.elsewhere = self.unmatched, self.elsewhere
+        return index
 
     def shape(self, name: str) -> Shape:
         return self.source.shape(self.numbers[name])
+
+    def origin(self, name: str) -> Origin:
+        return self.source.origin(self.numbers[name])
+
+    def canvas(self, name: str, size: Sequence[float] = (0, 0), place: object = "") -> Shape:
+        """The (height, width) to draw an image's labels on. `size` is the one that they claim, or zeros.
+
+        EXIF may swap an image's sides. Labels that claim no size then get a square, which holds them either way.
+        """
+        shape = self.shape(name)
+        stored = shape[::-1] if swaps_axes(self.origin(name).orientation) else shape
+        if not all(size):
+            return max(shape[0], stored[0]), max(shape[1], stored[1])
+        if tuple(size) not in (shape, stored):
+            raise other_size(place, size, name, shape)
+        self.sizes[name] = shape if tuple(size) == shape else stored
+        return self.sizes[name]
 
     def find(self, written: str, file: Path) -> str | None:
         """The image, of any split, that `written` means in `file`."""
@@ -82,11 +124,37 @@ class ImageIndex:
             return dict.fromkeys(stems.values(), next(iter(self._paths)))
         return {stems[stem]: name for stem, name in self._match([*stems], _above(self.folder), self.place).items()}
 
-    def check_size(self, name: str, size: Sequence[float], place: object) -> None:
-        """`size` is the (height, width) that an image's labels claim, or zeros."""
-        if all(size) and tuple(size) != self.shape(name):
-            claimed, actual = (f"{width:g} x {height:g}" for height, width in (size, self.shape(name)))
-            raise InputError(f"{place} is for an image of {claimed}, but {name} is {actual}")
+    def match_either(self, inside: dict[Path, str]) -> dict[Path, str]:
+        """The source's image for each file, by the file's name or else by the name `inside` it.
+
+        Renaming an image and its file leaves the old name inside, so that one is the second choice.
+        """
+        by_inside = [file for file in inside if not self.find(file.stem, file) and self.find(inside[file], file)]
+        names = self.match_files(sorted(inside.keys() - by_inside))
+        return names | {file: name for file in by_inside for name in self.match([inside[file]], file).values()}
+
+    def match_nameless(self, files: Sequence[Path]) -> dict[Path, str]:
+        """The source's image for each file that names none inside, such as RoiSet.zip.
+
+        That is the image that the file is named after, or that its folder is named after, or the only one beside it.
+        """
+        folders = defaultdict(list)
+        for name in self._paths:
+            folders[(self.source.root / name).parent.resolve()].append(name)
+        names = {}
+        for file in files:
+            beside = folders.get(file.parent.resolve(), [])
+            if self.find(file.stem, file) or not _SAYS_NO_IMAGE.fullmatch(_without_role(f"_{file.stem}")):
+                names |= self.match_files([file])
+            elif self.find(file.parent.name, file.parent):
+                names |= dict.fromkeys([file], *self.match([file.parent.name], file.parent).values())
+            elif len(beside) == 1 or len(self._paths) == 1:
+                names[file] = (beside or list(self._paths))[0]
+            elif file == self.place:
+                raise InputError(f"{file} does not say which image it is for; give it the name of that image")
+            else:
+                self.unmatched.append(file.relative_to(self.folder).as_posix())
+        return {file: name for file, name in names.items() if name in self.numbers}
 
     def add(self, name: str, objects: Objects, place: object) -> None:
         if self.objects.setdefault(name, objects) != objects:
@@ -118,26 +186,47 @@ class ImageIndex:
 
 
 class _Known:
-    """Images by their paths; if `bare`, without the words that tell a_img.png from a_mask.png."""
+    """Images by their paths, with the names of images and those in labels each brought to a common spelling."""
 
-    def __init__(self, paths: dict[str, str], bare: bool) -> None:
-        self._bare = bare
-        keys = {name: self._key(path) for name, path in paths.items()}
+    def __init__(self, paths: dict[str, str], of_image: Callable[[str], str], of_label: Callable[[str], str]) -> None:
+        self._of_label = of_label
         self._images: dict[str, str | None] = {}
-        for name, key in keys.items():
+        for name, path in paths.items():
+            key = _respelled(path, of_image)
             self._images[key] = None if key in self._images else name
         self._names = Names(Path(os.sep), list(self._images))
 
     def find(self, path: str) -> str | None:
-        return self._images.get(self._names.find(self._key(path)) or "")
+        return self._images.get(self._names.find(_respelled(path, self._of_label)) or "")
 
     def closest(self, paths: dict[str, str], file: Path) -> dict[str, str]:
-        keys = self._names.closest(map(self._key, paths.values()), file)
-        return {each: name for each, path in paths.items() if (name := self._images.get(keys.get(self._key(path), "")))}
+        keys = {each: _respelled(path, self._of_label) for each, path in paths.items()}
+        found = self._names.closest(keys.values(), file)
+        return {each: name for each, key in keys.items() if (name := self._images.get(found.get(key, "")))}
 
-    def _key(self, path: str) -> str:
-        folder, slash, name = path.rpartition("/")
-        return folder + slash + _ROLE_IN_NAME.sub("", name) if self._bare else path
+
+def _respelled(path: str, spelling: Callable[[str], str]) -> str:
+    folder, slash, name = path.rpartition("/")
+    return folder + slash + spelling(name)
+
+
+def _without_role(name: str) -> str:
+    """Without the words that tell a_img.png from a_mask.png."""
+    return _ROLE_IN_NAME.sub("", name)
+
+
+def _as_uploaded(name: str) -> str:
+    """Web tools replace or drop a name's spaces and punctuation."""
+    return re.sub(r"[^-\w.#]", "", unicodedata.normalize("NFC", name).strip().replace(" ", "_"))
+
+
+def _as_exported(name: str) -> str:
+    """
+    >>> _as_exported("3fa9c1d2-well%201.png")
+    'well_1.png'
+    """
+    name = unquote(name).rpartition("/")[2]
+    return _as_uploaded(_ROBOFLOW_ENDING.sub("", _LABEL_STUDIO_PREFIX.sub("", name)))
 
 
 def file_and_page(name: str) -> tuple[str, int]:

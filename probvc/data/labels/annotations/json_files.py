@@ -19,16 +19,18 @@ from probvc.errors import InputError
 
 def read_coco(files: Sequence[Path], index: ImageIndex) -> None:
     for file in files:
-        if _has_keys(text := read_text(file), "images", "annotations"):
+        text = read_text(file)
+        if has_keys(text, "images", "annotations") and text.lstrip().startswith("{"):
             with parsing(file):
                 _read_coco(json.loads(text), file, index)
-        elif file == index.place and _has_keys(text, "image_id"):
+        elif file == index.place and has_keys(text, "image_id", "category_id"):
             raise InputError(f'{file} needs both "images" and "annotations", as a whole COCO file has')
 
 
 def read_scenes(files: Sequence[Path], index: ImageIndex) -> None:
+    index.upright = True
     for file in files:
-        if not _has_keys(text := read_text(file), "image", "objects"):
+        if not has_keys(text := read_text(file), "image", "objects"):
             continue
         lines, joined = scenes.scenes_in(file, text), dict[str, Objects]()
         names = index.match((line.image for line in lines), file)
@@ -37,11 +39,11 @@ def read_scenes(files: Sequence[Path], index: ImageIndex) -> None:
         sizes = {names.get(line.image): line.size for line in lines if line.size}
         with parsing(file):
             for name, objects in joined.items():
-                index.check_size(name, sizes.get(name, (0, 0)), file)
+                index.canvas(name, sizes.get(name, (0, 0)), file)
                 index.add(name, [_of_scene(each) for each in objects], file)
 
 
-def _has_keys(text: str, *keys: str) -> bool:
+def has_keys(text: str, *keys: str) -> bool:
     return all(re.search(rf'"{key}"\s*:', text) for key in keys)
 
 
@@ -64,16 +66,22 @@ def _read_coco(coco: dict[str, Any], file: Path, index: ImageIndex) -> None:
     index.unmatched += [f"image_id {each}" for each in annotations if each not in images]
     index.ids.taken += [each["id"] for each in coco["images"]]
     index.ids.categories |= {each["id"]: kinds[_id(each["id"])] for each in coco.get("categories") or []}
+    used = {_id(each.get("category_id")) for each in coco["annotations"]}
+    index.ids.used |= {each for each in index.ids.categories if _id(each) in used}
+    index.upright = "Found by probvc" in str(coco.get("info"))
     blank = 0
     for key, image in images.items():
         if (name := names.get(str(image["file_name"]))) is None:
             continue
-        index.check_size(name, [number(image.get(side) or 0) for side in ("height", "width")], file)
+        size = [number(image.get(side) or 0) for side in ("height", "width")]
+        outlines = (each.get("segmentation") for _, each in annotations.get(key, []))
+        of_masks = next((each["size"] for each in outlines if each and isinstance(each, dict)), size)
+        canvas = index.canvas(name, size if all(size) else of_masks, file)
         index.ids.images[index.numbers[name]], objects = image["id"], []
         for count, each in annotations.get(key, []):
             with parsing(f"{file}, annotation {count}"):
                 category = _id(each.get("category_id", ""))
-                objects.append(_object(each, kinds.get(category, category), index.shape(name)))
+                objects.append(_object(each, kinds.get(category, category), canvas))
         blank += objects.count(None)
         index.add(name, [each for each in objects if each], file)
     if blank:
@@ -81,7 +89,7 @@ def _read_coco(coco: dict[str, Any], file: Path, index: ImageIndex) -> None:
 
 
 def _object(item: dict[str, Any], kind: str, shape: Shape) -> Object | None:
-    crowd, outline, drawn = bool(number(item.get("iscrowd") or 0)), item.get("segmentation"), {}
+    crowd, outline, drawn = _is_crowd(item), item.get("segmentation"), {}
     if outline and isinstance(outline, dict):
         if tuple(outline["size"]) != shape:
             raise ValueError(f"its mask has the size {outline['size']}, but its image has {list(shape)}")
@@ -92,6 +100,14 @@ def _object(item: dict[str, Any], kind: str, shape: Shape) -> Object | None:
     if item.get("bbox") and any(box := _box(item["bbox"])):
         return drawn | geometry.from_box(*box, kind, crowd)
     return drawn if drawn and any(drawn["box"]) else None
+
+
+def _is_crowd(item: dict[str, Any]) -> bool:
+    """CVAT sets `iscrowd` on every mask, to say that it is in run lengths. Its annotations have `attributes`."""
+    attributes = item.get("attributes")
+    if isinstance(item.get("segmentation"), dict) and isinstance(attributes, dict) and "occluded" in attributes:
+        return any(attributes.get(key) in (True, "true") for key in ("is_crowd", "iscrowd", "crowd"))
+    return bool(number(item.get("iscrowd") or 0))
 
 
 def _box(values: Sequence[Any]) -> tuple[float, float, float, float]:

@@ -18,25 +18,29 @@ def read(files: Sequence[Path], index: ImageIndex) -> None:
             if (tree := ElementTree.fromstring(read_text(file).lstrip())).tag.lower() == "annotation":
                 trees[file] = tree
                 boxes[file] = [(item, _corners(item)) for item in tree.findall("object")]
-    # VOC counts pixels from 1 and includes both ends. Many tools count from 0, which shows only at a border.
-    from_one = all(min(corners) >= 1 for each in boxes.values() for _, corners in each)
-    index.notes.append(f"its pixels are taken to count from {'1' if from_one else '0, since a box begins there'}")
+    # VOC counts pixels from 1 and includes both ends. Other tools that count from 0 show it only at a border.
+    at_zero = any(min(corners) < 1 for each in boxes.values() for _, corners in each)
+    first = {file: 0 if at_zero or _counts_from_zero(tree) else 1 for file, tree in trees.items()}
+    index.notes.append(f"its pixels count from {' or '.join(map(str, sorted({*first.values()})))}")
 
-    # Renaming an image and its file leaves the old name inside, so that one is the second choice.
     inside = {file: (tree.findtext("filename") or "").strip() for file, tree in trees.items()}
-    by_inside = [file for file in trees if not index.find(file.stem, file) and index.find(inside[file], file)]
-    names = index.match_files(sorted(trees.keys() - by_inside))
-    names |= {file: name for file in by_inside for name in index.match([inside[file]], file).values()}
-    for file, name in names.items():
+    for file, name in index.match_either(inside).items():
         with parsing(file):
             size = [number((trees[file].findtext(f"size/{side}") or "").strip() or 0) for side in ("height", "width")]
-            index.check_size(name, size, file)
+            index.canvas(name, size, file)
         objects = []
         for item, (x0, y0, x1, y1) in boxes[file]:
             kind, difficult = item.findtext("name") or "", (item.findtext("difficult") or "").strip().lower()
-            left, top = min(x0, x1) - from_one, min(y0, y1) - from_one
+            left, top = min(x0, x1) - first[file], min(y0, y1) - first[file]
             objects.append(from_corners(left, top, max(x0, x1), max(y0, y1), kind, difficult in ("1", "true")))
         index.add(name, objects, file)
+
+
+def _counts_from_zero(tree: ElementTree.Element) -> bool:
+    """Whether CVAT or Label Studio wrote it."""
+    source = [tree.findtext(f"source/{key}") for key in ("database", "annotation", "image")]
+    by_cvat = source == ["Unknown"] * 3 or tree.find("object/attributes/attribute") is not None
+    return by_cvat or tree.findtext("owner/name") == "Label Studio"
 
 
 def _corners(item: ElementTree.Element) -> list[float]:

@@ -1,15 +1,17 @@
 """YOLO: a text file for each image, with a line for each object. An empty file labels its image as empty."""
 
+import itertools
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import yaml
 
 from probvc.data.formats.text import read_text
-from probvc.data.labels.annotations.geometry import Object, Shape, from_box, from_polygons, number, parsing
+from probvc.data.labels.annotations.geometry import Object, Shape, from_box, from_polygons, numbers, parsing
 from probvc.data.labels.annotations.index import ImageIndex
 from probvc.data.labels.words import SPLIT_WORDS
 from probvc.errors import InputError
@@ -18,6 +20,8 @@ _CLASS_FILES = ("classes.txt", "*.names", "_darknet.labels", "*.yaml", "*.yml")
 _FOLDERS_SEARCHED = 3  # from labels/train/ up to the set's own
 _FIRST_LINE = re.compile(r"\s*(?:$|\d+(?:\.0*)?(?:[ \t,]+[-+.\de]+){2,}[ \t,]*(?:[\r\n]|$))", re.IGNORECASE)
 _LARGEST_SHARE = 1.5  # boxes may reach a little beyond the image
+_KEY_POINT_REACH = 0.6  # of a box's size, from its centre
+_ZIGZAG = 1.3  # a path's length along x and y, over the perimeter of its box; a convex outline has 1
 
 
 class _Classes(NamedTuple):
@@ -34,27 +38,82 @@ def read(files: Sequence[Path], index: ImageIndex) -> None:
     # Beside the labels lie READMEs. A file that has an image's name is labels, however it looks.
     names = index.match_files(file for file in texts if _FIRST_LINE.match(texts[file]) or index.find(file.stem, file))
     classes = {folder: _classes(folder) for folder in {file.parent for file in names}}
+    lines = {file: _lines(file, texts[file]) for file in names}
+    rows = [values[1:] for each in lines.values() for values in each.values()]
+    boxes, tracked = _are_boxes(rows), _are_tracked(rows)
     for file, name in names.items():
-        objects = []
-        for count, line in enumerate(texts[file].splitlines(), start=1):
-            if words := re.split(r",\s+|\s+" if len(line.split()) > 1 else ",", line.strip(", \t")) * bool(
-                line.strip()
-            ):
-                with parsing(f"{file}, line {count}"):
-                    objects.append(_object(list(map(number, words)), classes[file.parent], index.shape(name)))
+        objects, own = [], classes[file.parent]
+        for count, (category, *rest) in lines[file].items():
+            shares = rest[:4] if boxes or own.poses else _position(rest, tracked)
+            with parsing(f"{file}, line {count}"):
+                objects.append(_object(category, shares, own, index.shape(name)))
         index.add(name, objects, file)
     sources = sorted({each.file.name if each.file else "their numbers" for each in classes.values()})
     index.notes += [f"its classes are named by {' and '.join(sources)}"] * bool(sources)
 
 
-def _object(numbers: list[float], classes: _Classes, shape: Shape) -> Object:
-    """A class, then a box's centre and size or an outline's corners as shares of the image, and perhaps a score."""
-    category, *rest = numbers
-    if len(rest) < 4 or not category.is_integer() or category < 0:
-        raise ValueError("a line must hold a class's number, and then a box or an outline")
+def _lines(file: Path, text: str) -> dict[int, list[float]]:
+    """The numbers of each line: a class, then a box's centre and size or an outline's corners, as shares of the image.
+
+    Ultralytics may append key points, then a confidence, then a track's id.
+    """
+    lines = {}
+    for count, line in enumerate(text.splitlines(), start=1):
+        if line.strip():
+            words = re.split(r",\s+|\s+" if len(line.split()) > 1 else ",", line.strip(", \t"))
+            with parsing(f"{file}, line {count}"):
+                lines[count] = numbers(words)
+                if len(words) < 5 or not lines[count][0].is_integer() or lines[count][0] < 0:
+                    raise ValueError("a line must hold a class's number, and then a box or an outline")
+    return lines
+
+
+def _are_tracked(rows: list[list[float]]) -> bool:
+    """Whether lines end in an id. The first id is 1, which is also the y of a corner on the image's lower edge."""
+    only_ones = all(row[-1] == 1 and 1 not in row[5:-1:2] for row in rows)
+    return only_ones or any(row[-1] > 1 and row[-1].is_integer() for row in rows)
+
+
+def _position(row: list[float], tracked: bool) -> list[float]:
+    """The numbers of a box or an outline, without the id and the confidence."""
+    if tracked and len(row) > 4 and row[-1] >= 1 and row[-1].is_integer():
+        row = row[:-1]
+    return row[: len(row) // 2 * 2]
+
+
+def _are_boxes(rows: list[list[float]]) -> bool:
+    """Whether each line is a box with key points, though no data.yaml says so.
+
+    All lines then have as many points, which lie in the box, and read as an outline they make no sensible one.
+    """
+    shortest = min(map(len, rows), default=0)
+    if shortest < 6 or max(map(len, rows)) > shortest + 1:  # a line may lack an id
+        return False
+    table = np.array([row[:shortest] for row in rows])
+    for step, extra in itertools.product((3, 2), range(3)):
+        count, left_over = divmod(shortest - 4 - extra, step)
+        if count < 1 or left_over:
+            continue
+        points = table[:, 4 : 4 + count * step].reshape(len(rows), count, step)[..., :2]
+        shown = points.any(-1)  # a hidden point is at 0, 0
+        inside = (abs(points - table[:, None, :2]) <= _KEY_POINT_REACH * table[:, None, 2:4]).all(-1)
+        if (inside & shown).sum() >= 0.9 * shown.sum():
+            return count == 1 and shortest < 8 or np.mean([_is_no_outline(row) for row in rows]) >= 0.5
+    return False
+
+
+def _is_no_outline(row: list[float]) -> bool:
+    """Whether, as corners, the second lies far from all the others, or the path through them zigzags."""
+    corners = np.reshape(_position(row, tracked=True), (-1, 2))
+    others = np.delete(corners, 1, 0)
+    gap = np.linalg.norm(others - corners[1], axis=1).min()
+    path = abs(corners - np.roll(corners, 1, 0)).sum()
+    return gap > 1.5 * np.linalg.norm(np.ptp(others, axis=0)) or path > _ZIGZAG * 2 * np.ptp(corners, axis=0).sum()
+
+
+def _object(category: float, shares: list[float], classes: _Classes, shape: Shape) -> Object:
     if classes.file and category not in classes.names:
         raise ValueError(f"{classes.file} has no class {category:g}; they count from 0")
-    shares = rest[: 4 if classes.poses else len(rest) // 2 * 2]
     if max(map(abs, shares)) > _LARGEST_SHARE:
         raise ValueError(f"{max(shares, key=abs):g} is not a share of the image's width or height")
     kind = classes.names.get(int(category), str(int(category)))
