@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tifffile
 from folders import LABELS, PICTURE, names, save
 from PIL import Image
 
@@ -122,10 +123,50 @@ def test_arrays_of_masks_with_or_without_a_background_plane(tmp_path, masks):
         np.testing.assert_array_equal(data.load(source).masks, [LABELS])
 
 
-def test_masks_of_classes_are_not_taken_for_objects_in_silence(tmp_path):
-    mask = np.zeros((16, 16), np.uint8)
+def test_each_region_in_a_mask_of_classes_is_an_object(tmp_path):
+    mask, objects = np.zeros((2, 16, 16), np.uint8)
+    mask[::4, ::8], objects[::4, ::8] = (1, 2), np.arange(1, 9).reshape(4, 2)
     save(tmp_path / "a.png", mask)
-    for numbers, warned in ((1, 2), True), (np.arange(1, 9).reshape(4, 2), False):
-        mask[::4, ::8] = numbers
-        save(tmp_path / "a_mask.png", mask)
-        assert any("number classes" in line for line in data.load(tmp_path).describe().left_out) == warned
+    save(tmp_path / "a_mask.png", mask)
+    assert same_regions(data.load(tmp_path).masks[0], objects)
+
+
+@pytest.mark.parametrize(
+    ("stored", "photometric"),
+    [
+        (np.uint8([0, 255, 255, 255]), "miniswhite"),  # ImageJ, unless "Black background" is on
+        (np.uint16([0, 301, 302, 303]), "miniswhite"),
+        (np.array([False, True, True, True]), "miniswhite"),
+        (np.uint8([255, 0, 0, 0]), "miniswhite"),
+        (np.uint8([255, 0, 0, 0]), "minisblack"),
+    ],
+)
+def test_the_background_of_an_inverted_mask_is_no_object(tmp_path, stored, photometric):
+    for name, labels in ("a", LABELS), ("blank", 0 * LABELS):
+        save(tmp_path / f"{name}.png", PICTURE)
+        tifffile.imwrite(tmp_path / f"{name}_mask.tif", stored[labels], photometric=photometric)
+    source = data.load(tmp_path)
+    assert same_regions(source.masks[0], LABELS) and not source.masks[1].any()
+    objects = data.read_labels(tmp_path, source).objects
+    assert sorted(each["box"] for each in objects[0]) == [[1, 1, 3, 3], [2, 6, 4, 3], [9, 3, 4, 4]] and not objects[1]
+
+
+def test_a_black_and_white_mask_among_numbered_ones(tmp_path):
+    for name, mask in ("a", np.uint8([0, 255, 255, 255])[LABELS]), ("b", LABELS):
+        save(tmp_path / f"{name}.png", PICTURE)
+        save(tmp_path / f"{name}_mask.png", mask)
+    assert all(same_regions(mask, LABELS) for mask in np.asarray(data.load(tmp_path).masks))
+
+
+def test_a_mask_has_a_page_for_each_image_of_a_hyperstack(tmp_path):
+    stack = np.broadcast_to(PICTURE, (2, 3, 2, *PICTURE.shape))
+    tifffile.imwrite(tmp_path / "a.tif", stack, imagej=True, metadata={"axes": "TZCYX"})
+    masks = np.stack([LABELS, LABELS[::-1]] * 3)
+    tifffile.imwrite(tmp_path / "a_mask.tif", masks[:2], photometric="minisblack")
+    np.testing.assert_array_equal(data.load(tmp_path, channel=2, z="max").masks, masks[:2])
+    tifffile.imwrite(tmp_path / "a_mask.tif", masks, photometric="minisblack")
+    np.testing.assert_array_equal(data.load(tmp_path, channel=2, z="each").masks, masks)
+
+    tifffile.imwrite(tmp_path / "a.tif", stack[0], imagej=True, metadata={"axes": "ZCYX"})
+    with pytest.raises(InputError, match="has 6 pages, but a.tif is read as 1 image"):
+        _ = data.load(tmp_path, channel=2, z="max").masks

@@ -1,19 +1,32 @@
 """The masks of a folder's images, from image files or from masks.npz."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from probvc.data import cache
 from probvc.data.formats.containers import open_arrays, reading
-from probvc.data.formats.pages import Page, contents_of, read_page, read_pages
+from probvc.data.formats.page import Page, upright
+from probvc.data.formats.pages import contents_of, read_page, read_pages
 from probvc.data.labels import MASKS
-from probvc.data.labels.masks import VOID, Labels, Numbering, from_planes, read_masks, regions_of
+from probvc.data.labels.masks import (
+    VOID,
+    Labels,
+    Numbering,
+    border_of,
+    from_planes,
+    is_inverted,
+    marks_classes,
+    objects_of_classes,
+    read_masks,
+    regions_of,
+)
 from probvc.data.labels.names import label_files
+from probvc.data.labels.orientation import swaps_axes, unknown_orientation
 from probvc.data.labels.pairing import Pairs
 from probvc.data.notes import Notes, counted, examples
 from probvc.data.source import progress
@@ -24,6 +37,16 @@ _SHADES_OF_AN_EDGE = 16
 
 Shapes = Mapping[str, tuple[int, int]]
 """The (height, width) of the images whose masks are wanted, in their order."""
+
+
+class _Image(NamedTuple):
+    name: str
+    shape: tuple[int, int]
+    file: Path
+    number: int
+    """Among the images of its file."""
+    total: int
+    """The number of those."""
 
 
 def read_archives(
@@ -57,9 +80,14 @@ def read_archives(
 
 
 def read_pictures(
-    root: Path, pairs: Pairs, places: Mapping[str, tuple[str, int]], shapes: Shapes, notes: Notes
+    root: Path, pairs: Pairs, places: Mapping[str, tuple[str, int]], shapes: Shapes, notes: Notes, classes: bool = False
 ) -> cache.Rows | None:
-    """The masks in image files. `places` has each image's file and page. An image without a mask is all void."""
+    """The masks in image files. An image without a mask is all void.
+
+    Args:
+        places: Each image's file, and its number among the images of that file.
+        classes: Leave masks that number classes as they are. Otherwise each region of a class becomes an object.
+    """
     files = {
         name: [pairs.masks[file]] if (file := places[name][0]) in pairs.masks else pairs.instances.get(file, [])
         for name in shapes
@@ -74,38 +102,71 @@ def read_pictures(
         for name in progress("reading masks", len(shapes), shapes):
             file, page = places[name]
             paths = [root / each for each in files[name]]
-            yield _read(paths, name, shapes[name], page, pages[file], file in pairs.masks) if paths else None
+            image = _Image(name, shapes[name], root / file, page, pages[file])
+            yield _read(paths, image, file in pairs.masks) if paths else None
 
     def conversion(writer: cache.Writer) -> dict[str, Any]:
         with reading(f"the masks in {root}"):
             number = Numbering(mask for mask in numbers() if mask is not None)
         by_regions = number.binary and not pairs.instances
+        of_classes = not (classes or number.binary or pairs.instances) and marks_classes(
+            number(mask) for mask in numbers() if mask is not None
+        )
         for mask in numbers():
             labels = np.empty((0, 0), np.int32) if mask is None else number(mask)
-            labels = regions_of(labels) if by_regions and labels.size else labels
+            if mask is not None and (by_regions or (not pairs.instances and _is_black_and_white(mask, labels))):
+                labels = regions_of(labels)
+            elif of_classes:
+                labels = objects_of_classes(labels)
             writer.append("masks", _padded(labels.astype(np.int32), largest)[None])
-        return {"by_regions": by_regions, "void": bool(number.has_void)}
+        return {"by_regions": by_regions, "of_classes": of_classes, "void": bool(number.has_void)}
 
     paths = sorted({root / file for each in files.values() for file in each})
     weight = 4 * len(shapes) * largest[0] * largest[1]
-    converted = cache.convert(root, paths, ["masks", files, list(shapes.values())], weight, conversion)
+    paths += sorted({root / places[name][0] for name in shapes})  # an image's orientation may turn its mask
+    converted = cache.convert(root, paths, ["masks", files, list(shapes.values()), classes], weight, conversion)
     if converted.facts["by_regions"]:
         notes.understood.append("the masks are black and white, so each connected region is an object")
+    if converted.facts["of_classes"]:
+        notes.understood.append("the masks number classes, so each connected region is an object")
     if converted.facts["void"]:
         notes.understood.append("the masks have void pixels, which are not scored")
     return cache.Rows(converted.arrays["masks"])
 
 
-def _read(paths: list[Path], name: str, shape: tuple[int, int], page: int, pages: int, whole: bool) -> NDArray[Any]:
+def _is_black_and_white(mask: NDArray[Any], labels: Labels) -> bool:
+    return bool(mask.max() == 255 and labels.min() == 0 and ((mask == 0) | (mask == 255)).all())
+
+
+def _read(paths: list[Path], image: _Image, whole: bool) -> NDArray[Any]:
     """One image's mask, from a page of a `whole` one, or from a file or a page for each object."""
-    counts = [contents_of(path).pages for path in paths]
-    if pages > 1 and set(counts) != {pages}:
-        raise InputError(f"{paths[0]} has {counted(counts[0], 'page')}, but the file of {name} has {pages}")
-    read: Callable[[Path], Any] = read_pages if pages == 1 else lambda path: [read_page(path, page)]
-    masks = (_fitted(_numbers(each, path), shape, path, name) for path in paths for each in read(path))
-    if (whole or len(paths) == 1) and counts[0] == pages:
-        return next(masks)
-    return from_planes(np.stack([mask > 0 for mask in masks])[None], 0)[0]
+    counts, contents = [contents_of(path).pages for path in paths], contents_of(image.file)
+    if contents.pages > 1 and set(counts) != {image.total}:
+        raise InputError(
+            f"{paths[0]} has {counted(counts[0], 'page')}, but {image.file.name} is read as "
+            f"{counted(image.total, 'image')}; a mask needs one page for each"
+        )
+
+    def masks() -> Iterator[NDArray[Any]]:
+        for path in paths:
+            for page in read_pages(path) if image.total == 1 else [read_page(path, image.number)]:
+                mask = _upright(_numbers(page, path), path, image, contents.stacks[0].orientation)
+                yield _fitted(mask.max() * (mask == 0) if is_inverted(mask) else mask, image.shape, path, image.name)
+
+    if (whole or len(paths) == 1) and counts[0] == image.total:
+        return next(masks())
+    return from_planes(np.stack([mask > 0 for mask in masks()])[None], 0)[0]
+
+
+def _upright(mask: NDArray[Any], path: Path, image: _Image, orientation: int) -> NDArray[Any]:
+    """A mask may have been drawn on the image's stored pixels. Only its size can tell."""
+    if orientation == 1 or contents_of(path).stacks[0].orientation != 1:
+        return mask
+    if swaps_axes(orientation) and image.shape != image.shape[::-1]:
+        return upright(mask, orientation) if mask.shape == image.shape[::-1] else mask
+    if mask.shape == image.shape and (mask != upright(mask, orientation)).any():
+        raise unknown_orientation(path, image.name, orientation)
+    return mask
 
 
 def _numbers(page: Page, path: Path) -> NDArray[Any]:
@@ -113,7 +174,7 @@ def _numbers(page: Page, path: Path) -> NDArray[Any]:
     values = page.values
     # A palette's numbers are the labels, unless an optimiser has put the background anywhere but first.
     if page.indices is not None and (
-        not values[page.indices == 0].any() or _commonest_at_edge(page.indices) in (0, 255)
+        page.inverted or not values[page.indices == 0].any() or _commonest_at_edge(page.indices) in (0, 255)
     ):
         return page.indices
     if (values == values[..., :1]).all() and page.alpha is None and values.dtype != np.uint8:
@@ -136,7 +197,7 @@ def _numbers(page: Page, path: Path) -> NDArray[Any]:
 
 
 def _commonest_at_edge(mask: NDArray[Any]) -> int:
-    values, counts = np.unique(np.concatenate([*mask[[0, -1]], *mask.T[[0, -1]]]), return_counts=True)
+    values, counts = np.unique(border_of(mask), return_counts=True)
     return int(values[counts.argmax()])
 
 

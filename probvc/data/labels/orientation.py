@@ -1,9 +1,6 @@
 """EXIF orientation. probvc turns every image upright, but some labelling tools show the pixels as they are stored."""
 
 from collections.abc import Sequence
-from typing import Any
-
-from numpy.typing import NDArray
 
 from probvc.errors import InputError
 
@@ -14,19 +11,9 @@ def swaps_axes(orientation: int) -> bool:
     return orientation in (5, 6, 7, 8)
 
 
-def _flips(orientation: int) -> tuple[bool, bool]:
-    """Whether x and y run backwards, once the axes are swapped."""
-    return orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8)
-
-
-def upright_mask(mask: NDArray[Any], orientation: int) -> NDArray[Any]:
-    flip_x, flip_y = _flips(orientation)
-    return (mask.T if swaps_axes(orientation) else mask)[:: -1 if flip_y else 1, :: -1 if flip_x else 1]
-
-
 def upright_point(x: float, y: float, orientation: int, shape: tuple[int, int]) -> tuple[float, float]:
     """Where a point on the stored pixels lies in the upright image, whose (height, width) is `shape`."""
-    flip_x, flip_y = _flips(orientation)
+    flip_x, flip_y = orientation in (2, 3, 6, 7), orientation in (3, 4, 7, 8)
     x, y = (y, x) if swaps_axes(orientation) else (x, y)
     return shape[1] - x if flip_x else x, shape[0] - y if flip_y else y
 

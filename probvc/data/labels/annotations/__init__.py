@@ -8,11 +8,22 @@ from pathlib import Path
 
 from probvc.data.formats.pictures import SUFFIXES, list_folder
 from probvc.data.formats.text import plain
-from probvc.data.labels.annotations import (cvat, imagej, json_files, label_images, label_studio, labelme, qupath, table, voc, yolo)
+from probvc.data.labels.annotations import (
+    cvat,
+    imagej,
+    json_files,
+    label_images,
+    label_studio,
+    labelme,
+    qupath,
+    table,
+    voc,
+    yolo,
+)
 from probvc.data.labels.annotations.geometry import lies_in, parsing
+from probvc.data.labels.annotations.index import CocoIds, ImageIndex
 from probvc.data.labels.annotations.regions import tidy_outlines
 from probvc.data.labels.annotations.turning import turn_upright
-from probvc.data.labels.annotations.index import CocoIds, ImageIndex
 from probvc.data.notes import counted, examples
 from probvc.data.source import Objects, Source
 from probvc.errors import InputError

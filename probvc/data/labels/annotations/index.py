@@ -76,6 +76,7 @@ class ImageIndex:
         """The images of each file, of every split."""
         for name in self._paths:
             self.files.setdefault(file_and_page(name)[0], []).append(name)
+        self.paged = len(self.files) < len(self._paths)
         spellings = (str, str), (_without_role, _without_role), (_as_uploaded, _as_exported)
         self._known = [_Known(self._paths, of_image, of_label) for of_image, of_label in spellings]
 
@@ -88,6 +89,10 @@ class ImageIndex:
 
     def shape(self, name: str) -> Shape:
         return self.source.shape(self.numbers[name])
+
+    def sample_of(self, name: str) -> str:
+        """The first of the source's images that lie in the same file as the image or stack `name`."""
+        return next(each for each in self.files[file_and_page(name)[0]] if each in self.numbers)
 
     def origin(self, name: str) -> Origin:
         return self.source.origin(self.numbers[name])
@@ -159,6 +164,10 @@ class ImageIndex:
     def add(self, name: str, objects: Objects, place: object) -> None:
         if self.objects.setdefault(name, objects) != objects:
             raise InputError(f"{place} labels {name} again, differently; keep one of its lists of objects")
+
+    def note(self, note: str) -> None:
+        if note not in self.notes:
+            self.notes.append(note)
 
     def warn(self, note: str) -> None:
         """Note something that may change a score."""

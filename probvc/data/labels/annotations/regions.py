@@ -44,7 +44,8 @@ def _pieces(item: Object, shape: Shape) -> Objects:
     patch, left, top = geometry.patch_of(item["mask"])
     numbered = regions_of(patch)
     return [
-        item | geometry.from_patch(numbered[box] == at, left + box[1].start, top + box[0].start, shape, item["kind"])
+        item
+        | geometry.from_patch(numbered[box] == at, left + box[1].start, top + box[0].start, shape, item["kind"])
         | {"crowd": item["crowd"]}
         for at, box in enumerate(find_objects(numbered), start=1)
     ]
@@ -85,7 +86,9 @@ def _outside(regions: Sequence[Object], shape: Shape) -> Objects:
     patch, left, top = geometry.patch_of(rle.merge([_mask(each, shape) for each in regions]))
     right, bottom = left + patch.shape[1], top + patch.shape[0]
     strips = (0, 0, width, top), (0, bottom, width, height), (0, top, left, bottom), (right, top, width, bottom)
-    crowds = [geometry.from_corners(*strip, "", True) for strip in strips if strip[0] < strip[2] and strip[1] < strip[3]]
+    crowds = [
+        geometry.from_corners(*strip, "", True) for strip in strips if strip[0] < strip[2] and strip[1] < strip[3]
+    ]
     crowds = [each | {"mask": _mask(each, shape)} for each in crowds]
     if not patch.all():
         rest = geometry.from_patch(patch == 0, left, top, shape) | {"crowd": True}

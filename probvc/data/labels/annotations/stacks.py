@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from probvc.data.formats.pages import contents_of
-from probvc.data.formats.pictures import decoding
+from probvc.data.formats.stacks import UNNAMED
 from probvc.data.labels.annotations.geometry import Object
 from probvc.data.labels.annotations.index import ImageIndex
 from probvc.data.source import Objects
@@ -35,7 +34,7 @@ Mark = tuple[Plane, Object | None]
 
 
 def add_marks(index: ImageIndex, file: str, marks: Sequence[Mark], place: object) -> None:
-    """Give the index the objects of the image file `file`. With no marks, all of its images are empty."""
+    """Give the index the objects of `file`, which is a stack or one image. With no marks, all of it is empty."""
     planes = dict.fromkeys(plane for plane, _ in marks)
     images = {plane: _image_at(index, file, plane, place) for plane in planes}
     by_image: dict[str, list[Mark]] = defaultdict(list, {} if marks else {name: [] for name in index.files[file]})
@@ -47,48 +46,43 @@ def add_marks(index: ImageIndex, file: str, marks: Sequence[Mark], place: object
 
 
 def _image_at(index: ImageIndex, file: str, plane: Plane, place: object) -> str:
-    names, path = index.files[file], index.source.root / file
+    names = index.files.get(file, [file])
     if len(names) == 1:
         return names[0]
+    pages, stacks = contents_of(index.source.root / file)
+    axes, lengths = (stacks[0].axes, np.shape(stacks[0].pages)) if len(stacks) == 1 else (UNNAMED, (pages,))
     if plane.axes:
-        plane = _named_axes(path, plane.axes, place)
-    origin = index.origin(next(name for name in names if name in index.numbers))
-    pages = contents_of(path).pages
-    slices = _slices(index, names) if origin.z is not None else 1
-    frames = len(names) // slices
+        plane = _along(axes, plane.axes, file, place)
+    each_slice = index.origin(index.sample_of(file)).z is not None and "Z" in stacks[0].axes
+    slices = np.shape(stacks[0].pages)[stacks[0].axes.index("Z")] if each_slice else 1
+    frame, z, channel = plane[:3]
+    if len(axes) == 1 and (frame, z) != (None, None):  # tools disagree on whether pages are slices or time points
+        plane = Plane(page=max(frame or 0, z or 0))
+
     if plane.page is not None:
-        at = plane.page * len(names) // pages
-    elif (plane.frame, plane.z) != (None, None) and pages == len(names) and 1 in (frames, slices):
-        at = max(plane.frame or 0, plane.z or 0)  # tools disagree on whether plain pages are slices or time points
-    elif (plane.frame is None and frames > 1) or (plane.z is None and slices > 1):
-        missing = "time point (Frame)" if plane.frame is None and frames > 1 else "slice (Slice)"
-        raise InputError(f"{file} holds {len(names)} images, but {place} does not give each object's {missing}")
+        steps: list[tuple[str, int | None, int]] = [("page", plane.page * len(names) // pages, len(names))]
+    elif pages == len(names) and not each_slice:  # every page is an image
+        named = {"Z": ("Slice", z), "C": ("Ch", channel)}
+        steps = [(*named.get(axis, ("Frame", frame)), length) for axis, length in zip(axes, lengths, strict=True)]
     else:
-        z = plane.z or 0 if slices > 1 else 0
-        at = (plane.frame or 0) * slices + z if 0 <= z < slices else -1
-    if not 0 <= at < len(names):
-        raise InputError(f"{place} has an object on a slice or time point that {file} does not have")
+        steps = [step for step in (("Frame", frame, len(names) // slices), ("Slice", z, slices)) if step[2] > 1]
+    at = 0
+    for title, position, length in steps:
+        if position is None:
+            title = "Slice" if len(axes) == 1 else title
+            raise InputError(f"{file} holds {len(names)} images, but {place} does not give each object's {title}")
+        if not 0 <= position < length:
+            raise InputError(f"{place} has an object on a {title.lower()} that {file} does not have")
+        at = at * length + position
     return names[at]
 
 
-def _slices(index: ImageIndex, names: list[str]) -> int:
-    """The slices of a time point. A split may hold only some of a file's images, so their numbers help to tell."""
-    origins = {at: index.origin(name) for at, name in enumerate(names) if name in index.numbers}
-    return next(((at - (each.z or 0)) // each.frame for at, each in origins.items() if each.frame), len(names))
-
-
-def _named_axes(path: Path, position: tuple[int, ...], place: object) -> Plane:
-    """napari and scikit-image number the axes of the array that tifffile reads, with or without its channels."""
-    from tifffile import TiffFile
-
-    axes = "T"
-    if path.suffix.lower() in (".tif", ".tiff"):
-        with decoding(path), TiffFile(path) as tiff:
-            axes = tiff.series[0].axes.partition("Y")[0] or axes
-    axes = axes if len(axes) == len(position) else axes.replace("C", "")
-    if len(axes) != len(position):
-        raise InputError(f"{place} has {len(position) + 2} axes, but {path.name} has the axes {axes}YX")
-    along = dict(zip(axes, position, strict=True))
+def _along(axes: str, position: tuple[int, ...], file: str, place: object) -> Plane:
+    """napari and scikit-image number the axes of the file's array, with or without that of its channels."""
+    used = axes if len(axes) == len(position) else axes.replace("C", "")
+    if len(used) != len(position):
+        raise InputError(f"{place} has {len(position) + 2} axes, but {file} has the axes {axes}YX")
+    along = dict(zip(used, position, strict=True))
     z, channel = along.pop("Z", None), along.pop("C", None)
     return Plane(next(iter(along.values()), None), z, channel)
 

@@ -2,9 +2,10 @@
 
 import math
 
+from probvc.data.formats.page import upright
 from probvc.data.labels.annotations.geometry import Object, Shape, from_corners, from_patch, lies_in, patch_of
 from probvc.data.labels.annotations.index import ImageIndex
-from probvc.data.labels.orientation import swaps_axes, unknown_orientation, upright_mask, upright_point
+from probvc.data.labels.orientation import swaps_axes, unknown_orientation, upright_point
 from probvc.data.notes import counted
 
 
@@ -34,8 +35,8 @@ def _on_stored_pixels(index: ImageIndex, name: str) -> bool | None:
         return None
     if name in index.sizes:
         return index.sizes[name] != shape
-    upright, stored = (sum(lies_in(each, frame) for each in index.objects[name]) for frame in (shape, shape[::-1]))
-    return None if upright == stored else stored > upright
+    after, before = (sum(lies_in(each, frame) for each in index.objects[name]) for frame in (shape, shape[::-1]))
+    return None if after == before else before > after
 
 
 def _upright(item: Object, orientation: int, shape: Shape) -> Object:
@@ -50,5 +51,5 @@ def _upright(item: Object, orientation: int, shape: Shape) -> Object:
     if "mask" in item and (orientation != 1 or tuple(item["mask"]["size"]) != shape):
         patch, left, top = patch_of(item["mask"])
         x0, y0, x1, y1 = map(math.floor, corners(left, top, patch.shape[1], patch.shape[0]))
-        turned["mask"] = from_patch(upright_mask(patch, orientation), min(x0, x1), min(y0, y1), shape)["mask"]
+        turned["mask"] = from_patch(upright(patch, orientation), min(x0, x1), min(y0, y1), shape)["mask"]
     return turned

@@ -1,6 +1,5 @@
 """YOLO: a text file for each image, with a line for each object. An empty file labels its image as empty."""
 
-import itertools
 import os
 import re
 from collections.abc import Sequence
@@ -9,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import yaml
+from numpy.typing import NDArray
 
 from probvc.data.formats.text import read_text
 from probvc.data.labels.annotations.geometry import Object, Shape, from_box, from_polygons, numbers, parsing
@@ -21,6 +21,7 @@ _FOLDERS_SEARCHED = 3  # from labels/train/ up to the set's own
 _FIRST_LINE = re.compile(r"\s*(?:$|\d+(?:\.0*)?(?:[ \t,]+[-+.\de]+){2,}[ \t,]*(?:[\r\n]|$))", re.IGNORECASE)
 _LARGEST_SHARE = 1.5  # boxes may reach a little beyond the image
 _KEY_POINT_REACH = 0.6  # of a box's size, from its centre
+_MOST_KEY_POINTS = 0.75
 _ZIGZAG = 1.3  # a path's length along x and y, over the perimeter of its box; a convex outline has 1
 
 
@@ -90,16 +91,25 @@ def _are_boxes(rows: list[list[float]]) -> bool:
     if shortest < 6 or max(map(len, rows)) > shortest + 1:  # a line may lack an id
         return False
     table = np.array([row[:shortest] for row in rows])
-    for step, extra in itertools.product((3, 2), range(3)):
-        count, left_over = divmod(shortest - 4 - extra, step)
-        if count < 1 or left_over:
-            continue
-        points = table[:, 4 : 4 + count * step].reshape(len(rows), count, step)[..., :2]
-        shown = points.any(-1)  # a hidden point is at 0, 0
-        inside = (abs(points - table[:, None, :2]) <= _KEY_POINT_REACH * table[:, None, 2:4]).all(-1)
-        if (inside & shown).sum() >= 0.9 * shown.sum():
-            return count == 1 and shortest < 8 or np.mean([_is_no_outline(row) for row in rows]) >= 0.5
-    return False
+    pairs, triples = (_share_in_box(table, step) for step in (2, 3))
+    if max(pairs, triples) < _MOST_KEY_POINTS:
+        return False
+    # A third number is a key point's visibility, from 0 to 2, or its confidence.
+    has_thirds = shortest >= 10 and (np.isin(table[:, 6::3], (0, 1, 2)).all() or pairs <= 0.5)
+    return bool(has_thirds or 2 * sum(map(_is_no_outline, rows)) >= len(rows))
+
+
+def _share_in_box(table: NDArray[np.float64], step: int) -> float:
+    """The share of the key points that lie in their boxes, if each has `step` numbers."""
+    shares = [0.0]
+    for appended in range(3):
+        count, left_over = divmod(table.shape[1] - 4 - appended, step)
+        if count > 0 and not left_over:
+            points = table[:, 4 : 4 + count * step].reshape(len(table), count, step)[..., :2]
+            inside = (abs(points - table[:, None, :2]) <= _KEY_POINT_REACH * table[:, None, 2:4]).all(-1)
+            shown = points.any(-1)  # a hidden point is at 0, 0
+            shares.append(inside[shown].mean() if shown.any() else 1)
+    return max(shares)
 
 
 def _is_no_outline(row: list[float]) -> bool:
