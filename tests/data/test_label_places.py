@@ -57,9 +57,10 @@ def test_imagej_s_boxes_in_microns_of_a_file_in_centimetres(tmp_path):
     }
 
 
-def test_bare_positions_that_may_be_in_microns_are_refused(tmp_path):
+@pytest.mark.parametrize("header", ["X,Y", "x,y,area,mean"])
+def test_bare_positions_that_may_be_in_microns_are_refused(tmp_path, header):
     with pytest.raises(InputError, match="may be in pixels or in um"):
-        read(tmp_path / "a.csv", csv("X,Y", POINTS / 2), calibrated(tmp_path, (0.5, 0.5)))
+        read(tmp_path / "a.csv", csv(header, POINTS / 2), calibrated(tmp_path, (0.5, 0.5)))
 
 
 # Stacks

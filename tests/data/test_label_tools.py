@@ -101,7 +101,8 @@ def test_imagej_shapes(tmp_path, source):
 
 
 @pytest.mark.parametrize(
-    "name", ["{}.zip", "{}_rois.zip", "{}.png.zip", "RoiSet_{}.zip", "{}/RoiSet.zip", "{}_rois/00{}-0010.roi"]
+    "name",
+    ["{}.zip", "{}_rois.zip", "{}.png.zip", "RoiSet_{}.zip", "{}/RoiSet.zip", "{}_rois/00{}-0010.roi", "{}/cell{}.roi"],
 )
 def test_imagej_sets_find_their_images(tmp_path, source, name):
     for image in "ab":

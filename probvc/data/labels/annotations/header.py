@@ -52,6 +52,12 @@ class Header(NamedTuple):
         x = self.titles[self.columns[0]]
         return x in ("BX", "XM") or x == "X" and (self.titles[0] in ("", "Label") or bool({*self.titles} & _OF_IMAGEJ))
 
+    @property
+    def may_be_by_imagej(self) -> bool:
+        """Whether it may be ImageJ's table after someone has dropped columns, or changed the case of their names."""
+        retitled = self._replace(row=(0, [each.upper() if len(each) < 3 else each.title() for each in self.titles]))
+        return self.by_imagej or self.titles[self.columns[0]] == "X" or (retitled.by_imagej and len(self.titles) > 3)
+
     def column(self, pattern: str) -> int | None:
         found = _columns([name_of(title) for title in self.titles], pattern)
         return found[0] if found else None

@@ -100,8 +100,9 @@ def _area(roi: ImagejRoi, canvas: Shape, kind: str) -> Object:
 
 def _plane(roi: ImagejRoi) -> Plane:
     """ImageJ counts from 1, and has 0 for no position."""
+    frame, z, channel = (each - 1 if each else None for each in (roi.t_position, roi.z_position, roi.c_position))
     if roi.z_position or roi.t_position:
-        return Plane(*(each - 1 if each else None for each in (roi.t_position, roi.z_position, roi.c_position)))
+        return Plane(frame, z, channel)
     named = _PAGE_IN_NAME.match(roi.name)
     page = roi.position or (int(named[1]) if named else 0)
-    return Plane(page=page - 1) if page else Plane(channel=roi.c_position - 1 if roi.c_position else None)
+    return Plane(page=page - 1) if page else Plane(channel=channel)

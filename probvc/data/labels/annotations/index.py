@@ -25,7 +25,7 @@ _ROLE = "|".join(sorted(_ROLE_WORDS))
 _ROLE_IN_NAME = re.compile(rf"^(?:(?:{_ROLE})[-_. ]+)+|(?:[-_. ]+(?:{_ROLE}))+(?=(?:\.\w+)?(?:#\d+)?$)", re.IGNORECASE)
 _LABEL_STUDIO_PREFIX = re.compile(r"^[0-9a-f]{8}(?:-|__)")
 _ROBOFLOW_ENDING = re.compile(r"_(?:jpe?g|png|bmp|tiff?|webp)\.rf\.\w{20,}", re.IGNORECASE)
-_SAYS_NO_IMAGE = re.compile(r"[\d\W_]*")  # ImageJ names a ROI by its position
+_SAYS_NO_IMAGE = re.compile(r"_?(\d{4,6}(-\d+)+)?")  # ImageJ names a ROI by its position
 _PAGE = re.compile(r"(.*\.\w+)#(\d+)")
 _FOLDERS_ABOVE = 2
 
@@ -141,20 +141,22 @@ class ImageIndex:
     def match_nameless(self, files: Sequence[Path]) -> dict[Path, str]:
         """The source's image for each file that names none inside, such as RoiSet.zip.
 
-        That is the image that the file is named after, or that its folder is named after, or the only one beside it.
+        That is the image that the file is named after, or that its folder is named after, or else the only one.
         """
         folders = defaultdict(list)
         for name in self._paths:
             folders[(self.source.root / name).parent.resolve()].append(name)
-        names = {}
+        names: dict[Path, str] = {}
         for file in files:
-            beside = folders.get(file.parent.resolve(), [])
-            if self.find(file.stem, file) or not _SAYS_NO_IMAGE.fullmatch(_without_role(f"_{file.stem}")):
+            nameless = _SAYS_NO_IMAGE.fullmatch(_without_role(f"_{file.stem}")) is not None
+            in_its_folder = (nameless or file.suffix.lower() == ".roi") and self.find(file.parent.name, file.parent)
+            candidates = folders.get(file.parent.resolve()) or list(self._paths) * (file.parent == self.folder)
+            if self.find(file.stem, file) or not (nameless or in_its_folder):
                 names |= self.match_files([file])
-            elif self.find(file.parent.name, file.parent):
-                names |= dict.fromkeys([file], *self.match([file.parent.name], file.parent).values())
-            elif len(beside) == 1 or len(self._paths) == 1:
-                names[file] = (beside or list(self._paths))[0]
+            elif in_its_folder:
+                names[file] = in_its_folder
+            elif len(candidates) == 1:
+                names[file] = candidates[0]
             elif file == self.place:
                 raise InputError(f"{file} does not say which image it is for; give it the name of that image")
             else:

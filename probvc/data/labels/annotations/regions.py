@@ -86,10 +86,8 @@ def _outside(regions: Sequence[Object], shape: Shape) -> Objects:
     patch, left, top = geometry.patch_of(rle.merge([_mask(each, shape) for each in regions]))
     right, bottom = left + patch.shape[1], top + patch.shape[0]
     strips = (0, 0, width, top), (0, bottom, width, height), (0, top, left, bottom), (right, top, width, bottom)
-    crowds = [
-        geometry.from_corners(*strip, "", True) for strip in strips if strip[0] < strip[2] and strip[1] < strip[3]
-    ]
-    crowds = [each | {"mask": _mask(each, shape)} for each in crowds]
+    boxes = [geometry.from_corners(x0, y0, x1, y1, "", True) for x0, y0, x1, y1 in strips if x0 < x1 and y0 < y1]
+    crowds = [each | {"mask": _mask(each, shape)} for each in boxes]
     if not patch.all():
         rest = geometry.from_patch(patch == 0, left, top, shape) | {"crowd": True}
         del rest["box"]  # it would cover the regions too

@@ -60,6 +60,7 @@ def _tidied(file: Path, header: Header, body: list[Row]) -> tuple[list[Row], str
 
 
 def _read(file: Path, header: Header, body: list[Row], unit: str, index: ImageIndex) -> None:
+    index.upright = "used_labels" in header.titles  # it is probvc's own objects.csv
     key = _image_column(file, header, body, index)
     images = _images(file, header, body, key, index)
     body = [(line, row) for line, row in body if line in images]
@@ -145,12 +146,12 @@ def _in_pixels(
         raise InputError(f"cannot read the labels in {file}, line {blank}: a part of its position is blank")
     positions = {line: [each for each in row if each is not None] * (row[0] is not None) for line, row in given.items()}
     # In pixels, ImageJ's areas and boxes are whole numbers.
-    has_area = header.by_imagej and "Area" in header.titles
-    areas = values([header.titles.index("Area")]) if has_area else {line: [None] for line in given}
-    counts = {line: [each for each in areas[line] + given[line][2:] * header.by_imagej if each] for line in given}
+    area = header.column("area") if header.by_imagej else None
+    areas = {line: _number_at(row, area) for line, row in body}
+    counts = {line: [each for each in [areas[line], *given[line][2:] * header.by_imagej] if each] for line in given}
     if header.form == "box" and (columns := header.point_columns()):  # ImageJ lists a point with an empty box
         for line, (x, y) in values(columns).items():
-            if x is not None and y is not None and (positions[line][2:] == [0, 0] or areas[line] == [0]):
+            if x is not None and y is not None and (positions[line][2:] == [0, 0] or areas[line] == 0):
                 positions[line] = [x, y, 0, 0]
 
     lines = defaultdict(list)
@@ -215,9 +216,7 @@ def _planes(file: Path, header: Header, body: list[Row], index: ImageIndex) -> d
     """Each line's place in a stack. ImageJ counts from 1; a column that holds a 0 counts from there."""
 
     def indices(at: int | None, first: int) -> list[int | None]:
-        cells = [cell_at(row, at) if at is not None else "" for _, row in body]
-        with parsing(file):
-            found = [round(number(cell)) if re.fullmatch(r"[-\d.,]*\d", cell) else None for cell in cells]
+        found = [None if each is None else round(each) for each in (_number_at(row, at) for _, row in body)]
         start = 0 if 0 in found else first
         return [None if each is None else each - start for each in found]
 
@@ -233,6 +232,13 @@ def _planes(file: Path, header: Header, body: list[Row], index: ImageIndex) -> d
             )
         planes = [Plane(*row) for row in zip(frames, indices(z, 1), indices(channel, 1), strict=True)]
     return {line: plane for (line, _), plane in zip(body, planes, strict=True)}
+
+
+def _number_at(row: list[str], column: int | None) -> float | None:
+    try:
+        return None if column is None else number(cell_at(row, column))
+    except ValueError:
+        return None
 
 
 def _object(form: str, position: list[float], are_indices: bool, kind: str) -> Object:

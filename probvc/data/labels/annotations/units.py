@@ -59,7 +59,7 @@ def pixel_size(header: Header, unit: str, measured: Measured, index: ImageIndex,
 
     # ImageJ shows some files in microns, whatever their own unit.
     scales = sorted(each for each in (origin.pixel_size, _in_unit(origin, "um")) if each and fits(each))
-    if title != "X" and not header.by_imagej or not scales:
+    if not (header.may_be_by_imagej and scales):
         return 1, 1
     if not fits((1, 1)):
         return scales[0]

@@ -23,6 +23,8 @@ _LARGEST_SHARE = 1.5  # boxes may reach a little beyond the image
 _KEY_POINT_REACH = 0.6  # of a box's size, from its centre
 _MOST_KEY_POINTS = 0.75
 _ZIGZAG = 1.3  # a path's length along x and y, over the perimeter of its box; a convex outline has 1
+_ZIGZAG_OF_TRIPLES = 1.1  # less will do where the numbers fit the box only three at a time
+_FEWEST_ODD = 0.25  # of the lines; true outlines are hardly ever so
 
 
 class _Classes(NamedTuple):
@@ -95,8 +97,10 @@ def _are_boxes(rows: list[list[float]]) -> bool:
     if max(pairs, triples) < _MOST_KEY_POINTS:
         return False
     # A third number is a key point's visibility, from 0 to 2, or its confidence.
-    has_thirds = shortest >= 10 and (np.isin(table[:, 6::3], (0, 1, 2)).all() or pairs <= 0.5)
-    return bool(has_thirds or 2 * sum(map(_is_no_outline, rows)) >= len(rows))
+    if shortest >= 10 and np.isin(table[:, 6::3], (0, 1, 2)).all():
+        return True
+    zigzag = _ZIGZAG if pairs >= _MOST_KEY_POINTS else _ZIGZAG_OF_TRIPLES
+    return sum(_is_no_outline(row, zigzag) for row in rows) >= _FEWEST_ODD * len(rows)
 
 
 def _share_in_box(table: NDArray[np.float64], step: int) -> float:
@@ -106,19 +110,19 @@ def _share_in_box(table: NDArray[np.float64], step: int) -> float:
         count, left_over = divmod(table.shape[1] - 4 - appended, step)
         if count > 0 and not left_over:
             points = table[:, 4 : 4 + count * step].reshape(len(table), count, step)[..., :2]
-            inside = (abs(points - table[:, None, :2]) <= _KEY_POINT_REACH * table[:, None, 2:4]).all(-1)
+            inside = np.less_equal(abs(points - table[:, None, :2]), _KEY_POINT_REACH * table[:, None, 2:4])
             shown = points.any(-1)  # a hidden point is at 0, 0
-            shares.append(inside[shown].mean() if shown.any() else 1)
+            shares.append(inside[shown].all(-1).mean() if shown.any() else 1)
     return max(shares)
 
 
-def _is_no_outline(row: list[float]) -> bool:
+def _is_no_outline(row: list[float], zigzag: float) -> bool:
     """Whether, as corners, the second lies far from all the others, or the path through them zigzags."""
     corners = np.reshape(_position(row, tracked=True), (-1, 2))
     others = np.delete(corners, 1, 0)
     gap = np.linalg.norm(others - corners[1], axis=1).min()
     path = abs(corners - np.roll(corners, 1, 0)).sum()
-    return gap > 1.5 * np.linalg.norm(np.ptp(others, axis=0)) or path > _ZIGZAG * 2 * np.ptp(corners, axis=0).sum()
+    return gap > 1.5 * np.linalg.norm(np.ptp(others, axis=0)) or path > zigzag * 2 * np.ptp(corners, axis=0).sum()
 
 
 def _object(category: float, shares: list[float], classes: _Classes, shape: Shape) -> Object:
