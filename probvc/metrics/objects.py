@@ -111,6 +111,7 @@ def average_precision(
     _check_images(found, true)
     if of not in ("box", "mask"):
         raise InputError(f"of must be 'box' or 'mask', not {of!r}")
+    labelled, true = true, [[each for each in scene if of in each or not each.get("crowd")] for scene in true]
     for side, scenes, keys in ("found", found, [of, "probability"]), ("true", true, [of]):
         for key in keys + ["kind"] * by_kind:
             if any(each.get(key) is None for scene in scenes for each in scene):
@@ -122,6 +123,8 @@ def average_precision(
     ):
         raise InputError("the masks of one image differ in size")
 
+    if of == "box":
+        found = [_off_bare_masks(ours, theirs) for ours, theirs in zip(found, labelled, strict=True)]
     kinds = sorted({str(each["kind"]) for scene in (*true, *found) for each in scene}) if by_kind else []
     with contextlib.redirect_stdout(io.StringIO()):  # it prints its progress
         scoring = COCOeval(_as_coco(true, kinds), _as_coco(found, kinds), "bbox" if of == "box" else "segm")
@@ -132,6 +135,15 @@ def average_precision(
     precision = scoring.eval["precision"][..., 0, 0]  # [thresholds, recalls, kinds], and -1 for a kind with no truth
     by_threshold = precision[..., precision[0, 0] >= 0].mean((1, 2))
     return AveragePrecision(float(by_threshold.mean()), float(by_threshold[0]), float(by_threshold[5]))
+
+
+def _off_bare_masks(found: Scene, true: Scene) -> Scene:
+    """The found boxes whose centres lie on no crowd that has only a mask, such as what surrounds a labelled region."""
+    for crowd in (each for each in true if each.get("crowd") and "mask" in each and "box" not in each):
+        boxes = _boxes(found)
+        unscored = _lie_on(boxes[:, :2] + boxes[:, 2:] / 2, crowd, 1)
+        found = [each for each, out in zip(found, unscored, strict=True) if not out]
+    return found
 
 
 def _as_coco(scenes: Sequence[Scene], kinds: list[str]) -> Any:
@@ -167,4 +179,4 @@ def _centres(objects: Scene) -> NDArray[np.float64]:
 
 
 def _boxes(objects: Scene) -> NDArray[np.float64]:
-    return np.array([each.get("box", (each["x"], each["y"], 0, 0)) for each in objects], float).reshape(-1, 4)
+    return np.array([each["box"] for each in objects], float).reshape(-1, 4)

@@ -158,6 +158,8 @@ def test_only_what_lies_in_a_parent_annotation_is_scored(tmp_path, source, form)
     # Two of the cells; a mistake in the triangle; and two objects outside it, of which one is in its box.
     found = [{"x": x, "y": y} for x, y in [(8, 8), (18, 8), (9, 25), (45, 33), (57, 20)]]
     assert metrics.score_centres([found], [true], radius=3) == metrics.Detection(1, 3, 3, 2, 0)
+    boxes = [{"box": [x, y, 4, 4], "probability": y / 40} for x, y in [(6, 6), (16, 6), (26, 6), (43, 31), (55, 18)]]
+    assert metrics.average_precision([boxes], [true]).mean == pytest.approx(1)
 
 
 # labelme, CVAT and Label Studio
