@@ -32,7 +32,8 @@ class AveragePrecision(NamedTuple):
 def score_centres(found: Sequence[Scene], true: Sequence[Scene], radius: float | None = None) -> Detection:
     """Match the centres of found objects to those of true ones, one to one, nearest pairs first. Classes play no part.
 
-    A true object with `crowd` need not be found, and what is left unmatched within a pixel of its box does not count.
+    A true object with `crowd` need not be found. What is left unmatched does not count if it lies within a pixel of a
+    crowd's mask, or of its box if it has no mask, or within `radius` of a crowd that is only a point.
 
     Args:
         found: For each image, objects with `x` and `y`.
@@ -66,11 +67,24 @@ def score_centres(found: Sequence[Scene], true: Sequence[Scene], radius: float |
         distance = np.linalg.norm(points[rows] - centres[columns], axis=1)
         matched = nearest_first(rows, columns, (distance / _SLACK).round(), len(points)) >= 0
 
-        crowds = _boxes([each for each in labelled if each.get("crowd")])
-        offsets = abs(points[:, None] - crowds[:, :2] - crowds[:, 2:] / 2)
-        counted = int((matched | ~np.any(np.all(offsets <= crowds[:, 2:] / 2 + 1 + _SLACK, 2), 1)).sum())
+        spare = points[~matched]
+        for crowd in (each for each in labelled if each.get("crowd")):
+            spare = spare[~_lie_on(spare, crowd, radius or 1)]
+        counted = int(matched.sum()) + len(spare)
         tally += Detection(1, counted, len(wanted), int(matched.sum()), abs(counted - len(wanted)))
     return tally
+
+
+def _lie_on(points: NDArray[np.float64], crowd: Mapping[str, Any], radius: float) -> NDArray[np.bool_]:
+    from pycocotools import mask as rle
+
+    if crowd.get("mask") and len(points):
+        squares = np.concatenate([points - 1, np.full_like(points, 2)], 1)
+        return rle.iou(rle.frPyObjects(squares, *crowd["mask"]["size"]), [crowd["mask"]], [True])[:, 0] > 0
+    if "box" not in crowd:
+        return np.linalg.norm(points - (crowd["x"], crowd["y"]), axis=1) <= radius + _SLACK
+    corner, size = np.reshape(crowd["box"], (2, 2))
+    return np.all(abs(points - corner - size / 2) <= size / 2 + 1 + _SLACK, axis=1)
 
 
 def average_precision(
@@ -97,6 +111,7 @@ def average_precision(
     _check_images(found, true)
     if of not in ("box", "mask"):
         raise InputError(f"of must be 'box' or 'mask', not {of!r}")
+    labelled, true = true, [[each for each in scene if of in each or not each.get("crowd")] for scene in true]
     for side, scenes, keys in ("found", found, [of, "probability"]), ("true", true, [of]):
         for key in keys + ["kind"] * by_kind:
             if any(each.get(key) is None for scene in scenes for each in scene):
@@ -108,6 +123,8 @@ def average_precision(
     ):
         raise InputError("the masks of one image differ in size")
 
+    if of == "box":
+        found = [_off_bare_masks(ours, theirs) for ours, theirs in zip(found, labelled, strict=True)]
     kinds = sorted({str(each["kind"]) for scene in (*true, *found) for each in scene}) if by_kind else []
     with contextlib.redirect_stdout(io.StringIO()):  # it prints its progress
         scoring = COCOeval(_as_coco(true, kinds), _as_coco(found, kinds), "bbox" if of == "box" else "segm")
@@ -118,6 +135,15 @@ def average_precision(
     precision = scoring.eval["precision"][..., 0, 0]  # [thresholds, recalls, kinds], and -1 for a kind with no truth
     by_threshold = precision[..., precision[0, 0] >= 0].mean((1, 2))
     return AveragePrecision(float(by_threshold.mean()), float(by_threshold[0]), float(by_threshold[5]))
+
+
+def _off_bare_masks(found: Scene, true: Scene) -> Scene:
+    """The found boxes whose centres lie on no crowd that has only a mask, such as what surrounds a labelled region."""
+    for crowd in (each for each in true if each.get("crowd") and "mask" in each and "box" not in each):
+        boxes = _boxes(found)
+        unscored = _lie_on(boxes[:, :2] + boxes[:, 2:] / 2, crowd, 1)
+        found = [each for each, out in zip(found, unscored, strict=True) if not out]
+    return found
 
 
 def _as_coco(scenes: Sequence[Scene], kinds: list[str]) -> Any:
@@ -153,4 +179,4 @@ def _centres(objects: Scene) -> NDArray[np.float64]:
 
 
 def _boxes(objects: Scene) -> NDArray[np.float64]:
-    return np.array([each.get("box", (each["x"], each["y"], 0, 0)) for each in objects], float).reshape(-1, 4)
+    return np.array([each["box"] for each in objects], float).reshape(-1, 4)
