@@ -159,8 +159,9 @@ def particle_dim(model: Callee, x: Tensor) -> int | None:
 
 def check_samples(samples: int, images: int) -> int:
     """`samples` as an `int`, if so many can be drawn for each of these images."""
-    memory.require(16 * whole_number(samples, "samples") * images, f"{samples} samples of {images} images")
-    return whole_number(samples, "samples", most=MOST_SAMPLES)
+    samples = whole_number(samples, "samples", most=MOST_SAMPLES)
+    memory.require(16 * samples * images, f"{samples} samples of {images} images")
+    return samples
 
 
 def weighed_draws(
