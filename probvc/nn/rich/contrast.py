@@ -19,6 +19,7 @@ _HUE = 2.0
 _KNEE = 1.0  # differences above 1 / _KNEE of the unit are compressed
 SLOPE = _KNEE / math.asinh(_KNEE)  # of the compression, at zero
 _FAINTEST_UNIT = 0.02
+_ROUNDING = 0.001  # the noise that 8 bits leave in any image
 
 
 def to_contrast(difference: Planes) -> Planes:
@@ -45,11 +46,11 @@ def own_unit(difference: Float[Tensor, "n 3 height width"]) -> Float[Tensor, " n
     return levels(difference)[0]
 
 
-def levels(difference: Float[Tensor, "n 3 height width"]) -> tuple[Float[Tensor, " n"], Float[Tensor, " n"]]:
-    """`own_unit`, and the median over all that stands out, which is lower if most objects are far fainter than some."""
+def levels(difference: Float[Tensor, "n 3 height width"]) -> tuple[Float[Tensor, " n"], ...]:
+    """`own_unit`; the median of all that stands out, which a few bright objects raise less; and the noise."""
     lengths = _ascending_lengths(_stretch_hue(difference, _HUE))
     usual = _usual(lengths)
-    return usual, _median_above(lengths, usual[:, None] / 16)[:, 0]
+    return usual, _median_above(lengths, usual[:, None] / 16)[:, 0], _noise(lengths).clamp(min=_ROUNDING)
 
 
 def usual_difference(difference: Float[Tensor, "n 3 height width"]) -> Float[Tensor, " n"]:
@@ -67,8 +68,11 @@ def _usual(lengths: Float[Tensor, "n pixels"]) -> Float[Tensor, " n"]:
     usual = lengths.gather(1, torch.searchsorted(energy, energy[:, -1:] / 2))
     for _ in range(4):
         usual = _median_above(lengths, usual / 3)
-    noise = lengths[:, lengths.shape[1] // 5]
-    return torch.maximum(usual[:, 0], 6 * noise).clamp(min=_FAINTEST_UNIT)
+    return torch.maximum(usual[:, 0], 6 * _noise(lengths)).clamp(min=_FAINTEST_UNIT)
+
+
+def _noise(lengths: Float[Tensor, "n pixels"]) -> Float[Tensor, " n"]:
+    return lengths[:, lengths.shape[1] // 5]
 
 
 def _median_above(lengths: Float[Tensor, "n pixels"], least: Float[Tensor, "n 1"]) -> Float[Tensor, "n 1"]:

@@ -15,7 +15,8 @@ from probvc.nn.rich.lighting import TERMS, Weights, fit_light, light
 from probvc.nn.rich.tiles import Shape, resample
 
 _UNIT_SPREAD = 0.5  # the prior deviation of an image's log unit of contrast
-_STRONGEST = 1.5  # the most contrast that an image's usual object is shown with
+_WEAKEST, _STRONGEST = 0.6, 1.5  # the contrasts between which an image's usual object is shown
+_NOISIEST = 0.025  # the contrast to which a dim image's noise may be raised
 _LEAST_SPREAD = 0.02  # of the light along any axis, so that images from another sitting stay possible
 
 
@@ -98,10 +99,12 @@ class Scenery(nn.Module):
     def z_unit(self, difference: Tensor) -> Float[Tensor, "n 1"]:
         """Halfway between each image's own unit and the usual one, so that an empty image does not show its noise.
 
-        A very bright image gets a larger unit than that, or its contrast would be beyond any that the guide knows.
+        But no exposure may put the usual object beyond the contrasts that the guide knows, unless it is lost in noise.
         """
-        own, common = (level / self.usual_unit for level in levels(difference))
-        return own.clamp(min=0.2).sqrt().maximum(common / _STRONGEST).log()[:, None] / _UNIT_SPREAD
+        own, common, noise = (level / self.usual_unit for level in levels(difference))
+        largest = (own / _WEAKEST).maximum(noise / _NOISIEST)
+        unit = own.clamp(min=0.2).sqrt().clamp(common / _STRONGEST, largest)
+        return unit.log()[:, None] / _UNIT_SPREAD
 
     def z_light(self, found: Separation) -> Float[Tensor, "n dim"]:
         """The components are orthogonal, so each projects on its own."""
