@@ -119,8 +119,9 @@ def load(
 def warn_if_unfinished(folder: RunFolder) -> None:
     if (step := folder.stopped_at()) is None:
         return
-    config = folder.read_config()
-    command = f"python -m probvc.train {row_of(config).family} --resume --out {shlex.quote(str(folder.path))}"
+    config, parent = folder.read_config(), RunFolder(folder.path.parent)
+    out = parent.path if parent.latest().path == folder.path else folder.path
+    command = f"python -m probvc.train {row_of(config).family} --resume --out {shlex.quote(str(out))}"
     if folder.read_own() or is_held(config.data):
         command = "call probvc.fit again, with resume=True"
     advice = f"To go on: {command}" if folder.latest() is folder else f"{folder.replacement} is to take its place"
