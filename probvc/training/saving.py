@@ -79,7 +79,8 @@ def _settings(model: Any, guide: Any, size: int | None, data: Any) -> TrainingCo
     if isinstance(built := config.model, RICHConfig):  # or a run that starts from this one would choose afresh
         built = replace(built, guide="matching" if built.matches else "learned", tiles=built.tiled)
         if not built.tiled:
-            built = replace(built, background=bool(built.background), textured=bool(built.textured))
+            levels: dict[str, Any] = {f"{name}s": level for name, level in built.levels.items()}
+            built = replace(built, background=bool(built.background), textured=bool(built.textured), **levels)
         config = replace(config, model=built)
     return config
 
