@@ -22,5 +22,4 @@ def of_images(images: Source, limit: int | None = None) -> set[str]:
 
 
 def _of_image(images: Source, index: int) -> str:
-    name = zlib.crc32(os.fsencode(images.name(index)))
-    return f"{zlib.crc32(images.pixels(index).tobytes(), name):08x}"
+    return f"{zlib.crc32(os.fsencode(images.name(index)), images.checksum_of(index)):08x}"

@@ -152,6 +152,10 @@ class Source(ABC):
         """A number that changes when the images do. For a generated set, a few of them are enough."""
         return zlib.crc32(b"".join(self.resized(index).tobytes() for index in range(min(8, len(self)))))
 
+    def checksum_of(self, index: int) -> int:
+        """A number that changes when this image does."""
+        return zlib.crc32(self.pixels(index).tobytes())
+
     def resized(self, index: int) -> Pixels:
         """The image at `size`."""
         return self.pixels(index) if self.size is None else letterbox(self.pixels(index), self.size)

@@ -1,6 +1,7 @@
 """A folder of image files, or one such file."""
 
 import logging
+import zlib
 from dataclasses import astuple
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +16,6 @@ from probvc.data.formats.page import Page
 from probvc.data.formats.pictures import Listing
 from probvc.data.labels import mask_files
 from probvc.data.labels.factors import Factors
-from probvc.data.labels.masks import marks_classes
 from probvc.data.labels.pairing import Pairs, pair_masks
 from probvc.data.labels.scenes import read_scenes
 from probvc.data.labels.tables import read_factors
@@ -61,6 +61,7 @@ class ImageFolder(Source):
                     continue
                 kept.append(name)
                 writer.append("shapes", np.array([page.values.shape[:2]]))
+                writer.append("checksums", np.array([zlib.crc32(np.ascontiguousarray(page.stored).data)]))
                 if size is not None:
                     writer.append("images", letterbox(as_bytes(self._scaled(page)), size)[None])
             if len(unread) > (len(kept) if split == "train" else len(names) - 1):
@@ -76,6 +77,7 @@ class ImageFolder(Source):
         self._names: list[str] = converted.facts["names"]
         self._shapes, self._checksum = converted.arrays["shapes"], converted.facts["checksum"]
         self._resized = None if size is None else cache.Rows(converted.arrays["images"])
+        self._checksums = converted.arrays["checksums"]
         self.unread = converted.facts["unread"]
         self._name_what_is_left_out()
 
@@ -129,6 +131,9 @@ class ImageFolder(Source):
     def checksum(self) -> int:
         return super().checksum() if self._resized is None else int(self._checksum)
 
+    def checksum_of(self, index: int) -> int:
+        return int(self._checksums[index])
+
     def describe(self) -> Notes:
         _ = self._own_splits, self._scenes, self._factors, self.masks
         understood, left_out = self.notes.understood, list(self.notes.left_out)
@@ -155,12 +160,7 @@ class ImageFolder(Source):
     def masks(self) -> cache.Rows | None:  # type: ignore[override]
         shapes = self._shapes_by_name()
         archived = mask_files.read_archives(self.root, self._all, self._listing.others, shapes, self.notes)
-        masks = archived or mask_files.read_pictures(self.root, self._pairs, self._reader.places, shapes, self.notes)
-        if masks and not archived and marks_classes(masks[row] for row in range(len(masks))):
-            self.notes.leave_out(
-                "the separate regions in its masks: they seem to number classes, each scored as one object"
-            )
-        return masks
+        return archived or mask_files.read_pictures(self.root, self._pairs, self._reader.places, shapes, self.notes)
 
     @cached_property
     def _scenes(self) -> dict[str, Objects]:

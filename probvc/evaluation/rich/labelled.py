@@ -50,8 +50,7 @@ def labelled_scores(
         scores |= {"box_rule": "centres within half the diagonal of the true box"}
         scores |= _detection("box_rule_", score_centres(found, true))
     for key in shapes:
-        marked = [[each for each in scene if key in each] for scene in true]
-        precisions = average_precision(found, marked, "box" if key == "box" else "mask")
+        precisions = average_precision(found, true, "box" if key == "box" else "mask")
         scores |= dict(zip((f"{key}_ap", f"{key}_ap50", f"{key}_ap75"), precisions, strict=True))
     if guide.lesson is not None:  # a run does better on the images that it was taught with
         scores["taught_images"] = sum(images.name(index) in guide.lesson.images for index in indices)

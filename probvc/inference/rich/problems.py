@@ -1,7 +1,7 @@
 """Decide whether a run can read an image, and if not, find out why.
 
-The decision knows no causes: an image is refused if the model explains it far worse than those that it was trained on.
-To name the cause, the image is altered in a few ways, to see whether one of them makes it typical.
+An image is refused if the model explains it far worse than those that it was trained on. It is also refused if the model
+explains it rather badly, and explains an altered copy much better, with another count. That alteration names the cause.
 """
 
 from collections.abc import Callable, Iterator
@@ -20,7 +20,8 @@ from probvc.inference.rich.fit import Fit
 Measure = Callable[[NDArray[Any]], Fit]
 """Parses an image [height, width, 3]."""
 
-_TYPICAL = 1.5  # the distance from the usual misfit under which an altered image is taken to be read well
+_DOUBTFUL = 0.6  # of the limit: the distance from the usual misfit beyond which altered copies are tried
+_MUCH_BETTER = 0.3  # of the image's own distance
 _SAME_COUNT = 0.1
 _MOST_WIDTHS = 40  # of objects, along each side of the part of an image that is altered
 _SYMPTOMS = {
@@ -35,18 +36,21 @@ _SYMPTOMS = {
 
 def tiled_problem(typical: TypicalFit, config: RICHConfig, fit: Fit, pixels: NDArray[Any], measure: Measure) -> str:
     """Why a tiled run cannot count this image, or nothing if it can."""
-    if _distance(typical, fit) <= typical.limit:
+    distance = _distance(typical, fit)
+    if distance <= _DOUBTFUL * typical.limit:
         return ""
+    symptom = _symptom(typical, fit) if distance > typical.limit else ""
     middle = as_bytes(_middle(pixels, round(_MOST_WIDTHS * config.object_size)))
     own = fit if middle.shape == pixels.shape else measure(middle)
-    if _distance(typical, own) <= _TYPICAL:  # the trouble lies elsewhere in the image
-        return _symptom(typical, fit)
+    if _distance(typical, own) <= _DOUBTFUL * typical.limit:  # any trouble lies elsewhere in the image
+        return symptom
     for cause, altered in _alterations(middle, config):
         other = measure(altered)
-        if other.nodes and _distance(typical, other) <= _TYPICAL:
+        if other.nodes and _distance(typical, other) <= _MUCH_BETTER * _distance(typical, own):
+            same_count = abs(own.nodes - other.nodes) <= _SAME_COUNT * other.nodes
             only_zoomed = altered.shape != middle.shape
-            return "" if only_zoomed and abs(own.nodes - other.nodes) <= _SAME_COUNT * other.nodes else cause
-    return _symptom(typical, fit)
+            return "" if same_count and (only_zoomed or not symptom) else cause
+    return symptom
 
 
 def tree_problem(typical: TypicalFit, config: RICHConfig, fit: Fit, objects: int) -> str:

@@ -106,8 +106,8 @@ def test_a_run_that_finds_the_labelled_objects_keeps_its_scale(cli, tmp_path):
 
 
 def test_kinds_are_added_to_a_run_stored_with_it_and_checked(tmp_path):
-    shutil.copytree(probvc.runs.folder.SHIPPED / "rich-nuclei", run := tmp_path / "run")
-    kinds.add_kinds(run, str(labelled(tmp_path / "trays", 6)[0]))
+    shipped = probvc.load("rich-nuclei")
+    probvc.save(shipped.model, shipped.guide, run := tmp_path / "run", data=labelled(tmp_path / "trays", 6)[0])
     x = torch.tensor(tray(np.random.default_rng(9))[0]).permute(2, 0, 1)[None] / 255
     objects = parse(probvc.load(run).guide, x)[0]["objects"]
     hues = [np.argmax(each["parts"][0]["color"]) for each in objects]

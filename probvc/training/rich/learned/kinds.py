@@ -1,7 +1,6 @@
 """Sort a run's objects into kinds: by clustering, or by the names in some labels."""
 
 import math
-import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -11,7 +10,6 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.mixture import GaussianMixture
 
-from probvc import data
 from probvc.data import Source
 from probvc.guides.rich import RICHGuide
 from probvc.guides.rich.kinds import FEATURES, TERMS, Kinds, Sittings, Table
@@ -20,8 +18,6 @@ from probvc.inference.latents import trace_likeliest
 from probvc.inference.rich.learned.mosaic import at_once
 from probvc.inference.rich.parsing import outlines_of
 from probvc.inference.rich.traces import presence_of
-from probvc.runs.folder import RunFolder
-from probvc.runs.run import load
 from probvc.training.rich.learned.siblings import find_siblings
 
 _MOST_IMAGES, _MOST_OBJECTS, _MOST_PIXELS = 128, 2500, 2**23  # pixels at the model's scale
@@ -29,14 +25,6 @@ _BATCH_SHARE = 0.25  # of a parse's batch, since a whole one would be the peak o
 _OBJECTS_PER_KIND = 10
 _CLUSTERED = 5  # the first features: size, elongation and colour
 _FINEST = 0.05  # a smaller difference in any feature is noise, however alike the objects are
-
-
-def add_kinds(run: str | os.PathLike[str], source: str | None = None) -> None:
-    """Fit the kinds of an untaught run of the learned guide anew, from its training images or from `source`."""
-    loaded = load(run)
-    assert isinstance(loaded.guide, RICHGuide) and loaded.guide.model.config.tiled and loaded.guide.lesson is None
-    images = data.load_for(loaded.config, source or loaded.config.data, None if source else "train")
-    RunFolder.find(run).write_findings(find_kinds(loaded.guide, images))
 
 
 def find_kinds(guide: RICHGuide, images: Source) -> dict[str, Any]:
