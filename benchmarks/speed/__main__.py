@@ -107,7 +107,7 @@ def memory(nuclei):
     quarters = [source.pixels(at)[y : y + 128, x : x + 128] for at in range(50) for y in (0, 128) for x in (0, 128)]
     with (
         tempfile.TemporaryDirectory() as work,
-        patch.dict(os.environ, PROBVC_CACHE=f"{work}/cache", OMP_NUM_THREADS="1"),  # and so one process
+        patch.dict(os.environ, PROBVC_CACHE=f"{work}/cache", OMP_NUM_THREADS="1"),
     ):
         for copies in 1, 10:
             (folder := Path(work, str(copies))).mkdir()

@@ -1,7 +1,7 @@
 """The command line. Each verb is a module with a function of its name, or a `main` that reads the flags itself.
 
 They import torch only once they run. `rich` and `vct` are no verbs: they hold what a model's row lends to one. Nor is
-`seeds`, which `train` and `evaluate` share.
+`seeds`, which `train` and `evaluate` share, or `workers`.
 """
 
 import atexit

@@ -7,21 +7,21 @@ import os
 import shlex
 import subprocess
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import tyro
 
 from probvc import data
 from probvc.commands.common import print_table
 from probvc.commands.seeds import print_comparison, seed_folder, seed_folders
+from probvc.commands.workers import side_by_side
 from probvc.config import default_config
 from probvc.config.base import CONVENTIONS, FINE_TUNING_LR, Reading, TrainingConfig
 from probvc.config.registry import families, model_name, row_of, suited_preset
 from probvc.errors import InputError
-
-if TYPE_CHECKING:
-    from probvc.runs.run import AnyRun
 
 _QUICK_LIKELIHOODS = 64
 _WRITE_ERRORS = errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS
@@ -44,7 +44,6 @@ def main(args: list[str]) -> None:
         overwrite: tyro.conf.FlagCreatePairsOff[bool] = False,
         tensorboard: tyro.conf.FlagCreatePairsOff[bool] = False,
         seeds: tuple[int, ...] | None = None,
-        processes: int | None = None,
     ) -> None:
         """Train a model on unlabelled images.
 
@@ -61,10 +60,8 @@ def main(args: list[str]) -> None:
             device: cpu, cuda, or auto for CUDA where there is one.
             overwrite: Replace the run in --out, once the new one has finished and has found something.
             tensorboard: Also log the curves and the figures for TensorBoard, in the run folder.
-            seeds: Train a run for each of these seeds in turn, as seed-0 and so on under --out.
-            processes: How many processes, up to 4, take the steps in turn: for a tiled RICH or the matching guide,
-                on a CPU under Linux. By default as many as a resumed run had, or two, if there are two cores. The
-                result depends on their number, as it does on the seed.
+            seeds: Train a run for each of these seeds, as seed-0 and so on under --out. On a CPU they train side by
+                side, with a core for each.
         """
         config = dataclasses.replace(config, data=data.absolute(config.data))
         named = {flag.partition("=")[0] for flag in flags}
@@ -77,11 +74,11 @@ def main(args: list[str]) -> None:
         again = _quoted("--resume", "--out", str(out))
         if seeds:
             again += " --overwrite" * overwrite + " " + _quoted("--seeds", *map(str, seeds))
-        scores, options = {}, {"overwrite": overwrite, "tensorboard": tensorboard, "processes": processes}
-        for folder, (each, resuming) in plan.items():
-            if (run := _train(each, folder, device, again, resume=resuming, **options)) is not None:
-                scores[folder.name] = _announce(run, each, folder)
-        _print_scores(scores, out, bool(seeds))
+        train = partial(_train, device=device, again=again, overwrite=overwrite, tensorboard=tensorboard)
+        _train_all({folder: partial(train, each, folder, resume=old) for folder, (each, old) in plan.items()}, device)
+        if _is_first_rank():
+            scores = {folder.name: _announce(each, folder, device) for folder, (each, _) in plan.items()}
+            _print_scores(scores, out, bool(seeds))
 
     command.__annotations__["config"] = Annotated[type(defaults), tyro.conf.arg(name="")]
     tyro.cli(command, args=flags, prog=f"probvc train {name}")
@@ -163,17 +160,35 @@ def _for_seeds(
     return plan
 
 
-def _train(config: TrainingConfig, folder: Path, device: str, again: str, **options: Any) -> "AnyRun | None":
-    """The trained run. Under torchrun only the first process gets it, and speaks for all."""
+def _train_all(jobs: dict[Path, Callable[[], None]], device: str) -> None:
+    """Side by side where there are cores to share out. A GPU, or the processes of torchrun, take one at a time."""
+    import torch
+
     from probvc.machine import choose_device, tune_process
+
+    tune_process()
+    cores = min(len(jobs), torch.get_num_threads())
+    if cores > 1 and choose_device(device).type == "cpu" and "RANK" not in os.environ:
+        side_by_side({folder.name: job for folder, job in jobs.items()}, cores)
+    else:
+        for job in jobs.values():
+            job()
+
+
+def _is_first_rank() -> bool:
+    """Under torchrun the first process speaks for all."""
+    return os.environ.get("RANK", "0") == "0"
+
+
+def _train(config: TrainingConfig, folder: Path, device: str, again: str, **options: Any) -> None:
+    """Train one run. If it is stopped, say how to continue it."""
+    from probvc.machine import choose_device
     from probvc.runs.folder import RunFolder
     from probvc.training import ranks, train
 
-    tune_process()
-    first = os.environ.get("RANK", "0") == "0"
     replacing = RunFolder(folder).holds_a_run() and not options["resume"]
     try:
-        run = train(config, folder, device=choose_device(device), **options)
+        train(config, folder, device=choose_device(device), **options)
     except ranks.EchoedError:
         sys.exit()
     except (KeyboardInterrupt, OSError) as error:
@@ -184,19 +199,21 @@ def _train(config: TrainingConfig, folder: Path, device: str, again: str, **opti
             if error.errno not in _WRITE_ERRORS:
                 raise
             raise InputError(f"cannot write {error.filename or folder}: {error.strerror}. {advice}".strip()) from error
-        if first:
+        if _is_first_rank():
             print(f"\nStopped. {advice}", file=sys.stderr)
         raise
-    return run if first else None
 
 
-def _announce(run: "AnyRun", config: TrainingConfig, folder: Path) -> dict[str, Any]:
+def _announce(config: TrainingConfig, folder: Path, device: str) -> dict[str, Any]:
     """Say where the run is, and return its quick scores."""
     import torch
 
     from probvc import memory
     from probvc.evaluation.scores import evaluate
+    from probvc.machine import choose_device
+    from probvc.runs.run import load
 
+    run = load(folder, choose_device(device))
     row, source = row_of(config), _quoted(config.data, *_flags(config))
     print(f"Figures: {folder / 'figures'}")
     print("Next:    python -m probvc", row.next_command.format(run=_quoted(str(folder)), data=source))

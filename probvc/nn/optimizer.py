@@ -29,13 +29,6 @@ class Optimizer(torch.optim.AdamW):
                 self._muon([weight for weight in group["params"] if weight.grad is not None], group)
         super().step()
 
-    def allocate(self) -> None:
-        """Make now the state that each weight's first step would."""
-        for group in self.param_groups:
-            for weight in (weight for weight in group["params"] if not self.state[weight]):
-                names = ["momentum"] if group.get("muon") else ["exp_avg", "exp_avg_sq"]
-                self.state[weight] = {name: torch.zeros_like(weight) for name in names} | {"step": torch.zeros(())}
-
     def _muon(self, weights: list[Tensor], group: dict[str, Any]) -> None:
         alike: dict[tuple[int, ...], list[Tensor]] = defaultdict(list)
         for weight in weights:

@@ -48,7 +48,6 @@ class Progress:
     """What `config.json` says of the training itself."""
 
     finished: bool
-    processes: int = 1
     ranks: int = 1
     """The processes that `torchrun` started."""
     role: Role = "first"

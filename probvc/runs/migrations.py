@@ -31,6 +31,9 @@ ADDED: dict[int, dict[str, Any]] = {
 ADDED_TO_FINDINGS: dict[str, dict[str, Any]] = {"lesson": {"untaught_say": 0.0}}
 """Likewise, for what a guide keeps beside the settings."""
 
+DROPPED_FROM_FINDINGS = {"progress": ("processes",)}
+"""Entries that stored runs may have, and that nothing reads."""
+
 
 def migrate(settings: dict[str, Any], version: int, defaults: Any) -> dict[str, Any]:
     """The `settings` of format `version`, with whichever later ones its model's config, `defaults`, has."""

@@ -7,7 +7,7 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from probvc.config.base import TrainingConfig
 from probvc.config.registry import CUSTOM, configs
-from probvc.runs.migrations import ADDED_TO_FINDINGS, FORMAT_VERSION, migrate
+from probvc.runs.migrations import ADDED_TO_FINDINGS, DROPPED_FROM_FINDINGS, FORMAT_VERSION, migrate
 
 _WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text", NoneType: "null"}
 
@@ -35,7 +35,8 @@ def stored_config(content: Any) -> TrainingConfig:
 def stored_finding(content: Any, name: str, kind: type) -> Any:
     """One of a guide's `findings`, or None if the run has none of this name."""
     if isinstance(stored := content.get(name), dict):
-        stored = ADDED_TO_FINDINGS.get(name, {}) | stored
+        kept = {key: value for key, value in stored.items() if key not in DROPPED_FROM_FINDINGS.get(name, ())}
+        stored = ADDED_TO_FINDINGS.get(name, {}) | kept
     return None if stored is None else _entry({name: stored}, name, kind)
 
 

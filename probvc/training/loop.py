@@ -5,7 +5,7 @@ import os
 import signal
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -27,7 +27,6 @@ from probvc.runs.own import own_code
 from probvc.runs.run import AnyRun, Run, trained
 from probvc.training import ranks, resuming, sizing, workplace
 from probvc.training.preparing import Given, prepare, refuse_if_taught
-from probvc.training.round_robin import RoundRobin, count_processes
 from probvc.training.stepper import Stepper
 from probvc.training.watching import Board, Callback, need_tensorboard
 
@@ -50,7 +49,6 @@ def train(
     device: str | torch.device = "cpu",
     overwrite: bool = False,
     tensorboard: bool = False,
-    processes: int | None = 1,
 ) -> AnyRun:
     """Train the model that `config` describes.
 
@@ -65,14 +63,11 @@ def train(
         device: Such as "cpu" or "cuda".
         overwrite: Replace another run, once the new one has finished and has found something.
         tensorboard: Also log the curves and the figures to `out/tensorboard`.
-        processes: So many processes, up to 4, take the steps in turn: for a tiled RICH or the matching guide, on a
-            CPU under Linux. None is as many as a resumed run had, or else two, where that works and there are two
-            cores. The result depends on their number, as it does on the seed.
 
     Returns:
         The trained run, as `probvc.load(out)` would give it.
     """
-    return run_training(config, out, resume, usable_device(device), overwrite, tensorboard, processes=processes)
+    return run_training(config, out, resume, usable_device(device), overwrite, tensorboard)
 
 
 def run_training(
@@ -84,7 +79,6 @@ def run_training(
     tensorboard: bool,
     callbacks: Sequence[Callback] = (),
     given: Given | None = None,
-    processes: int | None = 1,
 ) -> AnyRun:
     """What `train` and `fit` both do. Without `out`, the checkpoints are temporary and no figure is drawn."""
     if tensorboard:
@@ -98,22 +92,20 @@ def run_training(
         asked, objective, images = prepare(config, given, device, resume)
         config, identity = objective.config, {"count": len(images), "checksum": images.checksum()}
 
-        def claim() -> Progress | None:
+        def claim() -> None:
             held.enter_context(replacing.locked(folder))
             agreed(asked)  # another trainer may have come and gone meanwhile
-            if not resume:
-                return None
-            resuming.same_images(folder.latest(), config, identity)
-            return folder.latest().read_progress()
+            if resume:
+                resuming.same_images(folder.latest(), config, identity)
+                resuming.warn_of_other_ranks(folder.latest())
 
-        count = partial(count_processes, objective=objective, images=images, device=device)
-        processes = resuming.same_processes(processes, ranks.from_first(claim), count)
+        ranks.from_first(claim)
         if ranks.index() == 0 and (estimates := objective.describe()):
             log.info(estimates)
         stepper = held.enter_context(closing(Stepper(objective, config, images)))
         held.enter_context(_deferred_interrupts(stepper.interrupted))
         counts = _restore(folder, stepper) if resume else {"step": 0, "skipped": 0}
-        progress = Progress(False, processes, ranks.count(), ranks.from_first(partial(workplace.role, folder, resume)))
+        progress = Progress(False, ranks.count(), ranks.from_first(partial(workplace.role, folder, resume)))
         work = ranks.from_first(partial(workplace.begin, folder, resume, stepper, counts, identity, own, progress))
         with ExitStack() as watched:
             board = None
@@ -121,7 +113,7 @@ def run_training(
                 board = watched.enter_context(closing(Board(work.path, counts["step"])))
             advice = "go on with --resume and more memory, or start afresh with lower sizes and --overwrite"
             with memory.refusing_failures(f"{sizing.describe(config)}; {advice}"):
-                _run(work, stepper, processes, counts, _Audience(callbacks, board, figures=out is not None))
+                _run(work, stepper, counts, _Audience(callbacks, board, figures=out is not None))
         found_something = ranks.from_first(partial(objective.check, images))
         findings = ranks.from_first(partial(objective.find, images))
         if progress.role == "replacement" and ranks.from_first(stepper.interrupted.is_set):
@@ -132,7 +124,7 @@ def run_training(
     return trained(objective.guide, config)
 
 
-def _run(folder: RunFolder, stepper: Stepper, processes: int, counts: dict[str, int], audience: _Audience) -> None:
+def _run(folder: RunFolder, stepper: Stepper, counts: dict[str, int], audience: _Audience) -> None:
     config, failures, board = stepper.config, 0, audience.board
 
     def draw() -> None:
@@ -142,15 +134,10 @@ def _run(folder: RunFolder, stepper: Stepper, processes: int, counts: dict[str, 
             board.figures(counts["step"], folder.figures)
 
     steps, name = range(counts["step"], config.steps), model_name(config)
-    if processes > 1:
-        log.info(f"{processes} processes take the steps in turn")
-    with (
-        closing(RoundRobin(stepper, processes)) if processes > 1 else nullcontext(stepper) as taker,
-        tqdm(
-            None, name, config.steps, initial=steps.start, unit="step", mininterval=1, disable=ranks.index() > 0
-        ) as bar,
-    ):
-        for step, terms in zip(steps, taker.steps(steps), strict=True):
+    hidden = ranks.index() > 0
+    with tqdm(desc=name, total=config.steps, initial=steps.start, unit="step", mininterval=1, disable=hidden) as bar:
+        for step in steps:
+            terms = stepper.step(step)
             bar.update()
             failures = 0 if terms else failures + 1
             if failures == _PATIENCE:

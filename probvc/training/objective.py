@@ -42,9 +42,6 @@ class Group(NamedTuple):
 class Objective(nn.Module):
     """A model, its guide, and the loss that trains them both: the ELBO, unless a subclass says otherwise."""
 
-    tolerates_delay = False
-    """Whether it learns as well from gradients a few updates old, and keeps all that it carries over in buffers."""
-
     def __init__(self, config: TrainingConfig, guide: Any = None) -> None:
         """`guide` is a caller's, with its model, which take on `config`. Without one, `config` builds them."""
         super().__init__()

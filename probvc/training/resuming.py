@@ -1,14 +1,12 @@
-"""What must stay the same when a run is resumed: its classes, its settings, its images and its processes."""
+"""What must stay the same when a run is resumed: its classes, its settings and its images."""
 
 import dataclasses
 import logging
-from collections.abc import Callable
-from contextlib import suppress
 
 from probvc.config.base import TrainingConfig
 from probvc.config.stored import differences, settle
 from probvc.errors import InputError
-from probvc.runs.folder import Progress, RunFolder
+from probvc.runs.folder import RunFolder
 from probvc.runs.own import in_words
 from probvc.training import ranks
 
@@ -47,19 +45,10 @@ def same_images(folder: RunFolder, config: TrainingConfig, identity: dict[str, i
         )
 
 
-def same_processes(asked: int | None, earlier: Progress | None, count: Callable[[int | None], int]) -> int:
-    """As many processes as trained the run `earlier`, unless others are `asked` for, or `count` refuses so many."""
-    if earlier is None:
-        return count(asked)
-    processes = 1
-    if asked is None:
-        with suppress(InputError):
-            processes = count(earlier.processes)
-    else:
-        processes = count(asked)
-    if (processes, ranks.count()) != (earlier.processes, earlier.ranks) and ranks.index() == 0:
+def warn_of_other_ranks(folder: RunFolder) -> None:
+    """Under `torchrun` each process adds a batch to the step, so their number is part of the run."""
+    if (earlier := folder.read_progress()) and earlier.ranks != ranks.count():
         log.warning(
-            f"the number of processes was {earlier.processes * earlier.ranks}, and is now {processes * ranks.count()}, "
+            f"the number of processes was {earlier.ranks}, and is now {ranks.count()}, "
             "so this run will not end where an unbroken one would"
         )
-    return processes

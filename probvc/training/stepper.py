@@ -5,7 +5,6 @@ import inspect
 import math
 import threading
 import warnings
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -39,18 +38,14 @@ class Stepper:
         """Once any rank's `interrupted` is set, the next step turns `stopping` on in all of them."""
         self._loss = objective if ranks.count() == 1 else _shared(objective)
 
-    def steps(self, steps: range) -> Iterator[dict[str, float]]:
-        return map(self.step, steps)
-
     def step(self, step: int) -> dict[str, float]:
         """Returns the objective's terms, averaged over the ranks, or nothing if the step was skipped as non-finite."""
-        if terms := self.differentiate(step):
-            self.update(step)
-            self.finish(step)
+        if terms := self._differentiate(step):
+            self._update(step)
         return terms
 
-    def differentiate(self, step: int) -> dict[str, float]:
-        """The first part of `step`, which leaves clipped gradients and changes no weight."""
+    def _differentiate(self, step: int) -> dict[str, float]:
+        """Leave the clipped gradients in the weights, and return what `step` does."""
         objective, config, progress = self.objective, self.config, step / self.config.steps
         self._seed(step, ranks.index())
         terms: dict[str, Tensor] = self._loss(objective.batch(self.fetch, step, config.batch_size), progress)
@@ -66,18 +61,15 @@ class Stepper:
         self.stopping = stopping > 0
         return dict(zip(terms, figures, strict=False)) if all(map(math.isfinite, figures)) else {}
 
-    def update(self, step: int) -> None:
-        """The second part: the optimiser's."""
+    def _update(self, step: int) -> None:
+        """The optimiser's step, and then the objective's own changes."""
         objective, config = self.objective, self.config
         for group in self.optimizer.param_groups:
             group["lr"] = config.lr * group["rate"] * objective.schedule(step, config.steps)
         self.optimizer.step()
-
-    def finish(self, step: int) -> None:
-        """The last part: the objective's own changes."""
         if ranks.count() > 1:
             self._seed(step, ranks.count())  # a stream that no rank has used, and all now share
-        self.objective.after_step(step, step / self.config.steps)
+        objective.after_step(step, step / config.steps)
 
     def close(self) -> None:
         """Let go of the other ranks, before they are left.

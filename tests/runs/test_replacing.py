@@ -1,7 +1,6 @@
 """A finished run survives a mistake, a failure and a second command."""
 
 import json
-import logging
 import shutil
 import subprocess
 import sys
@@ -16,7 +15,7 @@ from PIL import Image
 
 import probvc
 from probvc import InputError
-from probvc.config import RICHConfig, RICHTraining, VAEConfig, VAETraining
+from probvc.config import VAEConfig, VAETraining
 from probvc.runs.folder import RunFolder
 from probvc.training import loop, train
 
@@ -146,15 +145,15 @@ def test_an_unfinished_run_says_so(stop, caplog, recorded):
     assert not caplog.messages
 
 
-@pytest.mark.skipif(sys.platform != "linux" or torch.cuda.is_available(), reason="forks")
-def test_resuming_keeps_the_number_of_processes_or_says_that_it_changed(caplog):
-    config = RICHTraining(RICHConfig(tiles=True, width=4, object_size=8), "blank", steps=1, batch_size=1)
-    train(config, "run", processes=2)
-    with caplog.at_level(logging.INFO, "probvc"):
-        train(config, "run", resume=True, processes=None)
-    assert "2 processes take" in caplog.text and "is now" not in caplog.text
-    train(config, "run", resume=True, processes=1)
-    assert "was 2, and is now 1" in caplog.text
+def test_a_run_of_other_processes_resumes_and_says_that_their_number_changed(stop, caplog):
+    stop()
+    with pytest.raises(KeyboardInterrupt):
+        train(TINY, "run")
+    content = json.loads(Path("run/config.json").read_text())
+    content["progress"] |= {"processes": 2, "ranks": 3}
+    Path("run/config.json").write_text(json.dumps(content))
+    train(TINY, "run", resume=True)
+    assert "was 3, and is now 1" in caplog.text and RunFolder("run").stopped_at() is None
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces this limit")

@@ -36,7 +36,6 @@ class LearnedObjective(Objective):
     is here and not in the model, whose bounds it would spoil.
     """
 
-    tolerates_delay = True
     config: RICHTraining
     model: RICHModel
     guide: RICHGuide

@@ -34,7 +34,6 @@ class MatchingObjective(SquareObjective):
     Without the sleep term there is no KL warm-up either, which leaves the paper's objective.
     """
 
-    tolerates_delay = True
     library: PartLibrary
     """Only `for_images` gives it one; without it an objective can hold weights, but not simulate."""
 
