@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager, contextmanager
 import torch
 from torch import Tensor
 
-from probvc.errors import InputError
+from probvc.errors import InputError, need
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _UNSUITED = {"meta": "it holds no numbers", "mps": "it lacks float64 and several operations that probvc needs"}
@@ -60,6 +60,7 @@ def choose_device(name: str) -> torch.device:
 
 
 def usable_device(name: str | torch.device) -> torch.device:
+    need(name, str | torch.device | int, 'device must be a name such as "cpu" or "cuda"')
     try:
         if reason := _UNSUITED.get(torch.device(name).type):
             raise RuntimeError(f"{reason}; use cpu or cuda")

@@ -10,6 +10,7 @@ SMALL = {
     "probvc.metrics.disentanglement._TRAIN_POINTS": 400,
     "probvc.metrics.disentanglement._TEST_POINTS": 200,
     "probvc.plots.vct.concepts.EXAMPLES": 64,
+    "probvc.training.objective._DECODED_IMAGES": 1,  # too few to tell that a tiny run has collapsed
     "probvc.training.rich.learned.crops._MOST_IMAGES": 16,
     "probvc.training.rich.learned.kinds._MOST_IMAGES": 4,
     "probvc.training.rich.learned.statistics._IMAGES": 24,

@@ -36,8 +36,8 @@ def info(
         source: An image, a folder of images, a file of arrays, or a built-in set.
         split: Describe only this split.
         json: Print one JSON object.
-        labels: Describe these labels too: COCO JSON, a CSV of points or boxes, or a folder of Pascal VOC XML, of YOLO
-            text or of label images.
+        labels: Describe these labels too: the export of COCO, labelme, Label Studio, QuPath, CVAT, Pascal VOC or YOLO,
+            ImageJ's ROIs, a CSV of points or boxes, scenes.jsonl, or label images.
     """
     images = data.load(source, split, **reading.reading())
     notes = images.describe()

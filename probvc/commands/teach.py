@@ -30,7 +30,8 @@ def teach(
     Args:
         run: A run of RICH's learned guide, or shipped weights such as rich-nuclei. It is left as it is.
         source: Images, of which one to ten are labelled. In those, whatever has no label is clutter.
-        labels: COCO JSON, a CSV of points or boxes, or a folder of VOC XML, YOLO text or label images.
+        labels: The export of COCO, labelme, Label Studio, QuPath, CVAT, Pascal VOC or YOLO, ImageJ's ROIs, a CSV of
+            points or boxes, scenes.jsonl, or label images.
         out: The run folder to write.
         ignore: Classes that need be neither found nor left out.
         steps: Optimiser steps. Many labelled images, or much clutter, may repay more.

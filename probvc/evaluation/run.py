@@ -1,6 +1,5 @@
 """`probvc.evaluate`, whose result the command prints."""
 
-import math
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -10,11 +9,12 @@ import pyro
 from probvc import data as sources
 from probvc.config.base import Projection, Reading
 from probvc.config.registry import model_name, row_of
-from probvc.errors import InputError, need
+from probvc.errors import InputError, finite_number, need, whole_number
 from probvc.evaluation import scores
 from probvc.evaluation.factors import is_full_grid
 from probvc.evaluation.rich.labelled import labelled_scores
 from probvc.guides import RICHGuide
+from probvc.inference.likelihood import MOST_SAMPLES
 from probvc.inference.rich.finding import Selection
 from probvc.machine import seeded
 from probvc.runs.run import Run
@@ -68,14 +68,15 @@ def evaluate(
         Each score by its name.
     """
     need(run, Run, "evaluate needs a run, as probvc.load gives it")
-    for name, value, least in ("limit", limit, 1), ("likelihood_limit", likelihood_limit, 0), ("samples", samples, 1):
-        if value is not None and value < least:
-            raise InputError(f"{name} must be at least {least}, not {value}")
-    if samples > 100_000:  # more would take days
-        raise InputError(f"--samples must be at most 100,000, not {samples:,}")
+    limit = None if limit is None else whole_number(limit, "limit")
+    likelihood_limit = whole_number(likelihood_limit, "likelihood_limit", least=0)
+    samples = whole_number(samples, "samples", most=MOST_SAMPLES)
+    seed = whole_number(seed, "seed", least=0, most=2**31)
+    threshold = finite_number(threshold, "threshold")
+    radius = None if radius is None else finite_number(radius, "--radius")
     if labels is None and (ignore or kinds or radius is not None or threshold != 0.5):
         raise InputError("--ignore, --radius, --threshold and --kinds need --labels")
-    if radius is not None and not 0 < radius < math.inf:
+    if radius is not None and radius <= 0:
         raise InputError(f"--radius must be a positive number of pixels, not {radius:g}")
     if labels is not None and not isinstance(run.guide, RICHGuide):
         raise InputError(f"--labels needs a rich run, but this is a {model_name(run.config)} run")

@@ -82,4 +82,6 @@ def mask_scores(squares: Int[Tensor, "n side side"], source: Source) -> dict[str
 
 
 def detection_scores(level: str, tally: Detection) -> list[tuple[str, float]]:
-    return [(f"{level}_{name}", getattr(tally, name)) for name in _DETECTION if tally.scenes]
+    """Where the labels hold no object, only the error of the count says anything."""
+    names = _DETECTION if tally.true else ("count_error",)
+    return [(f"{level}_{name}", getattr(tally, name)) for name in names if tally.scenes]

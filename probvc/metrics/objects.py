@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from probvc.errors import InputError
+from probvc.errors import InputError, finite_number, finite_numbers, need
 from probvc.metrics.detection import Detection
 from probvc.neighbours import nearest_first
 
@@ -53,13 +53,13 @@ def score_centres(found: Sequence[Scene], true: Sequence[Scene], radius: float |
     from probvc.neighbours import point_tree
 
     _check_images(found, true)
-    if radius is not None and not 0 < radius < np.inf:
+    if radius is not None and finite_number(radius, "radius") <= 0:
         raise InputError(f"radius must be a positive number of pixels, not {radius}")
     tally = Detection()
     for ours, labelled in zip(found, true, strict=True):
         wanted = [each for each in labelled if not each.get("crowd")]
         points, centres = _centres(ours), _centres(wanted)
-        if radius is None and not all("box" in each for each in wanted):
+        if radius is None and not all(each.get("box") is not None for each in wanted):
             raise InputError("these labels are points, so say with radius how near to them an object must be found")
         reach = np.full(len(wanted), radius) if radius else np.linalg.norm(_boxes(wanted)[:, 2:], axis=1) / 2
         near = point_tree(points).query_ball_point(centres, reach + _SLACK)
@@ -166,16 +166,32 @@ def _as_coco(scenes: Sequence[Scene], kinds: list[str]) -> Any:
 
 
 def _check_images(found: Sequence[Scene], true: Sequence[Scene]) -> None:
+    for name, scenes in ("found", found), ("true", true):
+        need(scenes, Sequence, f"{name} must be a list, with a list of objects for each image")
+        for scene in scenes:
+            need(scene, Sequence, f"{name} must have a list of objects for each image")
+            for each in scene:
+                _check_object(each, name)
     if len(found) != len(true) or not len(true):
         raise InputError(f"found and true must each list the same images, but have {len(found)} and {len(true)}")
 
 
+def _check_object(each: Mapping[str, Any], name: str) -> None:
+    need(each, Mapping, f"a {name} object must be a dict")
+    if (box := each.get("box")) is not None and min(finite_numbers(box, 4, "a box is [x, y, width, height]")[2:]) < 0:
+        raise InputError(f"a box is [x, y, width, height], with no negative side, not {list(box)}")
+    if each.get("probability") is not None:
+        finite_number(each["probability"], "probability")
+    if (mask := each.get("mask")) is not None and not (isinstance(mask, Mapping) and {"size", "counts"} <= set(mask)):
+        raise InputError("a mask must be in COCO's run-length encoding: a dict with size and counts")
+
+
 def _centres(objects: Scene) -> NDArray[np.float64]:
     """An object with an empty mask has no centre, and is none."""
-    centres = np.array([(each["x"], each["y"]) for each in objects if each["x"] is not None], float).reshape(-1, 2)
-    if not np.isfinite(centres).all():
-        raise InputError("centres must be finite, but these hold NaN or infinity")
-    return centres
+    if not all("x" in each and "y" in each for each in objects):
+        raise InputError("every object needs an x and a y")
+    points = [(each["x"], each["y"]) for each in objects if each["x"] is not None]
+    return np.array([finite_numbers(point, 2, "centres must be finite numbers") for point in points]).reshape(-1, 2)
 
 
 def _boxes(objects: Scene) -> NDArray[np.float64]:

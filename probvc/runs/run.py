@@ -95,6 +95,7 @@ def load(
         >>> load("rich-shapes2d").config.model.image_size
         128
     """
+    need(run, str | os.PathLike, "load needs the path of a run folder, or the name of shipped weights")
     folder, device = RunFolder.find(run), usable_device(device)
     config, own = folder.read_config(), folder.read_own()
     row, model = row_of(config), getattr(guide, "model", None) if model is None else model

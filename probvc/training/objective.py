@@ -15,10 +15,12 @@ from probvc.config.registry import row_of
 from probvc.data import Source
 from probvc.guides.base import Guide
 from probvc.inference.batching import spread
+from probvc.inference.latents import reconstruct
 from probvc.nn.optimizer import split_for_muon
 
 _WARM_UP_STEPS = 50
-_CHECKED_IMAGES = 64
+_CHECKED_IMAGES, _DECODED_IMAGES = 64, 16
+_COLLAPSED_VARIANCE = 0.01  # of reconstructions, as a share of the variance between the images
 _BLANK_SIDE, _BLANK_RANGE = 4, 6 / 255
 
 log = logging.getLogger(__name__)
@@ -106,7 +108,16 @@ class Objective(nn.Module):
         if all(_is_blank(images.images([index])) for index in spread(len(images), _CHECKED_IMAGES)):
             log.warning("the run found nothing: its images are blank")
             return False
+        if self.has_collapsed(images):
+            log.warning("the run found nothing: all of its images decode alike. Try more --steps, or a lower --lr")
+            return False
         return True
+
+    def has_collapsed(self, images: Source) -> bool:
+        """Whether the reconstructions of some images hardly differ from each other, though the images do."""
+        x = images.images(spread(len(images), _DECODED_IMAGES), next(self.parameters()).device)
+        decoded = reconstruct(self.model.eval(), self.guide.eval(), x)
+        return bool(decoded.var(0, correction=0).mean() < _COLLAPSED_VARIANCE * x.var(0, correction=0).mean())
 
     def find(self, images: Source) -> dict[str, Any]:
         """Fit the guide's `findings`, after training."""

@@ -31,8 +31,12 @@ def test_counts_pool_over_scenes_and_ignore_padding():
     assert (counts + Detection(2, 1, 1, 1, 0)).precision == 0.5
 
 
-def test_empty_scenes_have_finite_scores():
-    assert (Detection(scenes=1).precision, Detection(scenes=1).recall, purity([[0, 0]])) == (1, 1, 0)
+def test_finding_nothing_is_scored_only_against_some_true_object():
+    assert (Detection(1, true=2).precision, Detection(1, true=2).recall, purity([[0, 0]])) == (1, 0, 0)
+    assert (Detection(1, found=2).precision, Detection(1, found=2).f1) == (0, 0)
+    for tally, name in (Detection(1), "precision"), (Detection(1), "f1"), (Detection(1, found=2), "recall"):
+        with pytest.raises(InputError, match="at least one true object"):
+            getattr(tally, name)
 
 
 def test_purity_allows_two_templates_for_a_shape_but_not_two_shapes_for_a_template():

@@ -42,7 +42,7 @@ def test_centres_match_as_a_literal_greedy_search_does(seed):
 
 def test_f1():
     assert Detection(1, found=4, true=6, matched=3).f1 == pytest.approx(2 / (4 / 3 + 6 / 3))
-    assert Detection(1).f1 == 1 and Detection(1, true=2).f1 == 0
+    assert Detection(1, true=2).f1 == 0
 
 
 def test_average_precision_of_a_ranking_worked_by_hand():

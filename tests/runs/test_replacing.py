@@ -61,6 +61,23 @@ def test_a_replacement_that_found_nothing_is_set_aside(cli, flags):
     assert probvc.load("run/rejected-1").config.data == str(Path("blank").absolute())
 
 
+@pytest.mark.full_budgets
+@pytest.mark.parametrize("name", ["vae", "vct", "vct-masks"])
+def test_a_replacement_that_decodes_all_images_alike_is_set_aside(name, caplog):
+    shutil.copytree(TILED, "run")
+    with pytest.raises(InputError, match="found nothing"):
+        train(probvc.load(FORMAT_1 / name).config, "run", overwrite=True)
+    assert "decode alike" in caplog.text and files() == files(TILED)
+
+
+@pytest.mark.full_budgets
+def test_a_replacement_that_tells_its_images_apart_takes_the_place():
+    shutil.copytree(TILED, "run")
+    trained = replace(probvc.load("vct-tetris").config, init="vct-tetris", steps=1, batch_size=2)
+    train(trained, "run", overwrite=True)
+    assert probvc.load("run").config == trained
+
+
 def test_a_forgotten_data_flag_replaces_nothing_and_the_first_line_names_the_data(cli, caplog):
     assert cli(*VAE, "--data", "blank", "--out", "run")[0] == 0
     assert caplog.messages[0] == f"training vae on 1 image of {Path('blank').absolute()}"
