@@ -12,7 +12,7 @@ import probvc
 from probvc import hub
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted({*ROOT.glob("docs/*.md"), *ROOT.glob("docs/results/*.md")})]
+PAGES = [ROOT / "README.md", *sorted({ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md"), *ROOT.glob("docs/results/*.md")})]
 COUNTING = ROOT / "docs" / "counting.md"
 SEQUELS = {COUNTING: ROOT / "docs" / "teach.md"}
 

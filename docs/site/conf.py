@@ -21,7 +21,7 @@ CONTENTS = {
     "Results": ["docs/results", "docs/performance"],
     "Reference": [
         *("docs/command-line", "docs/api", "docs/inference", "docs/data"),
-        *("docs/labels", "docs/outputs", "docs/runs", "docs/factors"),
+        *("docs/labels", "docs/outputs", "docs/runs", "docs/factors", "CHANGELOG"),
     ],
     "Development": ["docs/architecture", "docs/development"],
 }
@@ -32,7 +32,7 @@ BELOW = {
 }
 
 project, release, root_doc = "probvc", probvc.__version__, "README"
-include_patterns = ["README.md", "docs/**", "tutorials/*.ipynb"]
+include_patterns = ["README.md", "CHANGELOG.md", "docs/**", "tutorials/*.ipynb"]
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinx.ext.viewcode", "sphinx_copybutton"]
 
 myst_enable_extensions = ["deflist", "dollarmath"]
