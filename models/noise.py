@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
-from probvc.config.base import Family
-from probvc.distributions import ImageNormal
+from probvc.config.base import Family, ImageConfig
+from probvc.distributions import ImageNormal, OverImages
 from probvc.errors import InputError
 
 DEGREES_OF_FREEDOM = 4.0
@@ -20,6 +20,13 @@ def noise(family: Family, loc: Tensor, scale: float) -> dist.TorchDistribution:
     if family == "student":
         return dist.StudentT(loc.new_tensor(DEGREES_OF_FREEDOM), loc, scale)
     return dist.Laplace(loc, scale) if family == "laplace" else dist.Normal(loc, scale)
+
+
+def pixel_noise(config: ImageConfig, image: Tensor) -> dist.TorchDistribution:
+    """The independent noise that `config` names, around images [..., 3, H, W]."""
+    if config.likelihood == "gaussian":
+        return ImageNormal(image, config.sigma)
+    return noise(config.likelihood, image, config.sigma).to_event(3)
 
 
 def over_images(likelihood: Any, image: Tensor) -> dist.TorchDistribution:
@@ -44,8 +51,8 @@ def only_visible(likelihood: dist.TorchDistribution, visible: Tensor | None) -> 
     """The marginal of the pixels `visible` [..., 1, H, W]."""
     if visible is None:
         return likelihood
-    if type(likelihood) is ImageNormal:
-        return ImageNormal(likelihood.loc, likelihood.sigma, visible)
+    if isinstance(likelihood, OverImages):
+        return likelihood.marginal(visible)
     if not isinstance(likelihood, dist.Independent) or likelihood.base_dist.event_shape:
         raise InputError(f"pixel_mask needs independent pixels, and the likelihood is a {type(likelihood).__name__}")
     return _Visible(likelihood.base_dist, visible).to_event(3)

@@ -18,16 +18,13 @@ from torch import Tensor
 from probvc import memory
 from probvc.config import TrainingConfig
 from probvc.config.base import ImageConfig
-from probvc.distributions import ImageNormal
 from probvc.errors import InputError, need, whole_number
 from probvc.models.guards import ImagesPlate, need_full_precision
 from probvc.models.images import Images, as_images, visible_pixels
-from probvc.models.noise import noise, noiseless, only_visible, over_images
+from probvc.models.noise import noiseless, only_visible, over_images, pixel_noise
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 Config = TypeVar("Config", bound=ImageConfig)
-
-NO_MASK_FOR_TILES = "a tiled RICH takes no pixel_mask, since that needs independent pixels; a tree in a square does"
 
 _instances = itertools.count()
 
@@ -155,9 +152,7 @@ class Model(Program):
         Returns:
             A distribution with event shape [3, H, W]. Pictures show its mean.
         """
-        if self.config.likelihood == "gaussian":
-            return ImageNormal(image, self.config.sigma)
-        return noise(self.config.likelihood, image, self.config.sigma).to_event(3)
+        return pixel_noise(self.config, image)
 
     def image_latents(self) -> dict[str, dist.TorchDistribution]:
         """The priors of a subclass's own latents for each image, by the names of their sites."""
@@ -203,8 +198,6 @@ class Model(Program):
     ) -> tuple[Tensor | None, int, Tensor | None]:
         """A call's arguments, checked: any images, the size of the images plate, and any mask [n, 1, H, W]."""
         side, fixed = self.config.image_size, self.config.input_size is not None
-        if pixel_mask is not None and not fixed:
-            raise InputError(NO_MASK_FOR_TILES)
         need_full_precision(weight := next(self.parameters()))
         batch_size = None if batch_size is None else whole_number(batch_size, "batch_size")
         if x is None:
@@ -213,7 +206,7 @@ class Model(Program):
             # The images, their pixel noise, and at least as much again to draw them.
             size = 4 * 12 * batch_size * math.prod(self.config.usual_shape)
             memory.require(size, f"{batch_size} images at once", weight.device)
-            blank = weight.new_zeros(()).expand(batch_size, 3, side, side)
+            blank = weight.new_zeros(()).expand(batch_size, 3, *self.config.usual_shape)
             return None, batch_size, visible_pixels(pixel_mask, blank)
         x = as_images(x, self, pixel_mask)
         if fixed and x.shape[-2:] != (side, side):

@@ -149,6 +149,10 @@ class OverImages(dist.TorchDistribution):
     def __init__(self, shape: Sequence[int]) -> None:
         super().__init__(torch.Size(shape[:-3]), torch.Size(shape[-3:]), validate_args=False)
 
+    def marginal(self, visible: Tensor) -> "OverImages":
+        """The distribution of the pixels `visible` [..., 1, height, width], whatever the others hold."""
+        raise InputError(f"pixel_mask needs independent or Gaussian noise, not a {type(self).__name__}")
+
 
 class ImageNormal(OverImages):
     """N(loc, sigma² I) over images [..., channels, height, width], scoring only the pixels in `visible`.
@@ -162,6 +166,9 @@ class ImageNormal(OverImages):
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> "ImageNormal":
         return ImageNormal(self.loc.expand(*batch_shape, -1, -1, -1), self.sigma, self.visible)
+
+    def marginal(self, visible: Tensor) -> OverImages:
+        return ImageNormal(self.loc, self.sigma, visible) if type(self) is ImageNormal else super().marginal(visible)
 
     @property
     def mean(self) -> Tensor:

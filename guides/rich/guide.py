@@ -26,10 +26,9 @@ from probvc.models.rich import Composite, RICHModel
 from probvc.models.rich.model import UNTRACEABLE
 from probvc.nn.rich.frames import compose
 from probvc.nn.rich.nodes import Nodes
-from probvc.nn.rich.tiles import Tiles
 
 _CONTRAST_SCALE = 0.01
-_BYTES = 150  # the least that reading takes, for each of a tiled model's pixels
+_BYTES = 150  # the least that reading takes, for each of the model's pixels
 
 
 class RICHGuide(Guide):
@@ -91,7 +90,7 @@ class RICHGuide(Guide):
 
     @lesson.setter
     def lesson(self, lesson: Lesson | None) -> None:
-        cast(LearnedEncoder, self.encoder).lesson = lesson
+        cast(Any, self.encoder).lesson = lesson
 
     def forward(
         self,
@@ -134,20 +133,13 @@ class RICHGuide(Guide):
         if torch.jit.is_tracing():
             raise InputError(UNTRACEABLE)
         x = self.observed_images(x, batch_size, pixel_mask)
-        if self.model.config.tiled:
-            height, width = self.model.seen_as((x.shape[2], x.shape[3]))
-            memory.require(_BYTES * len(x) * height * width, f"images of {list(x.shape)}", x.device)
-            x = self.model.observed(x)
-        return self._encode(x, visible_pixels(pixel_mask, x))
+        height, width = self.model.seen_as((x.shape[2], x.shape[3]))
+        memory.require(_BYTES * len(x) * height * width, f"images of {list(x.shape)}", x.device)
+        return self._encode(*self.model.observed(x, visible_pixels(pixel_mask, x)))
 
     def _encode(self, x: Tensor, visible: Tensor | None) -> Evidence:
         evidence = self.encoder(x, visible, self.model)
-        return evidence._replace(pixels=evidence.contrast if self.model.config.tiled else x)
-
-    def given_background(self, contrast: Tensor) -> dict[str, Nodes]:
-        """The guide of `RICHModel.given_background`."""
-        evidence = cast(TiledEncoder, self.encoder).detect(contrast, self.model)
-        return self.sample_tree(evidence._replace(contrast=contrast, pixels=contrast))
+        return evidence._replace(pixels=x) if evidence.pixels is None else evidence
 
     def sample_tree(self, evidence: Evidence) -> dict[str, Nodes]:
         """The random half, site for site as in `RICHModel.sample_tree`.
@@ -158,7 +150,7 @@ class RICHGuide(Guide):
         Returns:
             The nodes of each level, by its name.
         """
-        x = None if evidence.pixels is None else evidence.pixels.unflatten(-4, (-1, *[1] * len(evidence.levels)))
+        x = self.model.plated(evidence.pixels)
         with self.model.images_plate(evidence.scene_what.loc.shape[-2 - len(evidence.levels)]), self._learning():
             tree = self._sample_nodes(evidence, x)
             if evidence.background_what is not None:
@@ -171,8 +163,8 @@ class RICHGuide(Guide):
         return tree
 
     def _learning(self) -> AbstractContextManager[None]:
-        """Like dropout, hard samples are relaxed while the tree's networks learn: an absent node has no gradient."""
-        learning = isinstance(self.encoder, TreeEncoder) and self.encoder.learning
+        """Like dropout, hard samples are relaxed while an encoder learns: an absent node has no gradient."""
+        learning = getattr(self.encoder, "learning", False)
         return self.model.using("relaxed") if learning and self.model.mode == "hard" else nullcontext()
 
     def _sample_background(self, seen: BackgroundEvidence) -> None:
@@ -199,7 +191,7 @@ class RICHGuide(Guide):
                 located = self.encoder.locate(level, child._replace(pose=prior), seen, frame)
                 pose = pyro.sample(f"{name}_pose", posterior(prior, located))
                 frame = compose(frame, cells.frame(pose))
-                addr, box = None, cells.box(pose) if isinstance(cells, Tiles) else None
+                addr, box = None, cells.box(pose)
                 seen = self.encoder.glimpse(model, evidence, seen, Nodes(pres, frame, pose[..., 4], pose[..., :0], box))
                 if not isinstance(appearance, Composite):
                     addr_logits = posterior.logits(model.addr_prior(level, child), seen.addr_logits, event_dims=1)

@@ -1,4 +1,4 @@
-"""Which of a tiled model's nodes are parts of one object."""
+"""Which nodes are parts of one object, in a tiled run of format 2. No other run has any."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

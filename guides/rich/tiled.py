@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
@@ -16,26 +17,19 @@ _SURE = 30.0  # the log odds of the scene that was fitted
 class TiledEncoder(nn.Module, ABC):
     """An `Encoder` for a tiled model. It takes the background away, and leaves the objects to a subclass's `detect`."""
 
+    @property
+    def learning(self) -> bool:
+        """Whether this pass is for a gradient step."""
+        return self.training and torch.is_grad_enabled()
+
     def forward(self, x: Tensor, visible: Tensor | None, model: RICHModel) -> Evidence:
-        scenery = model.scenery
-        found = scenery.separate(x)
-        z_contrast, contrast = scenery.standardise(found.difference)
-        # Each of the light's components is seen in every pixel, against noise of about sigma in the contrast.
-        noise = model.config.contrast_sigma * scenery.unit(z_contrast)[..., 0, 0]
-        signal = scenery.components.flatten(1).norm(dim=1) / noise
-        background = BackgroundEvidence(
-            addr_logits=_SURE * one_hot(found.scene, len(scenery.scenes)).to(x),
-            switch_logits=found.switch_logits,
-            what=scenery.z_light(found),
-            what_scale=(1 + 0.25 * x[0, 0].numel() * signal**2).rsqrt(),
-            contrast=z_contrast,
-        )
-        plated = BackgroundEvidence(*(field[:, None] for field in background))
-        return self.detect(contrast, model)._replace(contrast=contrast, background=plated)
+        known = model.known_background
+        background, contrast = (None, known.contrast_of(x[:, None])[:, 0]) if known else _separated(x, model)
+        return self.detect(contrast, model)._replace(contrast=contrast, pixels=contrast, background=background)
 
     @abstractmethod
     def detect(self, contrast: Tensor, model: RICHModel) -> Evidence:
-        """Read the contrast [n, 3, H, W] of images with their backgrounds. Training calls this on crops."""
+        """Read the contrast [n, 3, H, W] of images with their backgrounds."""
 
     def locate(self, level: Level, prior: ChildPrior, seen: NodeEvidence, parent: Tensor) -> Estimate:
         """A cell's `placement` is its pose already."""
@@ -44,3 +38,21 @@ class TiledEncoder(nn.Module, ABC):
     def glimpse(self, model: RICHModel, evidence: Evidence, seen: NodeEvidence, placed: Nodes) -> NodeEvidence:
         """Nothing is added to what `detect` saw."""
         return seen
+
+
+def _separated(x: Tensor, model: RICHModel) -> tuple[BackgroundEvidence, Tensor]:
+    """What images say about their backgrounds, and their contrast with those."""
+    scenery = model.scenery
+    found = scenery.separate(x)
+    z_contrast, contrast = scenery.standardise(found.difference)
+    # Each of the light's components is seen in every pixel, against noise of about sigma in the contrast.
+    noise = model.config.contrast_sigma * scenery.unit(z_contrast)[..., 0, 0]
+    signal = scenery.components.flatten(1).norm(dim=1) / noise
+    background = BackgroundEvidence(
+        addr_logits=_SURE * one_hot(found.scene, len(scenery.scenes)).to(x),
+        switch_logits=found.switch_logits,
+        what=scenery.z_light(found),
+        what_scale=(1 + 0.25 * x[0, 0].numel() * signal**2).rsqrt(),
+        contrast=z_contrast,
+    )
+    return BackgroundEvidence(*(field[:, None] for field in background)), contrast

@@ -14,6 +14,7 @@ from probvc.nn.codebook import Components
 from probvc.nn.networks import mlp
 from probvc.nn.rich.cells import Cells
 from probvc.nn.rich.layouts import Layouts
+from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.templates import TemplateMemory
 from probvc.nn.rich.tiles import Shape, Tiles
 
@@ -99,6 +100,10 @@ class Composite(nn.Module):
         """Follow each component's share of the nodes `what`."""
         self.components.count(self.what_prior(what.new_zeros(self.kinds)).log_joint(what).softmax(-1).sum(0))
 
+    def follow(self, nodes: Nodes, alive: Tensor) -> None:
+        """Update the running averages with the nodes of a training step."""
+        self.count(nodes.what[alive > 0.5])
+
     def ratio_prior(self, what: Tensor) -> dist.Independent:
         return _gaussian(self.ratio_net(what), 0.5)
 
@@ -125,6 +130,10 @@ class Primitive(nn.Module):
     def addr_logits(self, prior: ChildPrior) -> Tensor:
         return prior.kind_logits + self.memory.log_usage()
 
+    def follow(self, nodes: Nodes, alive: Tensor) -> None:
+        assert nodes.addr is not None
+        self.memory.count((nodes.addr * alive[..., None]).flatten(0, -2).sum(0))
+
     def what_prior(self, addr: Tensor) -> dist.Independent:
         # z_shape is always N(0, I), so that the undeformed template is the mean of its parts.
         out = self.what_net(addr @ self.memory.embeddings).unflatten(-1, (2, 3))
@@ -141,6 +150,9 @@ class Patch(nn.Module):
 
     def addr_logits(self, prior: ChildPrior) -> Tensor:
         return prior.kind_logits
+
+    def follow(self, nodes: Nodes, alive: Tensor) -> None:
+        """It keeps no running average."""
 
     def what_prior(self, addr: Tensor) -> dist.Independent:
         return _gaussian(pad(torch.tensordot(addr, self.colors, 1), (0, self.what_dim)).flatten(-2), 1.0)

@@ -12,9 +12,11 @@ from probvc.config.base import Family
 from probvc.distributions import OverImages
 from probvc.errors import InputError
 from probvc.models.noise import noise
-from probvc.nn.rich.contrast import from_contrast, log_jacobian, to_contrast
+from probvc.nn.rich.contrast import log_jacobian, to_contrast
+from probvc.nn.rich.scenery import Backdrop
 
 _FINE, _BROAD = 0.4, 3.0  # the noise's deviation in the finest and the broadest waves, as multiples of sigma
+_SOLVER_STEPS = 40  # of conjugate gradients, each of which cuts the error by a quarter or more
 _BLUR = 3.0  # in pixels: the scale that divides the two
 
 
@@ -36,6 +38,9 @@ class CorrelatedNormal(OverImages):
     def expand(self, batch_shape: Any, _instance: Any = None) -> "CorrelatedNormal":
         return CorrelatedNormal(self.loc.expand(*batch_shape, -1, -1, -1), self.sigma)
 
+    def marginal(self, visible: Tensor) -> OverImages:
+        return PartlySeen(self, visible) if type(self) is CorrelatedNormal else super().marginal(visible)
+
     @property
     def mean(self) -> Tensor:
         return self.loc
@@ -52,6 +57,56 @@ class CorrelatedNormal(OverImages):
         waves = self.down @ ((value - self.loc) @ self.across.T)
         normaliser = 3 * (self.spectrum * math.sqrt(2 * math.pi)).log().sum()
         return -0.5 * (waves / self.spectrum).square().sum((-3, -2, -1)) - normaliser
+
+
+class PartlySeen(OverImages):
+    """The marginal of a `CorrelatedNormal`'s `visible` pixels, but for a constant.
+
+    The hidden pixels are integrated out at their conditional mean. That leaves the determinant of their precision,
+    which depends on no latent. The product of its diagonal is never smaller, so bounds on the likelihood still hold.
+    """
+
+    def __init__(self, whole: CorrelatedNormal, visible: Tensor) -> None:
+        self.whole, self.visible = whole, visible
+        super().__init__(whole.shape())
+
+    def expand(self, batch_shape: Any, _instance: Any = None) -> "PartlySeen":
+        return PartlySeen(self.whole.expand(batch_shape), self.visible)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.whole.mean
+
+    def rsample(self, sample_shape: Any = ()) -> Tensor:
+        return self.whole.rsample(sample_shape)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        whole, hidden = self.whole, ~self.visible
+        with torch.no_grad():  # the density is flat in the hidden pixels there, so they need no gradient
+            expected = whole.loc + self._hidden_error((value - whole.loc).where(self.visible, 0))
+        diagonal = whole.down.square().T @ whole.spectrum**-2 @ whole.across.square()
+        volume = 1.5 * ((2 * math.pi / diagonal).log() * hidden).sum((-3, -2, -1))
+        return whole.log_prob(value.where(self.visible, expected)) + volume
+
+    def _hidden_error(self, error: Tensor) -> Tensor:
+        """The likeliest error in the hidden pixels, given that in the others, by conjugate gradients."""
+        down, across, spectrum = self.whole.down, self.whole.across, self.whole.spectrum
+
+        def precision(image: Tensor) -> Tensor:
+            return (down.T @ (down @ image @ across.T / spectrum**2) @ across).where(~self.visible, 0)
+
+        def dot(a: Tensor, b: Tensor) -> Tensor:
+            return (a * b).sum((-2, -1), keepdim=True) + 1e-20
+
+        solution, residual = torch.zeros_like(error), -precision(error)
+        direction, size = residual, dot(residual, residual)
+        for _ in range(_SOLVER_STEPS):
+            change = precision(direction)
+            step = size / dot(direction, change)
+            solution, residual = solution + step * direction, residual - step * change
+            size, before = dot(residual, residual), size
+            direction = residual + size / before * direction
+        return solution
 
 
 class CorrelatedHeavyTails(CorrelatedNormal):
@@ -85,30 +140,28 @@ def pixel_costs(likelihood: Any, value: Tensor) -> Tensor:
 
 
 class OnBackground(OverImages):
-    """The image whose contrast with `background`, in units of `unit`, is drawn from `contrast`."""
+    """The image whose contrast with what lies `behind` is drawn from `contrast`. Only `visible` pixels are scored."""
 
-    def __init__(self, contrast: TorchDistribution, background: Tensor, unit: Tensor) -> None:
-        self.contrast, self.background, self.unit = contrast, background, unit
+    def __init__(self, contrast: TorchDistribution, behind: Backdrop, visible: Tensor | None = None) -> None:
+        self.contrast, self.behind, self.visible = contrast, behind, visible
         self.has_rsample = contrast.has_rsample
-        batch_shape = torch.broadcast_shapes(contrast.batch_shape, background.shape[:-3], unit.shape[:-3])
+        batch_shape = torch.broadcast_shapes(contrast.batch_shape, *(each.shape[:-3] for each in behind))
         super().__init__(batch_shape + contrast.event_shape)
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> "OnBackground":
-        return OnBackground(self.contrast.expand(batch_shape), self.background, self.unit)
-
-    def image(self, contrast: Tensor) -> Tensor:
-        return self.background + self.unit * from_contrast(contrast)
+        return OnBackground(self.contrast.expand(batch_shape), self.behind, self.visible)
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
-        return self.image(self.contrast.expand(self.batch_shape).sample(sample_shape)).detach()
+        return self.behind.with_contrast(self.contrast.expand(self.batch_shape).sample(sample_shape)).detach()
 
     def rsample(self, sample_shape: Any = ()) -> Tensor:
-        return self.image(self.contrast.expand(self.batch_shape).rsample(sample_shape))
+        return self.behind.with_contrast(self.contrast.expand(self.batch_shape).rsample(sample_shape))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        difference = (value - self.background) / self.unit
-        stretch = log_jacobian(difference) - self.event_shape.numel() * self.unit[..., 0, 0, 0].log()
-        return self.contrast.log_prob(to_contrast(difference)) + stretch
+        difference = (value - self.behind.image) / self.behind.unit
+        stretch = log_jacobian(difference) - 3 * self.behind.unit.log()
+        stretch = stretch if self.visible is None else stretch * self.visible
+        return self.contrast.log_prob(to_contrast(difference)) + stretch.sum((-3, -2, -1))
 
 
 @lru_cache(maxsize=8)

@@ -13,26 +13,19 @@ from probvc.config import RICHConfig, RICHTraining, TrainingConfig
 from probvc.distributions import Address, Presence, logits_of, weight
 from probvc.errors import InputError, whole_number
 from probvc.models.images import Images
-from probvc.models.noise import noiseless
 from probvc.models.program import Model, given_or_default
-from probvc.models.rich.box_noise import box_noise_cost
-from probvc.models.rich.level import ChildPrior, Composite, Level, Patch, Primitive
-from probvc.models.rich.likelihood import CorrelatedHeavyTails, CorrelatedNormal, OnBackground
+from probvc.models.rich.canvas import Canvas, Observed, Square, Tiled
+from probvc.models.rich.level import ChildPrior, Composite, Level
 from probvc.models.rich.scene import Scene, walk
-from probvc.nn.codebook import Components
 from probvc.nn.rich.background import Background
-from probvc.nn.rich.cells import Cells
 from probvc.nn.rich.frames import compose
 from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.patches import PatchMemory
-from probvc.nn.rich.render import render
-from probvc.nn.rich.scenery import Scenery, memory_shape
+from probvc.nn.rich.scenery import Backdrop, Scenery
 from probvc.nn.rich.templates import TemplateMemory
-from probvc.nn.rich.tiles import Shape, Tiles, model_shape, resample
-from probvc.nn.rich.tint import without_tint
+from probvc.nn.rich.tiles import Shape, resample
 
 Mode = Literal["hard", "relaxed", "discrete"]
-_BACKGROUND_DIM = 48
 UNTRACEABLE = "RICH cannot be traced by the JIT, since its shapes depend on which nodes are present; use Trace_ELBO"
 
 
@@ -46,21 +39,13 @@ class RICHModel(Model):
         ratio_v    ~ p(ratio | what_v)         ... and its bounding box
         addr_v     ~ p(addr | what_u)          or a part (Eq. 6): its template ...
         what_v     ~ p(what | M[addr_v])       ... and its colour and shape
-        image      ~ N(render(tree), σ² I)
+        background ~ p(background)             black, a smooth field, or a real image's scenery
+        image      ~ N(render(tree), Σ)        times exp(-overlap(tree)), if the config charges for that
 
     Each line is a method that a subclass may override: `scene_prior`, `pres_prior`, `pose_prior`, `what_prior`,
     `ratio_prior`, `addr_prior` and `likelihood`. `image_latents` and `node_latents` add lines.
 
-    With `config.background` the tree is drawn on a smooth field, made from background_what ~ N(0, I).
-
-    For the `learned` guide the model is *tiled*: one level of cells covers an image of any shape, and each node is a
-    whole object. The nodes draw their contrast with a background that has latents of its own:
-
-        background_addr     ~ p(addr)             one of a few fixed scenes, if the images have any ...
-        background_switch   ~ p(switch | addr)    ... and which of its pixels show their second colour
-        background_what     ~ N(0, I)             uneven light
-        background_contrast ~ N(0, 1)             how far this image's objects stand out
-        contrast(image, background) ~ N(render(tree), Σ), with noise that is correlated between neighbouring pixels
+    The config chooses its `canvas` once: the paper's `Square`, or `Tiled`, whose cells cover an image of any shape.
 
     Args:
         config: The tree, the memory and the likelihood; by default, objects of parts in 128 x 128 pixels.
@@ -79,6 +64,11 @@ class RICHModel(Model):
     """
 
     config: RICHConfig
+    # The canvas supplies these: the first two for a square, and the others for tiles.
+    memory: TemplateMemory
+    background: Background | None
+    patches: PatchMemory
+    scenery: Scenery
 
     def __init__(self, config: RICHConfig | None = None) -> None:
         super().__init__()
@@ -86,22 +76,10 @@ class RICHModel(Model):
         self.mode: Mode = "hard"
         self.temperature = 0.5
         self.ratio_noise = 0.0
-        self.background: Background | None = None
-        levels = []
-        if config.tiled:
-            self.patches = PatchMemory(config.templates, config.what_dim)
-            self.scenery = self._blank_scenery()
-            levels.append(Level("part", -1, Tiles(), config.what_dim, Patch(config.templates, config.what_dim)))
-        else:
-            self.memory = TemplateMemory(config.templates, config.shape_dim, bool(config.textured))
-            self.background = Background(_BACKGROUND_DIM) if config.background else None
-            parent: int | Components = config.what_dim
-            for name, dim, cells in _cells(config):
-                appearance = Primitive(self.memory) if dim == -1 else Composite(config)
-                levels.append(Level(name, dim, cells, parent, appearance))
-                if isinstance(appearance, Composite) and not config.matches:
-                    parent = appearance.components
-        self.levels = cast(Sequence[Level], nn.ModuleList(levels))
+        self.known_background: Backdrop | None = None
+        self.background = None
+        self.canvas: Canvas = Tiled() if config.tiled else Square()
+        self.levels = cast(Sequence[Level], nn.ModuleList(self.canvas.build(self)))
 
     def forward(
         self,
@@ -122,65 +100,28 @@ class RICHModel(Model):
         Returns:
             The nodes of each level, and their rendering [n, 3, H, W] without pixel noise.
         """
-        size, depth = self.config.image_size, len(self.config.levels)
         if torch.jit.is_tracing():
             raise InputError(UNTRACEABLE)
         x, count, visible = self.scored_images(x, batch_size, pixel_mask)
-        shape = None if shape is None else _checked_shape(shape)
-        if self.config.tiled:
-            return self._on_scenery(x, count, shape or self.config.usual_shape if x is None else _shape(x))
-        if shape not in (None, (size, size)):
-            raise InputError(f"this model draws images of {size} x {size}; only a tiled one takes another shape")
-
-        def plated(images: Any) -> Any:
-            return None if images is None else images.unflatten(-4, (-1, *[1] * depth))
+        own_shape = _shape_of(x, self.config.usual_shape if shape is None else shape)
+        shape, seen = self.seen_as(own_shape), None if x is None else self.observed(x, visible)
+        x, visible = (self.plated(each) for each in seen or (None, None))
 
         with self.images_plate(count):
-            nodes, behind = self.sample_tree(), None
-            if self.background is not None:
-                behind = self.background(pyro.sample("background_what", self.background_prior()), size)
-                behind = behind.flatten(-4 - depth, -4)
-            image = render(list(nodes.values()), self.memory, size, behind)
+            tree = self.sample_tree(shape)
+            for name, nats in self.charges(tree, shape).items():
+                pyro.factor(name, -nats)
+            behind = self.known_background or self.canvas.sample_background(self, shape)
+            drawn = self.canvas.render(self, tree, behind, shape)
             if x is not None:
-                image = self.tracking(image, lambda: self._count_usage(nodes))
-            image = self.sample_image(plated(image), plated(x), plated(visible)).flatten(-4 - depth, -4)
-            if self.ratio_noise and depth > 1:
-                pyro.factor("box_noise", -box_noise_cost(nodes, self.ratio_noise, self.config))
-        return Scene(nodes, image, behind)
+                drawn = self.tracking(drawn, lambda: self._count_usage(tree))
+            likelihood = self.sample_likelihood(drawn)
+            pyro.sample("image", self.canvas.over_pixels(likelihood, behind, visible), obs=x)
 
-    def _on_scenery(self, x: Tensor | None, count: int, own_shape: Shape) -> Scene:
-        """The tiled model of whole images, which it scores at its own scale."""
-        shape = self.seen_as(own_shape)
-        with self.images_plate(count):
-            nodes = self.sample_tree(shape)
-            background, unit = self.sample_background(shape)
-            drawn = self._contrast(nodes, shape)
-            likelihood = OnBackground(self.sample_likelihood(drawn), background, unit)
-            pyro.sample("image", likelihood, obs=None if x is None else self.observed(x)[:, None])
-        image = likelihood.image(noiseless(likelihood.contrast, drawn))
-        return Scene(nodes, *(resample(each.squeeze(-4), own_shape) for each in (image, background)))
+        def shown(images: Tensor) -> Tensor:
+            return resample(images.flatten(self.images_dim - 3, -4), own_shape)
 
-    def given_background(self, contrast: Tensor) -> dict[str, Nodes]:
-        """The tiled model of images' contrast [n, 3, H, W] with known backgrounds. Any crop is such an image too."""
-        with self.images_plate(len(contrast)):
-            nodes = self.sample_tree(_shape(contrast))
-            likelihood = self.sample_likelihood(self._contrast(nodes, _shape(contrast)))
-            pyro.sample("contrast", likelihood, obs=contrast[:, None])
-        return nodes
-
-    def _contrast(self, tree: dict[str, Nodes], shape: Shape) -> Tensor:
-        return self.patches.render(tree["part"], shape).unsqueeze(-4)
-
-    def sample_background(self, shape: Shape) -> tuple[Tensor, Tensor]:
-        """A tiled model's background, and the unit in which contrast with it is measured."""
-        scenery = self.scenery
-        addr = switch = torch.ones_like(scenery.scene_logits)
-        if scenery.has_scenes:
-            addr = pyro.sample("background_addr", self.address(scenery.scene_logits))
-            switch = pyro.sample("background_switch", self.presence(scenery.switch_logits(addr, shape)).to_event(2))
-        what = pyro.sample("background_what", self.background_prior())
-        contrast = pyro.sample("background_contrast", self.standard_normal(1))
-        return scenery(addr, switch, what, shape), scenery.unit(contrast)
+        return Scene(tree, shown(self.canvas.picture(likelihood, drawn, behind)), behind and shown(behind.image))
 
     def sample_tree(self, shape: Shape | None = None) -> dict[str, Nodes]:
         """Draw the latents from the top down. Call it inside `images_plate`, with the `shape` that any tiles cover."""
@@ -195,7 +136,7 @@ class RICHModel(Model):
                 subtree.enter_context(self.only_if(pres))
                 pose = pyro.sample(f"{level.name}_pose", self.pose_prior(level, child))
                 frame = compose(frame, cells.frame(pose))
-                addr, box = None, cells.box(pose) if isinstance(cells, Tiles) else None
+                addr, box = None, cells.box(pose)
                 if not isinstance(level.appearance, Composite):
                     addr = pyro.sample(f"{level.name}_addr", self.address(logits_of(self.addr_prior(level, child))))
                 what = pyro.sample(f"{level.name}_what", self.what_prior(level, child, addr))
@@ -230,12 +171,14 @@ class RICHModel(Model):
 
     def likelihood(self, image: Tensor) -> dist.TorchDistribution:
         """As `Model.likelihood`. A tiled model renders and scores contrast, and by default its noise is correlated."""
-        config = self.config
-        if not config.tiled:
-            return super().likelihood(image)
-        if config.likelihood == "gaussian":
-            return CorrelatedNormal(image, config.contrast_sigma)
-        return CorrelatedHeavyTails(image, config.contrast_sigma, config.likelihood)
+        return self.canvas.noise(self.config, image)
+
+    def charges(self, tree: dict[str, Nodes], shape: Shape) -> dict[str, Tensor]:
+        """The nats that each image's tree pays beyond its priors, by the names of their factors.
+
+        None is negative, so the model's total mass stays under 1, and the bounds on its likelihood hold.
+        """
+        return self.canvas.charges(self, tree, shape)
 
     def node_latents(self, level: Level, nodes: Nodes) -> dict[str, dist.TorchDistribution]:
         """The priors of a subclass's own latents for each of a level's `nodes`, by the names of their sites."""
@@ -249,14 +192,29 @@ class RICHModel(Model):
     def images_dim(self) -> int:
         return -1 - len(self.config.levels)
 
-    def seen_as(self, shape: Shape) -> Shape:
-        """The shape to which a tiled model resamples an image, so that its objects have the size that it knows."""
-        return model_shape(shape, self.config.object_size)
+    def plated(self, images: Any) -> Any:
+        """Any images [..., n, channels, H, W], with a dimension of 1 for each level's plate."""
+        return None if images is None else images.unflatten(-4, (-1, *[1] * len(self.levels)))
 
-    def observed(self, x: Tensor) -> Tensor:
-        """Images [n, 3, H, W] as a tiled model scores them: at its own scale, and if it knows only grey, untinted."""
-        x = resample(x, self.seen_as(_shape(x)))
-        return without_tint(x) if self.scenery.is_grey else x
+    def seen_as(self, shape: Shape) -> Shape:
+        """The shape at which an image of `shape` is scored."""
+        return shape if self.known_background else self.canvas.seen_as(self.config, shape)
+
+    def observed(self, x: Tensor, visible: Tensor | None = None) -> Observed:
+        """Images [n, 3, H, W], and any mask of their visible pixels, as they are scored."""
+        return Observed(x, visible) if self.known_background else self.canvas.observed(self, x, visible)
+
+    @contextmanager
+    def given(self, background: Backdrop | None) -> Iterator[None]:
+        """Within a `with` block, the model and its guide take images that are `observed` already, on this background.
+
+        It is then no latent. Any crop of an image, with the same crop of its background, is such an image.
+        """
+        before, self.known_background = self.known_background, background
+        try:
+            yield
+        finally:
+            self.known_background = before
 
     def scene_prior(self) -> dist.Independent:
         """p(scene_what) = N(0, I)."""
@@ -264,7 +222,7 @@ class RICHModel(Model):
 
     def background_prior(self) -> dist.Independent:
         """p(background_what) = N(0, I), over the coefficients of a smooth background."""
-        return self.standard_normal(self.scenery.dim if self.config.tiled else _BACKGROUND_DIM)
+        return self.standard_normal(self.canvas.background_dim)
 
     def standard_normal(self, dim: int) -> dist.Independent:
         return dist.Normal(next(self.parameters()).new_zeros(dim), 1.0).to_event(1)
@@ -296,23 +254,9 @@ class RICHModel(Model):
         self.temperature = cast(RICHTraining, training).temperature
 
     def settle(self, config: RICHConfig) -> None:
-        before, self.config, like = self.config, config, next(self.parameters())
-        if config == before:
-            return
-        if config.tiled:
-            self.scenery = self._blank_scenery().to(like)
-            return
-        if config.textured and self.memory.textures is None:
-            self.memory.add_textures()
-        if config.background and self.background is None:
-            self.background = Background(_BACKGROUND_DIM).to(like)
-        for level, (_, _, cells) in zip(self.levels, _cells(config), strict=True):
-            level.cells = cells.to(like)
-
-    def _blank_scenery(self) -> Scenery:
-        config = self.config
-        kept = memory_shape(config.usual_shape, self.seen_as(config.usual_shape))
-        return Scenery(config.scenes or 0, kept, config.polarity or "either", config.contrast or 0.5)
+        before, self.config = self.config, config
+        if config != before:
+            self.canvas.rebuild(self)
 
     @contextmanager
     def using(self, mode: Mode, ratio_noise: float = 0.0) -> Iterator[None]:
@@ -332,25 +276,11 @@ class RICHModel(Model):
     @torch.no_grad()
     def _count_usage(self, tree: dict[str, Nodes]) -> None:
         for level, (_, nodes, alive) in zip(self.levels, walk(tree), strict=True):
-            if isinstance(level.appearance, Composite):
-                level.appearance.count(nodes.what[alive > 0.5])
-            elif nodes.addr is not None:
-                self.memory.count((nodes.addr * alive[..., None]).flatten(0, -2).sum(0))
+            level.appearance.follow(nodes, alive)
 
 
-def _cells(config: RICHConfig) -> Iterator[tuple[str, int, Cells]]:
-    """Each level's name, plate dimension and cells, from the top."""
-    parent_size = 1.0
-    for dim, (name, level) in enumerate(config.levels.items(), start=-len(config.levels)):
-        yield name, dim, Cells(level.grid, level.overlap, level.size / parent_size, dim, level.slots)
-        parent_size = level.size
-
-
-def _checked_shape(shape: Any) -> Shape:
-    if not isinstance(shape, Sequence) or len(shape) != 2:
-        raise InputError(f"shape must be a height and a width, not {shape!r}")
-    return whole_number(shape[0], "the height"), whole_number(shape[1], "the width")
-
-
-def _shape(images: Tensor) -> Shape:
-    return images.shape[-2], images.shape[-1]
+def _shape_of(x: Tensor | None, otherwise: Any) -> Shape:
+    if not isinstance(otherwise, Sequence) or len(otherwise) != 2:
+        raise InputError(f"shape must be a height and a width, not {otherwise!r}")
+    height, width = whole_number(otherwise[0], "the height"), whole_number(otherwise[1], "the width")
+    return (height, width) if x is None else (x.shape[-2], x.shape[-1])

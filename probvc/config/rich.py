@@ -104,6 +104,12 @@ class RICHConfig(ImageConfig):
     """The noise in the contrast, as a multiple of sigma; 0 to estimate it from the objects' texture."""
     tiles: bool | None = open_field(None)
     """Find whole objects in images of any size, rather than a tree in a square. By default the images decide."""
+    overlap: float = open_field(60.0, 0)
+    """In a tiled model, the nats that two nodes pay for lying in one place. More of them split fewer objects."""
+    ascent: int = open_field(4, 0, 1000)
+    """Steps of ascent on the joint with which `parse` follows the guide's mode; 0 for that mode itself."""
+    voting: tyro.conf.Suppress[bool] = open_field(False)
+    """Whether the guide's cells vote on each object, as in a taught run and in tiled runs of format 2."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -210,9 +210,13 @@ def letterbox(pixels: Pixels, size: int) -> Pixels:
     (left, top), side = letterbox_margins(image.height, image.width), max(image.size)
     square = Image.new("RGB", (side, side))
     rows = np.asarray(image) if image.width == side else np.asarray(image).swapaxes(0, 1)
-    for edge, start in (rows[0], 0), (rows[-1], side // 2):
-        tones = np.array([[np.median(run, 0) for run in np.array_split(edge, min(4, len(edge)))]], np.uint8)
-        square.paste(Image.fromarray(tones).resize((side, side), Image.Resampling.BILINEAR), (0, start))
+    tones = np.array([[np.median(run, 0) for run in np.array_split(edge, min(4, len(edge)))] for edge in rows[[0, -1]]])
+    # A tone far from all the others is that of an object which the edge cuts, and must not run on into the margin.
+    usual = np.median(tones, (0, 1))
+    oddness = abs(tones - usual).max(2)
+    tones[oddness > 3 * np.median(oddness) + 16] = usual
+    for own, start in zip(tones.astype(np.uint8), (0, side // 2), strict=True):
+        square.paste(Image.fromarray(own[None]).resize((side, side), Image.Resampling.BILINEAR), (0, start))
     square = square.transpose(Image.Transpose.TRANSPOSE) if image.width < side else square
     square.paste(image, (left, top))
     return np.asarray(square.resize((size, size), Image.Resampling.BILINEAR))

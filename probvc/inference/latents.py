@@ -1,6 +1,8 @@
 """The likeliest latents of any guide, and the images that any model draws: from those, or from its prior."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial, singledispatch
 from typing import Any
 
 import torch
@@ -27,10 +29,21 @@ class Modes(Messenger):
 
 
 @torch.no_grad()
+def trace_modes(program: Callable[[], Any]) -> Trace:
+    return poutine.trace(Modes()(program)).get_trace()
+
+
+@singledispatch
+def likeliest_of(model: object, guide: Callable[[], Any], x: Tensor, pixel_mask: Tensor | None = None) -> Trace:
+    """From a `guide` that has its images already. A kind of model that can improve on the modes registers its way."""
+    return trace_modes(guide)
+
+
+@torch.no_grad()
 def trace_likeliest(guide: Callee, x: Images, pixel_mask: Tensor | None = None) -> Trace:
-    """Run the guide, taking the mode of each latent given those before it."""
-    x = as_images(x, unwrapped(guide), pixel_mask)
-    trace = poutine.trace(Modes()(guide)).get_trace(x, **mask_option(pixel_mask, guide))
+    """The guide's trace at the likeliest latents: the mode of each given those before it, and any ascent from there."""
+    x, model = as_images(x, unwrapped(guide), pixel_mask), getattr(unwrapped(guide), "model", None)
+    trace = likeliest_of(model, partial(guide, x, **mask_option(pixel_mask, guide)), x, pixel_mask)
     for name, site in observed(trace).items():
         if site["value"].numel() == x.numel():
             raise InputError(f"this guide observes the images at {name!r}, as a model does; pass the guide instead")
@@ -51,7 +64,7 @@ def likeliest(guide: Callee, x: Images, *, pixel_mask: Tensor | None = None) -> 
     """The likeliest value of each latent site, in its plate shape, ready for `poutine.condition`.
 
     Args:
-        guide: Any guide. Each site takes its mode, given those before it.
+        guide: Any guide. Each site takes its mode, given those before it; RICH's nodes then climb the model's joint.
         x: Images [n, 3, H, W] in [0, 1].
         pixel_mask: [H, W] or [n, H, W], true where a pixel is seen.
 

@@ -15,6 +15,8 @@ from probvc.data import is_held
 from probvc.errors import InputError, need
 from probvc.guides.base import Guide
 from probvc.guides.pair import Pair
+from probvc.guides.rich.learned import LearnedEncoder
+from probvc.guides.rich.voting import VotingEncoder
 from probvc.inference.latents import generate
 from probvc.machine import seeded, usable_device
 from probvc.models.program import Model
@@ -109,6 +111,9 @@ def load(
         if model is not None and row.model is not None:
             need(model, row.model, f"{folder.path} needs a {row.model.__name__}")
         module = row.build(config) if model is None else adopted(model, guide or row.guide(model), config)
+    if getattr(config.model, "voting", False) and type(module.encoder) is LearnedEncoder:
+        with torch.random.fork_rng(devices=[]):
+            module.encoder = VotingEncoder(module.model.config)
     folder.read_weights(module)
     findings = module.findings if isinstance(module, Guide) else {}
     for name, finding in (dict.fromkeys(findings) | folder.read_findings(findings)).items():  # none of another run's

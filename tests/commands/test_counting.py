@@ -53,7 +53,7 @@ def test_tables_and_coco_agree_with_the_masks_and_leave_nothing_stale(cli, folde
         shown = np.asarray(Image.open(out / "masks/objects" / name)) == int(row["object"]) + 1
         assert (coco.annToMask(annotation) == shown).all() and int(row["area"]) == annotation["area"] == shown.sum()
         assert float(row["mean_intensity"]) == pytest.approx(
-            np.asarray(Image.open(folder / name))[shown].mean() / 255, abs=1e-4
+            np.asarray(Image.open(folder / name))[shown].mean(), abs=0.01
         )
         left, top, right, bottom = Image.fromarray(shown).getbbox()
         assert annotation["bbox"] == [left, top, right - left, bottom - top]

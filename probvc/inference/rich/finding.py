@@ -161,7 +161,7 @@ def _trees(guide: RICHGuide, images: Source, indices: Sequence[int], keeps: Keep
         )
         fitted = refinement.refine(guide.model, guide, x) if refine else guide
         with torch.no_grad():
-            tree = tree_of(trace := trace_evidence(fitted, evidence := fitted.read(x)))
+            tree = tree_of(trace := trace_evidence(fitted, evidence := fitted.read(x), x))
             crowded.append(evidence.crowded)
             scenes = trees.records(trace, sources)
             refusals = tree_verdicts(guide, trace, x, scenes)

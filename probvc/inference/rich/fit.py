@@ -15,13 +15,12 @@ from torch.nn.functional import avg_pool2d
 from probvc.guides.rich.typical import Misfit
 from probvc.inference.rich.traces import presence_of, tree_of
 from probvc.models.rich import RICHModel
-from probvc.neighbours import point_tree
-from probvc.nn.rich.contrast import to_contrast
-from probvc.nn.rich.tiles import DISC, LARGEST_HALF, USUAL_HALF
-from probvc.nn.rich.windows import Boxes, Present
+from probvc.nn.rich.tiles import DISC, USUAL_HALF
+from probvc.nn.rich.windows import Boxes, Present, close_pairs
 
 _BLOCK = 4  # pixels are averaged in blocks of this side, since no node draws a fine texture
 _NOISE_MEAN = 1.5  # the mean energy of blocks of pure noise, over their median
+_COARSEST, _HAZE = 16, 0.01  # the most energy of noise in blocks: times that between neighbours, and for each pixel
 _ONE_OBJECT = 100  # about the energy of one faint object, so that a blank image has little unexplained
 
 
@@ -59,8 +58,11 @@ class Fit(NamedTuple):
 
 
 @torch.no_grad()
-def tiled_fits(model: RICHModel, trace: Trace, contrast: Float[Tensor, "n 3 height width"]) -> list[Fit]:
-    """From a trace of a tiled model's guide, whatever threshold it was run with."""
+def tiled_fits(model: RICHModel, trace: Trace, x: Tensor) -> list[Fit]:
+    """From a trace of a tiled model's guide on the images `x`, whatever threshold it was run with."""
+    x = model.observed(x).x
+    behind = model.known_background or poutine.replay(model.canvas.sample_background, trace)(model, x.shape[2:])
+    contrast = behind.contrast_of(x[:, None])[:, 0]
     nodes = replace(tree_of(trace)["part"], pres=(presence_of(trace) > 0.5).to(contrast))
     drawn = model.patches.render(nodes, (contrast.shape[2], contrast.shape[3]))
     sites: Any = trace.nodes
@@ -71,14 +73,6 @@ def tiled_fits(model: RICHModel, trace: Trace, contrast: Float[Tensor, "n 3 heig
     sums = of_nodes.new_zeros(len(contrast), 4).index_add(0, boxes.image, of_nodes)
     oddness = light.flatten(1).square().mean(1) * contrast[0, 0].numel()
     return [Fit(*row) for row in torch.column_stack([_energies(contrast, drawn), sums, oddness]).tolist()]
-
-
-@torch.no_grad()
-def contrast_in(model: RICHModel, trace: Trace, x: Tensor) -> Float[Tensor, "n 3 height width"]:
-    """The contrast of images `x` with the backgrounds in a trace of a tiled model's guide."""
-    x = model.observed(x)
-    background, unit = poutine.replay(model.sample_background, trace)((x.shape[2], x.shape[3]))
-    return to_contrast((x[:, None] - background) / unit)[:, 0]
 
 
 @torch.no_grad()
@@ -95,18 +89,17 @@ def _energies(seen: Tensor, drawn: Tensor) -> Float[Tensor, "n 5"]:
     energy, error, own = (
         _BLOCK**2 * each.square().sum(1).flatten(1) for each in (coarse_seen, coarse_seen - coarse_drawn, coarse_drawn)
     )
-    unexplained = (error.sum(1) - _NOISE_MEAN * error.shape[1] * error.median(1).values).relu()
     steps = seen[..., ::_BLOCK, :-1:_BLOCK] - seen[..., ::_BLOCK, 1::_BLOCK]
     pixels = seen.new_full((len(seen),), seen[0, 0].numel())
     noise = pixels * steps.square().sum(1).flatten(1).median(1).values
+    # The usual block's error is excused as noise, but not that of a smooth background of the wrong colour.
+    excused = (_NOISE_MEAN * error.shape[1] * error.median(1).values).minimum(_COARSEST * noise + _HAZE * pixels)
+    unexplained = (error.sum(1) - excused).relu()
     return torch.stack([pixels, energy.sum(1), unexplained, own.sum(1), noise], 1)
 
 
 def _overlaps(boxes: Boxes) -> Float[Tensor, " nodes"]:
     """For each node, how deep it lies in later ones: 0 where their ellipses touch, and 1 where their centres meet."""
-    reach = 2 * DISC * LARGEST_HALF
-    places = torch.column_stack([boxes.centre, 2 * reach * boxes.image])  # the third axis keeps the images apart
-    pairs = point_tree(places.cpu().numpy()).query_pairs(reach, output_type="ndarray")
-    a, b = torch.from_numpy(pairs).to(boxes.image).T
+    a, b = close_pairs(boxes)
     apart = ((boxes.centre[a] - boxes.centre[b]) / (DISC * (boxes.half[a] + boxes.half[b]))).norm(dim=1)
-    return apart.new_zeros(len(places)).index_add(0, a, (1 - apart).relu())
+    return apart.new_zeros(len(boxes.image)).index_add(0, a, (1 - apart).relu())

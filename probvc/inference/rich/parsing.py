@@ -10,21 +10,21 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pyro.poutine.messenger import Messenger
 from pyro.poutine.trace_struct import Trace
 from torch import Tensor
 
 from probvc.data.source import Objects
-from probvc.errors import InputError, need
+from probvc.errors import need
 from probvc.guides.base import Guide
 from probvc.guides.rich import RefinedGuide, RICHGuide, TreeGuide
 from probvc.guides.rich.learned import LearnedEncoder
 from probvc.inference.arguments import guide_or_run, unwrapped
 from probvc.inference.batching import alike, as_pixels, as_tensor
 from probvc.inference.latents import takes_any_shape, trace_likeliest
+from probvc.inference.rich.ascent import ascend
 from probvc.inference.rich.counts import count, refused
 from probvc.inference.rich.display import Parse, Parses
-from probvc.inference.rich.fit import Fit, contrast_in, tiled_fits, tree_fits
+from probvc.inference.rich.fit import Fit, tiled_fits, tree_fits
 from probvc.inference.rich.learned.assembly import assembled, relabelled
 from probvc.inference.rich.learned.mosaic import Tile, at_once, is_large, parse_in_tiles, patch_side
 from probvc.inference.rich.outlines import Outlines
@@ -33,8 +33,8 @@ from probvc.inference.rich.refinement import refine
 from probvc.inference.rich.square.trees import Pixels, add_boxes, masks_of, records
 from probvc.inference.rich.traces import presence_of, tree_of
 from probvc.models.images import Images, as_images
-from probvc.models.program import NO_MASK_FOR_TILES, overridden
-from probvc.nn.rich.flatfield import local_contrast
+from probvc.models.program import overridden
+from probvc.nn.rich.flatfield import local_background
 from probvc.nn.rich.tiles import OBJECT_WIDTH
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ def parse(guide: Callable[..., Any], x: Images, *, pixel_mask: Tensor | None = N
     Args:
         guide: A RICH guide, or the result of `refine`.
         x: Images [n, 3, H, W] in [0, 1].
-        pixel_mask: [H, W] or [n, H, W], true where a pixel is seen. A tiled model takes none.
+        pixel_mask: [H, W] or [n, H, W], true where a pixel is seen.
 
     Returns:
         For each image its `width`, `height`, `objects` and `count`: the `mean` number of objects and, from a taught
@@ -75,20 +75,23 @@ def parse(guide: Callable[..., Any], x: Images, *, pixel_mask: Tensor | None = N
     if takes_any_shape(inner):
         need(guide, TreeGuide, "parse needs a tiled model's guide itself, with no handler around it")
     x = _seen(guide, x, pixel_mask)
-    scenes = _parse_tiled(cast(TreeGuide, guide), x) if takes_any_shape(guide) else _parse_trees(guide, x, pixel_mask)
+    scenes = (_parse_tiled if takes_any_shape(guide) else _parse_trees)(cast(TreeGuide, guide), x, pixel_mask)
     for number, scene in enumerate(scenes):
         if "problem" in scene:
             log.warning("image %d has no count: %s", number, scene["problem"])
     return Parses(Parse(scene, image, takes_any_shape(guide)) for scene, image in zip(scenes, x, strict=True))
 
 
-def _parse_tiled(guide: TreeGuide, x: Tensor) -> list[dict[str, Any]]:
-    if _needs_tiles(guide, x):
+def _parse_tiled(guide: TreeGuide, x: Tensor, pixel_mask: Tensor | None) -> list[dict[str, Any]]:
+    if pixel_mask is None and _needs_tiles(guide, x):
         scenes = [parse_pixels(cast(RICHGuide, guide), as_pixels(each))[0] for each in x]
     else:
         with quickly(guide):
-            trace = trace_likeliest(guide, x)
-        scenes = _with_fits(outlines_of(guide, trace, x), trace, x, contrast_in(guide.model, trace, x))
+            trace = trace_likeliest(guide, x, pixel_mask)
+        scenes = outlines_of(guide, trace, x).records(presence_of(trace), x)
+        if pixel_mask is not None:  # the run was measured on whole images
+            return [assembled(scene, guide.siblings)[0] for scene in scenes]
+        scenes = [scene | {"fit": fit} for scene, fit in zip(scenes, tiled_fits(guide.model, trace, x), strict=True)]
     verdicts = [verdict(guide, scene.pop("fit"), as_pixels(image)) for scene, image in zip(scenes, x, strict=True)]
     return [assembled(scene, guide.siblings)[0] | each for scene, each in zip(scenes, verdicts, strict=True)]
 
@@ -129,13 +132,11 @@ def fit_of(guide: RICHGuide, pixels: NDArray[Any]) -> Fit:
     x = as_images(as_tensor(pixels), guide)
     with quickly(guide):
         trace = trace_likeliest(guide.forward, x)
-    return tiled_fits(guide.model, trace, contrast_in(guide.model, trace, x))[0]
+    return tiled_fits(guide.model, trace, x)[0]
 
 
 def _seen(guide: object, x: Images, pixel_mask: Tensor | None) -> Tensor:
     """The checked images. Hidden pixels may hold NaN, which a picture cannot show."""
-    if pixel_mask is not None and takes_any_shape(guide):
-        raise InputError(NO_MASK_FOR_TILES)
     return as_images(x, guide, pixel_mask).nan_to_num() if pixel_mask is not None else as_images(x, guide)
 
 
@@ -158,7 +159,7 @@ def parse_pixels(
                 fits.extend(scene["fit"] for scene in scenes)
                 yield from zip((scene["objects"] for scene in scenes), outlines.labels(), strict=True)
 
-    # Refinement needs the likelihood, which has one light, and a local light would bypass these methods.
+    # A refined guide has one light for its image, and a subclass's own way of reading may change the light.
     long = not (refined or overridden(guide, "forward", "read") or overridden(guide.encoder, "forward"))
     objects, labels = parse_in_tiles(pixels, guide.model.config, parse_tiles, long)
     return {
@@ -175,39 +176,23 @@ def parse_whole(
 ) -> tuple[list[dict[str, Any]], Outlines]:
     """The parses of several images or tiles of one shape, each in one pass, and what gives their labels."""
     x = as_images(as_tensor(np.stack(images)), guide)
-    model, config, contrast = guide.model, guide.model.config, None
+    model, config, seen, behind = guide.model, guide.model.config, x, None
     # Calling the guide itself would also enter each of its weights in Pyro's store, which is slow.
     fitted: Callable[[Tensor], Any] = refine(model, guide, x) if refined else guide.forward
     if long:
-        side = patch_side(config) * OBJECT_WIDTH / (config.object_size or OBJECT_WIDTH)
-        contrast = local_contrast(model.scenery, model.observed(x), side)
-    with _PresentAbove(threshold), quickly(guide):
-        trace = trace_likeliest(fitted if contrast is None else lambda _: guide.given_background(contrast), x)
-    outlines = outlines_of(guide, trace, x)
-    return _with_fits(outlines, trace, x, contrast_in(model, trace, x) if contrast is None else contrast), outlines
-
-
-def _with_fits(outlines: Outlines, trace: Trace, x: Tensor, contrast: Tensor) -> list[dict[str, Any]]:
-    scenes, fits = outlines.records(presence_of(trace), x), tiled_fits(outlines.model, trace, contrast)
-    return [scene | {"fit": fit} for scene, fit in zip(scenes, fits, strict=True)]
+        seen, side = model.observed(x).x, patch_side(config) * OBJECT_WIDTH / (config.object_size or OBJECT_WIDTH)
+        behind = local_background(model.scenery, seen, side)
+    with model.given(behind), quickly(guide):
+        trace = ascend(model, partial(fitted, seen), seen, threshold=threshold)
+        fits = tiled_fits(model, trace, seen)
+    scenes = (outlines := outlines_of(guide, trace, x)).records(presence_of(trace), x)
+    return [scene | {"fit": fit} for scene, fit in zip(scenes, fits, strict=True)], outlines
 
 
 def quickly(guide: object) -> AbstractContextManager[None]:
     """Whatever numbers objects as `parse` does must look in this context, since rounding decides a few of them."""
     encoder = getattr(guide, "encoder", None)
     return encoder.quickly() if isinstance(encoder, LearnedEncoder) else nullcontext()
-
-
-class _PresentAbove(Messenger):
-    """Take a node to be present if it is more probable than `threshold`. At one half, that is its mode."""
-
-    def __init__(self, threshold: float) -> None:
-        super().__init__()
-        self.threshold = threshold
-
-    def _pyro_sample(self, msg: Any) -> None:
-        if msg["name"] == "part_pres":
-            msg["value"] = (msg["fn"].probs > self.threshold).to(msg["fn"].probs)
 
 
 def _needs_tiles(guide: object, x: Tensor) -> bool:
@@ -226,14 +211,14 @@ def masks(guide: TreeGuide, x: Images, *, pixel_mask: Tensor | None = None) -> M
     Args:
         guide: A RICH guide, or the result of `refine`.
         x: Images [n, 3, H, W] in [0, 1].
-        pixel_mask: [H, W] or [n, H, W], true where a pixel is seen. A tiled model takes none.
+        pixel_mask: [H, W] or [n, H, W], true where a pixel is seen.
 
     Returns:
         `objects` and `parts`, each [n, H, W]: 0 for the background, and 1, 2, ... for nodes as `parse` lists
         them.
     """
     need(guide, TreeGuide, "masks needs the guide of a RICH run")
-    if _needs_tiles(guide, x := _seen(guide, x, pixel_mask)):
+    if _needs_tiles(guide, x := _seen(guide, x, pixel_mask)) and pixel_mask is None:
         return _masks(guide, [parse_pixels(cast(RICHGuide, guide), as_pixels(each)) for each in x], x)
     with quickly(guide):
         trace = trace_likeliest(guide, x, pixel_mask)

@@ -1,23 +1,21 @@
 """Get the likeliest tree out of a RICH guide."""
 
+from functools import partial
 from typing import Any
 
-import torch
-from pyro import poutine
 from pyro.poutine.trace_struct import Trace
 from torch import Tensor
 
 from probvc.errors import InputError
 from probvc.guides.rich import TreeGuide
 from probvc.guides.rich.evidence import Evidence
-from probvc.inference.latents import Modes
+from probvc.inference.rich.ascent import ascend
 from probvc.nn.rich.nodes import Nodes
 
 
-@torch.no_grad()
-def trace_evidence(guide: TreeGuide, evidence: Evidence) -> Trace:
-    """`trace_likeliest`, for images that `guide.read` has already read."""
-    return poutine.trace(Modes()(guide.sample_tree)).get_trace(evidence)
+def trace_evidence(guide: TreeGuide, evidence: Evidence, x: Tensor) -> Trace:
+    """`trace_likeliest`, for images `x` that `guide.read` has already read."""
+    return ascend(guide.model, partial(guide.sample_tree, evidence), x)
 
 
 def tree_of(trace: Trace) -> dict[str, Nodes]:

@@ -4,7 +4,7 @@ import itertools
 import math
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 
 from probvc.nn.networks import lattice
@@ -39,6 +39,13 @@ class Cells(nn.Module):
         position = self.centres + self.reach * pose[..., :2].tanh()
         log_size = (self.log_scale + pose[..., 2:3]).clamp(-8, 4)  # so that no sampler can overflow the renderer
         return torch.cat([position, log_size, pose[..., 3:4]], -1)
+
+    def box(self, pose: Pose) -> None:
+        """The pose gives no box: a leaf fills its square, and an inner node's box is a latent of its own."""
+
+    def apart(self, like: Tensor) -> Bool[Tensor, "cells cells ..."]:
+        """Each cell alone, in its plate's shape, since any two may overlap."""
+        return torch.eye(len(self), dtype=torch.bool, device=like.device).view(-1, *self.centres.shape[:-1])
 
     def unconstrain(self, frame: Frame) -> tuple[Float[Tensor, "*batch 4"], Float[Tensor, "*batch 4"]]:
         """The inverse of `frame`, without depth, and the log slope of `frame` there."""

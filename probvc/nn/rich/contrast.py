@@ -16,7 +16,9 @@ from probvc.nn.networks import ascending
 Planes = Float[Tensor, "*n 3 height width"]
 
 _HUE = 2.0
-_KNEE = 1.0  # differences above 1 / _KNEE of the unit are compressed
+import os
+
+_KNEE = float(os.environ.get("KNEE", 1))  # differences above 1 / _KNEE of the unit are compressed
 SLOPE = _KNEE / math.asinh(_KNEE)  # of the compression, at zero
 _FAINTEST_UNIT = 0.02
 _ROUNDING = 0.001  # the noise that 8 bits leave in any image
@@ -34,11 +36,11 @@ def from_contrast(contrast: Planes) -> Planes:
     return _stretch_hue(contrast * (length.clamp(max=20).sinh() / length / SLOPE), 1 / _HUE)
 
 
-def log_jacobian(difference: Planes) -> Float[Tensor, "*n"]:
+def log_jacobian(difference: Planes) -> Float[Tensor, "*n 1 height width"]:
     """Of `to_contrast`. A pixel's colour is scaled by the compression's slope along itself, and its ratio across."""
     length = _KNEE * _length(_stretch_hue(difference, _HUE))
     compression = 2 * (_asinh(length) / length).log() - 0.5 * length.square().log1p()
-    return (compression + 3 * math.log(SLOPE) + 2 * math.log(_HUE)).sum((-3, -2, -1))
+    return compression + (3 * math.log(SLOPE) + 2 * math.log(_HUE))
 
 
 def own_unit(difference: Float[Tensor, "n 3 height width"]) -> Float[Tensor, " n"]:

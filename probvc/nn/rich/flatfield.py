@@ -1,4 +1,4 @@
-"""The contrast of a picture too large for one light: overlapping patches each fit their own, and these are blended."""
+"""The background of a picture too large for one light: overlapping patches each fit their own, and these are blended."""
 
 import math
 
@@ -7,9 +7,9 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from probvc.nn.networks import ticks
-from probvc.nn.rich.contrast import Planes, to_contrast
+from probvc.nn.rich.contrast import Planes
 from probvc.nn.rich.lighting import POINTS, fit_light, polynomials
-from probvc.nn.rich.scenery import Scenery
+from probvc.nn.rich.scenery import Backdrop, Scenery
 from probvc.nn.rich.tiles import OBJECT_WIDTH
 
 _OVERLAP = round(2 * OBJECT_WIDTH)
@@ -36,8 +36,8 @@ class Patches:
 
 
 @torch.no_grad()
-def local_contrast(scenery: Scenery, x: Planes, side: float) -> Planes:
-    """What `scenery` makes of images [n, 3, H, W] without scenes, with a light and a unit for each `side` pixels."""
+def local_background(scenery: Scenery, x: Planes, side: float) -> Backdrop:
+    """What lies behind images [n, 3, H, W] without scenes, with a light and a unit for each `side` pixels."""
     rows, columns = (Patches(extent, side, x) for extent in x.shape[2:])
     grid = len(x), len(rows.starts), len(columns.starts)
 
@@ -49,6 +49,6 @@ def local_contrast(scenery: Scenery, x: Planes, side: float) -> Planes:
     weights = fit_light(patches(x, math.sqrt(rows.length * columns.length / POINTS)), scenery.polarity)
     down, across = polynomials(rows.places, columns.places)
     along_rows = torch.einsum("nijct,wjt->ncitw", weights.unflatten(0, grid), columns.shares[..., None] * across)
-    difference = x - (rows.shares[..., None] * down).flatten(1) @ along_rows.flatten(2, 3)
-    z = rows.shares @ scenery.z_unit(patches(difference, _UNIT_STEP)).view(grid) @ columns.shares.T
-    return to_contrast(difference.div_(scenery.unit(z[..., None]).view_as(x[:, :1])))
+    field = (rows.shares[..., None] * down).flatten(1) @ along_rows.flatten(2, 3)
+    z = rows.shares @ scenery.z_unit(patches(x - field, _UNIT_STEP)).view(grid) @ columns.shares.T
+    return Backdrop(field[:, None], scenery.unit(z[..., None]).view_as(x[:, None, :1]))

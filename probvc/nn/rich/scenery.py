@@ -10,7 +10,7 @@ from torch.nn.functional import one_hot
 
 from probvc.config.rich import Polarity
 from probvc.nn.networks import principal_axes
-from probvc.nn.rich.contrast import levels, to_contrast
+from probvc.nn.rich.contrast import Planes, from_contrast, levels, to_contrast
 from probvc.nn.rich.lighting import TERMS, Weights, fit_light, light
 from probvc.nn.rich.tiles import Shape, resample
 
@@ -18,6 +18,21 @@ _UNIT_SPREAD = 0.5  # the prior deviation of an image's log unit of contrast
 _WEAKEST, _STRONGEST = 0.6, 1.5  # the contrasts between which an image's usual object is shown
 _NOISIEST = 0.025  # the contrast to which a dim image's noise may be raised
 _LEAST_SPREAD = 0.02  # of the light along any axis, so that images from another sitting stay possible
+
+
+class Backdrop(NamedTuple):
+    """What lies behind the nodes, in the shape of the model's plates."""
+
+    image: Planes
+    unit: Tensor = torch.ones(1, 1, 1)
+    """The difference from it that counts as a contrast of 1: for each image, or for each pixel."""
+
+    def contrast_of(self, x: Planes) -> Planes:
+        return to_contrast((x - self.image) / self.unit)
+
+    def with_contrast(self, contrast: Planes) -> Planes:
+        """The inverse of `contrast_of`."""
+        return self.image + self.unit * from_contrast(contrast)
 
 
 class Separation(NamedTuple):
@@ -36,6 +51,7 @@ class Scenery(nn.Module):
     All of this is estimated before training and then held, or it would learn to swallow objects.
     """
 
+    dim = 3 * TERMS
     scenes: Float[Tensor, "scenes 2 3 height width"]
     switch_probs: Float[Tensor, "scenes height width"]
     scene_logits: Float[Tensor, " scenes"]
@@ -44,7 +60,7 @@ class Scenery(nn.Module):
 
     def __init__(self, scenes: int, shape: Shape, polarity: Polarity, usual_unit: float) -> None:
         super().__init__()
-        self.polarity, self.usual_unit, self.has_scenes, self.dim = polarity, usual_unit, scenes > 0, 3 * TERMS
+        self.polarity, self.usual_unit, self.has_scenes = polarity, usual_unit, scenes > 0
         shape = shape if scenes else (1, 1)
         self.register_buffer("scenes", torch.zeros(1 + scenes, 2, 3, *shape))
         self.register_buffer("switch_probs", torch.zeros(1 + scenes, *shape))

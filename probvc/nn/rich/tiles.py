@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 from torch.nn.functional import interpolate, pad
 
@@ -66,6 +66,11 @@ class Tiles:
         """A node's half width and half height, in its own frame."""
         log_sides = _log_sides(pose)
         return (log_sides - log_sides.mean(-1, keepdim=True)).exp()
+
+    def apart(self, like: Tensor) -> Bool[Tensor, "4 cells"]:
+        """Sets of cells, no two of which are neighbours, that together hold them all."""
+        x, y = (self.centres(like) // STRIDE % 2).unbind(1)
+        return x + 2 * y == torch.arange(4, device=like.device)[:, None]
 
     def offsets(self, position: Float[Tensor, " 2"]) -> Float[Tensor, "cells 2"]:
         """The x and y of the pose that puts each cell's node at `position`; NaN where that is out of its reach."""

@@ -9,8 +9,9 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from probvc.neighbours import point_tree
 from probvc.nn.rich.nodes import Nodes
-from probvc.nn.rich.tiles import Shape
+from probvc.nn.rich.tiles import DISC, LARGEST_HALF, Shape
 
 FAINT = 0.03  # a relaxed presence below this is neither looked at nor drawn
 _SMALLEST_WINDOW = 14
@@ -23,6 +24,14 @@ class Boxes(NamedTuple):
     image: Int[Tensor, " n"]
     centre: Float[Tensor, "n 2"]
     half: Float[Tensor, "n 2"]
+
+
+def close_pairs(boxes: Boxes) -> Int[Tensor, "2 pairs"]:
+    """Each pair of boxes in one image whose ellipses could meet, and some more."""
+    reach = 2 * DISC * LARGEST_HALF
+    places = torch.column_stack([boxes.centre, 2 * reach * boxes.image])  # the third axis keeps the images apart
+    pairs = point_tree(places.detach().nan_to_num(0, 0, 0).cpu().numpy()).query_pairs(reach, output_type="ndarray")
+    return torch.from_numpy(pairs).to(boxes.image).T
 
 
 class Present(NamedTuple):

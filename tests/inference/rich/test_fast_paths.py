@@ -16,6 +16,7 @@ from torch.nn.functional import grid_sample, pad
 
 import probvc
 from probvc.guides import RICHGuide
+from probvc.guides.rich.voting.merging import _groups
 from probvc.inference.batching import alike, as_tensor, read_ahead
 from probvc.inference.latents import trace_likeliest
 from probvc.inference.rich.finding import Selection, find
@@ -25,7 +26,6 @@ from probvc.inference.rich.traces import presence_of
 from probvc.machine import has_bfloat16
 from probvc.nn.rich.contrast import _asinh
 from probvc.nn.rich.lighting import _quantile
-from probvc.nn.rich.merging import _groups
 from probvc.nn.rich.scenery import Scenery
 from probvc.nn.rich.windows import Boxes, windows
 
@@ -121,7 +121,7 @@ def test_a_folder_is_decoded_on_another_thread_in_order_and_its_errors_arrive(fo
             raise probvc.InputError("gone")
         return pixels(index)
 
-    monkeypatch.setattr(images, "pixels", watched)
+    monkeypatch.setattr(images, "full_depth", watched)
     assert all(np.array_equal(*pair) for pair in zip(read_ahead(images, order), plain, strict=True))
     assert threading.current_thread() not in threads
     assert list(map(len, alike(plain, lambda _: 4))) == [1, 1, 3, 1, 4, 1]
@@ -180,7 +180,7 @@ def test_a_parse_without_overlays_gives_the_same_scenes(folder, cli, tmp_path):
     assert cli("parse", "rich-nuclei", folder, "--out", tmp_path, "--csv")[0] == 0
     scenes = (tmp_path / "scenes.jsonl").read_text()
     assert len(list(tmp_path.glob("*.png"))) == len(SHAPES)
-    status, printed, _ = cli("parse", "rich-nuclei", folder, "--out", tmp_path, "--no-overlays")
+    status, printed, _ = cli("parse", "rich-nuclei", folder, "--out", tmp_path, "--no-overlays", "--overwrite")
     assert status == 0 and "overlay" not in printed.replace(str(tmp_path), "") and not list(tmp_path.glob("*.png"))
     assert (tmp_path / "scenes.jsonl").read_text() == scenes
 

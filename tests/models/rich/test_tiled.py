@@ -9,19 +9,17 @@ from pyro import poutine
 from scipy import fft, stats
 from torch.nn.functional import grid_sample
 
-from probvc import InputError
 from probvc.config import RICHConfig
 from probvc.guides import RICHGuide
 from probvc.inference import generate, importance, likeliest, reconstruct
 from probvc.models import RICHModel
 from probvc.models.rich.likelihood import CorrelatedNormal, OnBackground
 from probvc.nn.rich.contrast import from_contrast, to_contrast
+from probvc.nn.rich.filling import filled_in
 from probvc.nn.rich.lighting import fit_light, light
-from probvc.nn.rich.merging import merge
 from probvc.nn.rich.nodes import Nodes
-from probvc.nn.rich.tiles import Tiles
+from probvc.nn.rich.scenery import Backdrop
 from probvc.nn.rich.windows import Boxes, composite, glimpses
-from probvc.training.rich.learned.objective import count_duplicates
 
 
 def discs(shape, centres, radius):
@@ -41,6 +39,25 @@ def test_correlated_noise_is_the_gaussian_with_its_covariance():
     np.testing.assert_allclose(np.cov(draws.T), covariance, atol=0.003)
 
 
+@pytest.mark.parametrize("hidden", [1, 9])
+def test_with_hidden_pixels_it_is_the_marginal_but_for_a_constant_that_keeps_it_a_bound(hidden):
+    locs, value = torch.randn(4, 3, 4, 6, dtype=torch.float64), torch.randn(3, 4, 6, dtype=torch.float64)
+    noise, seen = CorrelatedNormal(locs, 0.3), torch.randperm(24) >= hidden
+    waves = np.kron(*(fft.dct(np.eye(side), axis=0, norm="ortho") for side in (4, 6)))
+    covariance = (waves.T @ np.diag(noise.spectrum.flatten().square()) @ waves)[np.ix_(seen, seen)]
+    exact = stats.multivariate_normal(cov=covariance).logpdf((value - locs).flatten(2)[..., seen]).sum(1)
+    visible = seen.view(1, 4, 6)
+    slack = exact - noise.marginal(visible).log_prob(value.where(visible, torch.nan)).numpy()
+    assert np.ptp(slack) < 1e-6 and (abs(slack[0]) < 1e-6 if hidden == 1 else slack[0] > 0)
+
+
+def test_hidden_pixels_are_filled_from_those_around_them():
+    ramp, visible = torch.linspace(0, 1, 37).expand(1, 3, 21, 37), torch.rand(1, 1, 21, 37) < 0.4
+    filled = filled_in(ramp.where(visible, torch.nan), visible)
+    assert torch.equal(filled * visible, ramp * visible) and (filled - ramp).abs().max() < 0.1
+    assert not filled_in(ramp, visible & False).any()
+
+
 def test_the_density_of_an_image_has_the_jacobian_of_its_contrast():
     loc, background, image = torch.rand(3, 3, 2, 3, dtype=torch.float64)
     unit, noise = torch.tensor([[[0.2]]], dtype=torch.float64), CorrelatedNormal(loc, 0.3)
@@ -50,7 +67,7 @@ def test_the_density_of_an_image_has_the_jacobian_of_its_contrast():
 
     jacobian = torch.autograd.functional.jacobian(contrast, image).view(18, 18)
     expected = noise.log_prob(contrast(image)) + jacobian.slogdet().logabsdet
-    torch.testing.assert_close(OnBackground(noise, background, unit).log_prob(image), expected)
+    torch.testing.assert_close(OnBackground(noise, Backdrop(background, unit)).log_prob(image), expected)
     torch.testing.assert_close(background + unit * from_contrast(contrast(image)), image)
 
 
@@ -81,45 +98,6 @@ def test_the_light_is_found_behind_objects_that_cover_most_of_it(polarity, sign)
     assert cover.mean() > 0.6
     found = light(fit_light(ramp + sign * 0.3 * cover + 0.005 * torch.randn_like(ramp), polarity), (64, 96))
     assert (found - ramp).abs().max() < 0.03
-
-
-def merged(mask, nodes):
-    """The boxes (x, y, half width, half height) that are left of `nodes`, each (cell, x, y, probability)."""
-    tiles, logit, pose = Tiles((48, 48)), torch.full((36,), -12.0), torch.zeros(36, 5)
-    for cell, x, y, probability in nodes:
-        logit[cell] = math.log(probability / (1 - probability))
-        pose[cell, :4] = tiles.poses(torch.tensor([x, y]), torch.tensor([10.0, 10.0]), torch.tensor([cell]))[0]
-    (logit,), (pose,) = merge(logit[None], pose[None], mask.expand(1, 3, -1, -1))
-    frame = tiles.frame(pose)
-    return torch.cat([frame[:, :2], frame[:, 2:3].exp() * tiles.box(pose)], 1)[logit > 0]
-
-
-def test_cells_that_share_an_object_merge_and_those_of_touching_objects_do_not():
-    halves = [(14, 18.5, 24.0, 0.9), (15, 29.5, 24.0, 0.99)]
-    bar = torch.zeros(48, 48)
-    bar[17:31, 11:37] = 1
-    torch.testing.assert_close(merged(bar, halves), torch.tensor([[24.0, 24, 52 / 3, 10]]))
-    assert merged(discs((48, 48), [(17, 24), (31, 24)], 7.2), halves)[:, 0].tolist() == pytest.approx([18.5, 29.5])
-    unsure = [(14, 23.5, 20.0, 0.35), (15, 24.5, 20.0, 0.4)]
-    assert merged(discs((48, 48), [(24, 20)], 7), unsure)[:, 0].tolist() == pytest.approx([24.5])
-    assert not len(merged(bar, unsure[:1]))
-
-
-def test_a_sliver_at_the_edge_is_no_object_but_half_of_one_is():
-    node = [(12, 1.0, 20.0, 0.99)]
-    assert [len(merged(discs((48, 48), [(x, 20)], 8), node)) for x in (-6.5, 0)] == [0, 1]
-
-
-@pytest.mark.parametrize(("dims", "scenes"), [((-1,), 1), ((-2, -1), 0)])
-def test_the_other_view_of_an_image_has_the_mirrored_cells(dims, scenes, monkeypatch):
-    monkeypatch.setattr("probvc.guides.rich.learned.encoder.merge", lambda logit, pose, *_, **__: (logit, pose))
-    guide = RICHGuide(RICHModel(RICHConfig(guide="learned", width=8, scenes=scenes))).eval()
-    x = torch.randn(1, 3, 24, 32)
-    seen, mirrored = (guide.encoder.detect(each, guide.model).levels[0] for each in (x, x.flip(dims)))
-    torch.testing.assert_close(mirrored.pres_logit.view(3, 4).flip(dims), seen.pres_logit.view(3, 4))
-    pose = mirrored.placement.loc.view(3, 4, 5).flip([dim - 1 for dim in dims]).clone()
-    pose[..., [-1 - dim for dim in dims]] *= -1
-    torch.testing.assert_close(pose, seen.placement.loc.view(3, 4, 5))
 
 
 def test_duplicates_are_counted_by_how_nearly_they_coincide():
@@ -166,6 +144,14 @@ def test_importance_weights_are_the_densities_of_model_and_guide_and_nothing_els
     q = poutine.trace(guide).get_trace(x)
     p = poutine.trace(poutine.replay(guide.model, q)).get_trace(x)
     assert weight == pytest.approx((p.log_prob_sum() - q.log_prob_sum()).item(), rel=1e-5)
-    assert p.observation_nodes == ["image"]
-    with pytest.raises(InputError, match="pixel_mask"):
-        guide(x, pixel_mask=torch.ones(20, 30))
+    assert p.observation_nodes == ["overlap", "image"]
+
+
+def test_a_known_background_gives_the_joint_of_the_latent_one_less_its_prior(guide):
+    model, x = guide.model, torch.rand(2, 3, 20, 30)
+    found, seen = likeliest(guide, x), model.observed(x).x
+    whole = poutine.trace(poutine.condition(model, found)).get_trace(x)
+    with model.given(poutine.condition(model.canvas.sample_background, found)(model, seen.shape[2:])):
+        given = poutine.trace(poutine.condition(model, found)).get_trace(seen)
+    assert not [name for name in given.nodes if name.startswith("background")]
+    torch.testing.assert_close(given.log_prob_sum(), whole.log_prob_sum(lambda name, _: "background" not in name))

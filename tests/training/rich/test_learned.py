@@ -28,7 +28,6 @@ from probvc.training.rich.choice import with_guide
 from probvc.training.rich.learned.components import usual_width
 from probvc.training.rich.learned.crops import Crops
 from probvc.training.rich.learned.scenes import fit_scene
-from probvc.training.rich.learned.siblings import find_siblings
 from probvc.training.rich.learned.statistics import read, settle
 
 TINY = RICHTraining(model=RICHConfig(guide="learned", width=8), steps=4, batch_size=2, save_every=2)
@@ -113,7 +112,7 @@ def test_nodes_of_sibling_kinds_that_touch_are_one_object_in_parses_masks_and_ed
     run.guide.siblings = Siblings((0,))
 
     (scene,), (found,) = parse(run.guide, x), find(run.guide, source, [0], Selection())
-    assert found.scene == scene and scene["count"]["high"] == 2
+    assert found.scene == scene and scene["count"]["mean"] == pytest.approx(2, abs=0.05)
     (number, pair), (other, _) = sorted(enumerate(scene["objects"]), key=lambda each: each[1]["x"])
     assert pair["x"] == pytest.approx(41.5, abs=2) and pair["box"] == pytest.approx([17, 19, 49, 26], abs=4)
     objects, parts = (each[0].numpy() for each in masks(run.guide, x))
@@ -127,20 +126,6 @@ def test_nodes_of_sibling_kinds_that_touch_are_one_object_in_parses_masks_and_ed
     assert (edit.move(number, by=(0, 18)).image()[0, 50, [30, 53, 120]] > 0.65).tolist() == [False, False, True]
     with pytest.raises(probvc.InputError, match="one at a time"):
         edit.transplant(number, donor=edit, donor_object=other)
-
-
-def test_kinds_are_siblings_if_they_touch_far_more_often_than_chance():
-    def scene(rng, side):
-        """Kind 0 is so common that it often touches. Half of the 1s come in twos, and each 2 is beside a 3."""
-        lobe, boxer, elsewhere, *others = rng.uniform(0, 100, (15, 2))
-        second = lobe + np.array([9, 0]) if rng.random() < 0.5 else elsewhere
-        places = [(1, lobe), (1, second), (2, boxer), (3, boxer + 5), *((0, at) for at in others)]
-        return {"width": side, "height": side, "objects": [{"kind": k, "box": [*at, 10, 10]} for k, at in places]}
-
-    for side in 110, 1000:  # in the second, everything lies in one small colony
-        scenes = [scene(np.random.default_rng(seed), side) for seed in range(60)]
-        assert find_siblings(scenes, 4) == Siblings((1,))
-    assert find_siblings([*scenes[:3], scenes[0] | {"objects": []}], 4) is None  # too few to tell
 
 
 def test_every_verb_takes_the_run(trained, strip, cli, tmp_path):
@@ -201,9 +186,17 @@ def test_mistakes_with_the_run_name_their_cause(trained, strip, cli, tmp_path):
     stored["config"]["data"] = str(tmp_path / "gone")
     (moved / "config.json").write_text(json.dumps(stored))
     assert "--data" in cli("evaluate", moved)[2] and "--data" in cli("report", moved, "--out", tmp_path / "r.html")[2]
-    with pytest.raises(probvc.InputError, match="pixel_mask") as raised:
-        pyro.poutine.trace(probvc.load(trained).guide)(torch.rand(1, 3, 32, 32), pixel_mask=torch.ones(32, 32) > 0)
-    assert "\n" not in str(raised.value)
+
+
+def test_hidden_pixels_change_no_parse_and_a_half_hidden_object_is_drawn_whole(trained):
+    pixels, centres, _ = tray(np.random.default_rng(2), (64, 96), 24, tries=6)
+    run, x, (across, down) = probvc.load(trained), as_tensor(pixels), centres[0].round().astype(int)
+    visible = torch.ones(64, 96, dtype=torch.bool)
+    visible[:, across - 3 : across + 3] = False
+    (spoilt,), (clean,) = (parse(run, each, pixel_mask=visible) for each in (x.where(visible, torch.nan), x))
+    assert spoilt == clean and len(clean["objects"]) == len(centres)
+    filled = probvc.inference.reconstruct(run, x * visible, pixel_mask=visible)
+    torch.testing.assert_close(filled[0, :, down, across], x[0, :, down, across], atol=0.1, rtol=0)
 
 
 def test_a_resumed_run_ends_where_an_unbroken_one_does_and_a_new_one_measures_its_own_images(

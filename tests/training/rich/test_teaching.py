@@ -16,10 +16,11 @@ import probvc
 from probvc.errors import InputError
 from probvc.guides.rich.kinds import FEATURES
 from probvc.guides.rich.lesson import Lesson
+from probvc.guides.rich.voting import VotingEncoder
+from probvc.guides.rich.voting.merging import merge
 from probvc.inference import parse
 from probvc.inference.rich.counts import count
 from probvc.metrics import score_centres
-from probvc.nn.rich.merging import merge
 from probvc.training import train
 from probvc.training.rich.learned import kinds
 from probvc.training.rich.learned.teaching.calibration import Trial, calibrate, mistakes
@@ -42,6 +43,14 @@ def tray(rng, width=18):
 
 def grey(image):
     return torch.tensor(image).float().mean(2).expand(1, 3, -1, -1) / 255
+
+
+def voting():
+    """The shipped run, as `teach` starts it."""
+    guide = probvc.load("rich-nuclei").guide
+    guide.model.config = replace(guide.model.config, voting=True, ascent=0)
+    guide.encoder = VotingEncoder.of(guide.encoder, guide.model)
+    return guide
 
 
 def labelled(folder, images=2):
@@ -206,16 +215,16 @@ def test_mistakes_count_what_was_missed_and_what_was_not_labelled():
 
 @pytest.mark.parametrize("say", [0, 0.45])
 def test_all_views_of_a_taught_run_agree_on_clear_objects(say):
-    guide, (image, labels) = probvc.load("rich-nuclei").guide, tray(np.random.default_rng(0), width=12)
-    guide.lesson, guide.encoder.untaught = Lesson(untaught_say=say), copy.deepcopy(guide.encoder) if say else None
+    guide, (image, labels) = voting(), tray(np.random.default_rng(0), width=12)
+    guide.lesson, guide.encoder.before = Lesson(untaught_say=say), copy.deepcopy(guide.encoder) if say else None
     (scene,) = parse(guide, grey(image))
     assert len(scene["objects"]) == 9 and min(each["probability"] for each in scene["objects"]) > 0.9
     assert score_centres([scene["objects"]], [labels], radius=1.5).recall == 1
 
 
 def test_the_untaught_detector_has_its_say_and_no_more():
-    guide, x = probvc.load("rich-nuclei").guide, grey(tray(np.random.default_rng(0))[0])
-    guide.lesson, guide.encoder.untaught = Lesson(untaught_say=0.3), copy.deepcopy(guide.encoder)
+    guide, x = voting(), grey(tray(np.random.default_rng(0))[0])
+    guide.lesson, guide.encoder.before = Lesson(untaught_say=0.3), copy.deepcopy(guide.encoder)
     with torch.no_grad():
         guide.encoder.cell.bias[0] = -1e3  # the taught detector rejects everything
         chances = cells_of(guide, guide.read(x).contrast).logit.sigmoid().flatten()
@@ -226,13 +235,13 @@ def test_a_run_is_stored_with_its_untaught_detector_and_an_older_lesson_has_none
     assert cli("teach", TINY, *labelled(tmp_path / "trays"), "--out", out := tmp_path / "run", "--steps", 4)[0] == 0
     taught, before = probvc.load(out).guide, probvc.load(TINY).guide.encoder.state_dict()
     assert taught.lesson.untaught_say > 0 and not taught.encoder.cell.weight.equal(before["cell.weight"])
-    torch.testing.assert_close(taught.encoder.untaught.state_dict(), before, rtol=0, atol=0)
+    torch.testing.assert_close(taught.encoder.before.state_dict(), before, rtol=0, atol=0)
 
     shutil.copytree(TINY, older := tmp_path / "older")
     lesson = {key: value for key, value in asdict(Lesson(shift=0.5)).items() if key != "untaught_say"}
     (older / "config.json").write_text(json.dumps(json.loads((TINY / "config.json").read_text()) | {"lesson": lesson}))
     guide = probvc.load(older).guide
-    assert guide.lesson == Lesson(shift=0.5, untaught_say=0) and guide.encoder.untaught is None
+    assert guide.lesson == Lesson(shift=0.5, untaught_say=0) and guide.encoder.before is None
 
 
 @pytest.mark.parametrize("drop_slivers", [False, True])

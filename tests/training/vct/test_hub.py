@@ -109,7 +109,7 @@ def test_text_draws_and_edits_one_concept(encoders, kind, rooms, cli, tmp_path):
     )
     written = np.asarray(Image.open(tmp_path / "a.png"), float)
     np.testing.assert_allclose(written, to_picture(teacher.model.decode(wanted)[0]), atol=1)
-    assert cli("sample", tmp_path / "run", "--text", "red", "--count", 3, "--out", tmp_path / "a.png")[0] == 0
+    assert cli("sample", tmp_path / "run", "--text", "red", "--count", 3, "--out", tmp_path / "b.png")[0] == 0
     assert "empty" in cli("edit", tmp_path / "run", image, "--text", " ", "--out", tmp_path / "a.png")[2]
 
 

@@ -165,7 +165,7 @@ def test_parse_and_edit_agree_on_the_objects(cli, tmp_path):
     assert scene["objects"][1]["x"] == pytest.approx(np.nonzero(own == 2)[1].mean() + 0.5, abs=0.01)
 
     def check(wanted, *flags):
-        assert cli("edit", "vct-tetris", one, "--out", tmp_path / "edit.png", *flags)[0] == 0
+        assert cli("edit", "vct-tetris", one, "--out", tmp_path / "edit.png", "--overwrite", *flags)[0] == 0
         assert ((np.asarray(Image.open(tmp_path / "edit.png")).max(-1) > 30) != wanted).sum() <= 10
 
     check((own > 0) & (own != 2), "--delete", "--object", 1)
@@ -173,7 +173,7 @@ def test_parse_and_edit_agree_on_the_objects(cli, tmp_path):
     check((own > 1) | (given == 1), "--donor", other, "--swap", 0)
     check((own > 1) | np.roll(own == 1, 2, 1), "--move", 2, 0)
     for flags, cause in (["--delete", "--object", 3], "has 3 tokens"), (["--color", 1, 1, 1], "need a RICH run"):
-        status, _, message = cli("edit", "vct-tetris", one, "--out", tmp_path / "edit.png", *flags)
+        status, _, message = cli("edit", "vct-tetris", one, "--out", tmp_path / "other.png", *flags)
         assert status == 2 and cause in message
 
 

@@ -19,7 +19,7 @@ def diagnose(guide: RICHGuide, images: list[Tensor]) -> tuple[list[str], bool]:
     for x in images:
         evidence = guide.read(x)
         assert evidence.contrast is not None and evidence.shape is not None
-        nodes = tree_of(trace_evidence(guide, evidence))["part"]
+        nodes = tree_of(trace_evidence(guide, evidence, x))["part"]
         half = Present.of(nodes).boxes(nodes).half
         count, covered = count + len(half), covered + float(torch.pi * (DISC * half).prod(1).sum())
         error += float((evidence.contrast - guide.model.patches.render(nodes, evidence.shape)).square().sum())

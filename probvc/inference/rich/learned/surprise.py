@@ -17,9 +17,10 @@ from torch import Tensor
 
 from probvc.guides.rich import TreeGuide
 from probvc.inference.batching import as_tensor
+from probvc.inference.latents import trace_likeliest
 from probvc.inference.rich.learned.mosaic import tiles_of
-from probvc.inference.rich.traces import trace_evidence, tree_of
-from probvc.models.rich.likelihood import pixel_costs
+from probvc.inference.rich.traces import tree_of
+from probvc.models.rich.likelihood import OnBackground, pixel_costs
 from probvc.nn.rich.tiles import OBJECT_WIDTH
 from probvc.nn.rich.windows import Present
 
@@ -45,9 +46,10 @@ def worst_place(guide: TreeGuide, pixels: NDArray[Any]) -> tuple[float, float, f
 @torch.no_grad()
 def cost_map(guide: TreeGuide, x: Float[Tensor, "1 3 _ _"]) -> Float[Tensor, "height width"]:
     """In nats at the model's scale: each pixel's whitened error, and each node's oddness at its centre."""
-    trace = trace_evidence(guide, evidence := guide.read(x))
-    sites: Any = poutine.trace(poutine.replay(guide.model.given_background, trace)).get_trace(evidence.contrast).nodes
-    costs = pixel_costs(sites["contrast"]["fn"], sites["contrast"]["value"]).sum((0, 1, 2))
+    trace = trace_likeliest(guide.forward, x)
+    sites: Any = poutine.trace(poutine.replay(guide.model.forward, trace)).get_trace(x).nodes
+    likelihood: OnBackground = sites["image"]["fn"]
+    costs = pixel_costs(likelihood.contrast, likelihood.behind.contrast_of(sites["image"]["value"])).sum((0, 1, 2))
 
     latents = (sites[f"part_{name}"] for name in ("pose", "addr", "what"))
     oddness = sum(site["fn"].log_prob(site["fn"].mode) - site["fn"].log_prob(site["value"]) for site in latents)

@@ -8,7 +8,7 @@ they should be. Positions here are complex numbers, x + iy.
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from jaxtyping import Complex, Float
@@ -82,7 +82,7 @@ class _Verdict(NamedTuple):
 
 def surprise_of(guide: TreeGuide, evidence: Evidence, sources: Sequence[Pixels]) -> list[dict[str, Any]]:
     """Each image's `surprise` and `blame`, for images that `guide.read` has already read."""
-    designs, tree = Designs.of(guide.model), tree_of(trace_evidence(guide, evidence))
+    designs, tree = Designs.of(guide.model), tree_of(trace_evidence(guide, evidence, cast(Tensor, evidence.pixels)))
     results: list[dict[str, Any]] = []
     (objects, parts), seen = objects_and_parts(tree), evidence.levels[-1]
     assert parts.addr is not None

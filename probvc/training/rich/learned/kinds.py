@@ -3,7 +3,6 @@
 import math
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -17,8 +16,6 @@ from probvc.inference.batching import alike, as_tensor, read_ahead, spread
 from probvc.inference.latents import trace_likeliest
 from probvc.inference.rich.learned.mosaic import at_once
 from probvc.inference.rich.parsing import outlines_of
-from probvc.inference.rich.traces import presence_of
-from probvc.training.rich.learned.siblings import find_siblings
 
 _MOST_IMAGES, _MOST_OBJECTS, _MOST_PIXELS = 128, 2500, 2**23  # pixels at the model's scale
 _BATCH_SHARE = 0.25  # of a parse's batch, since a whole one would be the peak of training's memory
@@ -27,34 +24,25 @@ _CLUSTERED = 5  # the first features: size, elongation and colour
 _FINEST = 0.05  # a smaller difference in any feature is noise, however alike the objects are
 
 
-def find_kinds(guide: RICHGuide, images: Source) -> dict[str, Any]:
-    """The `kinds` of the nodes that `guide` finds in a sample of `images`, and which of them are `siblings`."""
+def find_kinds(guide: RICHGuide, images: Source) -> Kinds | None:
+    """The kinds of the objects that `guide` finds in a sample of `images`."""
     tables: list[Table] = []
-    scenes = []
     order = np.random.default_rng(0).permutation(spread(len(images), _MOST_IMAGES)).tolist()
     pixels = np.cumsum([math.prod(guide.model.seen_as(images.shape(index))) for index in order])
-    for table, scene in _parses(guide, images, order[: max(1, sum(pixels <= _MOST_PIXELS))]):
+    for table in _features(guide, images, order[: max(1, sum(pixels <= _MOST_PIXELS))]):
         tables.append(table)
-        scenes.append(scene)
         if sum(map(len, tables)) > _MOST_OBJECTS:
             break
-    if (kinds := cluster(tables, guide.model.config.templates)) is None:
-        return {"kinds": None, "siblings": None}
-    for scene, table in zip(scenes, tables, strict=True):
-        for node, kind in zip(scene["objects"], kinds.of(table), strict=True):
-            node["kind"] = kind
-    return {"kinds": kinds, "siblings": find_siblings(scenes, len(kinds.weights))}
+    return cluster(tables, guide.model.config.templates)
 
 
-def _parses(guide: RICHGuide, images: Source, indices: list[int]) -> Iterator[tuple[Table, dict[str, Any]]]:
-    """Each image's nodes: their features, and their records."""
+def _features(guide: RICHGuide, images: Source, indices: list[int]) -> Iterator[Table]:
     config = guide.model.config
     for group in alike(read_ahead(images, indices), lambda shape: math.ceil(_BATCH_SHARE * at_once(shape, config))):
         x = as_tensor(np.stack(group), guide.model.scenery.mean.device)
-        outlines = outlines_of(guide, trace := trace_likeliest(guide.forward, x), x)
+        outlines = outlines_of(guide, trace_likeliest(guide.forward, x), x)
         features, owners = outlines.features(x), outlines.boxes.image.cpu().numpy()
-        for row, scene in enumerate(outlines.records(presence_of(trace), x)):
-            yield features[owners == row], scene
+        yield from (features[owners == row] for row in range(len(x)))
 
 
 def cluster(tables: Sequence[Table], most: int) -> Kinds | None:

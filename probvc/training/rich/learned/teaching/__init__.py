@@ -21,6 +21,7 @@ from probvc.guides.rich import RICHGuide
 from probvc.guides.rich.kinds import Kinds
 from probvc.guides.rich.learned import LearnedEncoder
 from probvc.guides.rich.lesson import Lesson
+from probvc.guides.rich.voting import VotingEncoder
 from probvc.inference.batching import whole_image
 from probvc.inference.latents import trace_likeliest
 from probvc.inference.rich.parsing import outlines_of
@@ -51,6 +52,8 @@ def teach(untaught: RICHGuide, images: Source, labels: Labels, steps: int) -> tu
     if not objects:
         raise InputError("the labels mark no object to count")
     guide = copy.deepcopy(untaught).eval()
+    guide.model.config = replace(guide.model.config, voting=True, ascent=0)  # the joint knows nothing of the labels
+    guide.encoder = VotingEncoder.of(cast(LearnedEncoder, guide.encoder), guide.model)
     pictures = [whole_image(images, index).to(guide.model.scenery.mean.device) for index in labels.objects]
     labelled = list(zip(pictures, labels.objects.values(), strict=True))
     examples = [Example.of(guide, *pair) for pair in labelled]
@@ -79,7 +82,7 @@ def teach(untaught: RICHGuide, images: Source, labels: Labels, steps: int) -> tu
         _mix(each, start, _WAY_BACK * no_worse)
     say = _UNTAUGHT_SAY if no_worse > _WORTH_ASKING else 0.0
     for each in guide, *pupils:
-        cast(LearnedEncoder, each.encoder).untaught = cast(LearnedEncoder, start.encoder) if say else None
+        cast(VotingEncoder, each.encoder).before = cast(VotingEncoder, start.encoder) if say else None
 
     choices = [Lesson(drop_slivers=drop, untaught_say=say) for drop in (False, True)]
     keeping, dropping = (mistakes(_trials(pupils, excerpts, lesson)) for lesson in choices)
@@ -123,7 +126,8 @@ def _at_the_scale(width: float, guide: RICHGuide) -> RICHGuide:
     log.info(
         f"the labelled objects are about {width:g} pixels wide, not {config.object_size:g}, so that is the new size"
     )
-    scaled, weights = RICHGuide(RICHModel(replace(config, object_size=width))), guide.state_dict()
+    scaled = RICHGuide(RICHModel(replace(config, object_size=width)), VotingEncoder(config))
+    weights = guide.state_dict()
     for name in "scenes", "switch_probs":
         shape = getattr(scaled.model.scenery, name).shape[-2:]
         weights[f"model.scenery.{name}"] = resample(getattr(guide.model.scenery, name), shape)

@@ -30,7 +30,7 @@ class Cells(NamedTuple):
 
 
 def cells_of(guide: RICHGuide, contrast: Tensor) -> Cells:
-    """As `guide.given_background` would have them, without the cost of glimpses."""
+    """As the guide would have them, without the cost of glimpses."""
     evidence = cast(LearnedEncoder, guide.encoder).detect(contrast.to(guide.model.scenery.mean.device), guide.model)
     prior = guide.model.levels[0].prior(ladder(guide.model.scene_prior(), evidence.scene_what).mean)
     seen, tiles = evidence.levels[0], Tiles((contrast.shape[2], contrast.shape[3]))

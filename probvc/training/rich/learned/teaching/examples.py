@@ -41,7 +41,7 @@ class Example:
         """From an image [1, 3, H, W]. A label that is a point takes the size of the node that `guide` finds there."""
         evidence = guide.read(x)
         assert evidence.contrast is not None
-        contrast, nodes = evidence.contrast[0].cpu(), tree_of(trace_evidence(guide, evidence))["part"]
+        contrast, nodes = evidence.contrast[0].cpu(), tree_of(trace_evidence(guide, evidence, x))["part"]
         zoom, ignored = torch.tensor(contrast.shape[:0:-1]) / torch.tensor(x.shape[:1:-1]), 0 * contrast[:1]
         for each in objects:
             if each["crowd"]:

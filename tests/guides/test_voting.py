@@ -1,11 +1,18 @@
 """The vote between a taught run's views and detectors."""
 
+import math
+
 import numpy as np
 import pytest
 import torch
 
+from probvc.config import RICHConfig
+from probvc.guides import RICHGuide
+from probvc.guides.rich.voting import VotingEncoder
+from probvc.guides.rich.voting.ballots import Ballot, into_cells, vote
+from probvc.guides.rich.voting.merging import merge
+from probvc.models import RICHModel
 from probvc.nn.rich.tiles import Tiles
-from probvc.nn.rich.voting import Ballot, into_cells, vote
 
 SHAPE = 48, 80
 
@@ -77,3 +84,48 @@ def test_nothing_found_leaves_every_cell_empty():
     empty = ballot().without_slivers(torch.zeros(1, 3, *SHAPE)).pooled()
     logit, _ = into_cells(vote([empty, empty], [1, 1]), torch.zeros(1, len(Tiles(SHAPE)), 5), SHAPE)
     assert logit.sigmoid().sum() < 1e-3
+
+
+def discs(shape, centres, radius):
+    y, x = torch.meshgrid(*(torch.arange(side) + 0.5 for side in shape), indexing="ij")
+    return torch.stack([(x - cx) ** 2 + (y - cy) ** 2 < radius**2 for cx, cy in centres]).any(0).float()
+
+
+def merged(mask, nodes):
+    """The boxes (x, y, half width, half height) that are left of `nodes`, each (cell, x, y, probability)."""
+    tiles, logit, pose = Tiles((48, 48)), torch.full((36,), -12.0), torch.zeros(36, 5)
+    for cell, x, y, probability in nodes:
+        logit[cell] = math.log(probability / (1 - probability))
+        pose[cell, :4] = tiles.poses(torch.tensor([x, y]), torch.tensor([10.0, 10.0]), torch.tensor([cell]))[0]
+    (logit,), (pose,) = merge(logit[None], pose[None], mask.expand(1, 3, -1, -1))
+    frame = tiles.frame(pose)
+    return torch.cat([frame[:, :2], frame[:, 2:3].exp() * tiles.box(pose)], 1)[logit > 0]
+
+
+def test_cells_that_share_an_object_merge_and_those_of_touching_objects_do_not():
+    halves = [(14, 18.5, 24.0, 0.9), (15, 29.5, 24.0, 0.99)]
+    bar = torch.zeros(48, 48)
+    bar[17:31, 11:37] = 1
+    torch.testing.assert_close(merged(bar, halves), torch.tensor([[24.0, 24, 52 / 3, 10]]))
+    assert merged(discs((48, 48), [(17, 24), (31, 24)], 7.2), halves)[:, 0].tolist() == pytest.approx([18.5, 29.5])
+    unsure = [(14, 23.5, 20.0, 0.35), (15, 24.5, 20.0, 0.4)]
+    assert merged(discs((48, 48), [(24, 20)], 7), unsure)[:, 0].tolist() == pytest.approx([24.5])
+    assert not len(merged(bar, unsure[:1]))
+
+
+def test_a_sliver_at_the_edge_is_no_object_but_half_of_one_is():
+    node = [(12, 1.0, 20.0, 0.99)]
+    assert [len(merged(discs((48, 48), [(x, 20)], 8), node)) for x in (-6.5, 0)] == [0, 1]
+
+
+@pytest.mark.parametrize(("dims", "scenes"), [((-1,), 1), ((-2, -1), 0)])
+def test_the_other_view_of_an_image_has_the_mirrored_cells(dims, scenes, monkeypatch):
+    monkeypatch.setattr("probvc.guides.rich.voting.encoder.merge", lambda logit, pose, *_, **__: (logit, pose))
+    model = RICHModel(RICHConfig(tiles=True, width=8, scenes=scenes))
+    guide = RICHGuide(model, VotingEncoder(model.config)).eval()
+    x = torch.randn(1, 3, 24, 32)
+    seen, mirrored = (guide.encoder.detect(each, guide.model).levels[0] for each in (x, x.flip(dims)))
+    torch.testing.assert_close(mirrored.pres_logit.view(3, 4).flip(dims), seen.pres_logit.view(3, 4))
+    pose = mirrored.placement.loc.view(3, 4, 5).flip([dim - 1 for dim in dims]).clone()
+    pose[..., [-1 - dim for dim in dims]] *= -1
+    torch.testing.assert_close(pose, seen.placement.loc.view(3, 4, 5))

@@ -9,8 +9,8 @@ from jaxtyping import Float
 from numpy.typing import NDArray
 from torch import Tensor
 
+from probvc.guides.rich.voting.merging import NEVER, is_sliver
 from probvc.neighbours import nearest_first, point_tree
-from probvc.nn.rich.merging import NEVER, is_sliver
 from probvc.nn.rich.tiles import LARGEST_HALF, STRIDE, Shape, Tiles
 
 _LEAST_CHANCE = 0.03  # of a node that is put to the vote

@@ -1,0 +1,169 @@
+"""RICH's likeliest tree: the guide's mode, and then ascent on the model's own joint density.
+
+Each node that the guide thought possible is first made present just if that raises the joint. The nodes' continuous
+latents then take a few gradient steps. Addresses, and the latents of whole images, stay at their modes. Only the
+model's `forward` is called, so this serves any subclass.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from pyro import poutine
+from pyro.distributions import Normal
+from pyro.poutine.messenger import Messenger
+from pyro.poutine.trace_struct import Trace
+from pyro.poutine.util import prune_subsample_sites
+from torch import Tensor
+from torch.distributions import constraints
+
+from probvc.distributions import logits_of
+from probvc.guides.rich import TreeGuide
+from probvc.inference.latents import likeliest_of, mask_option, trace_likeliest, trace_modes
+from probvc.models.images import visible_pixels
+from probvc.models.rich import RICHModel
+from probvc.nn.rich.nodes import alive
+
+_POSSIBLE = 0.03  # the least probability, under the guide, of a node that is tried
+_RATE = 2.0  # the length of the first step, in the guide's standard deviations
+_SURE = 12.0  # log odds beyond which nothing is told apart
+K = dict(rate=2.0, plan="pc", occam=0.0, mom=0.5, clip=0.3)
+
+
+class Joint:
+    """log p(x, z) for each image. The latents' `values` start as those in a trace of the guide."""
+
+    def __init__(self, model: RICHModel, start: Trace, x: Tensor, pixel_mask: Tensor | None) -> None:
+        self.model, self.values = model, {name: site["value"] for name, site in _samples(start).items()}
+        self.x, self.visible = model.observed(x, visible_pixels(pixel_mask, x))
+        background = poutine.replay(model.canvas.sample_background, start)  # it is held, so it is drawn only once
+        self.behind = model.known_background or background(model, (self.x.shape[2], self.x.shape[3]))
+
+    def __call__(self, **changed: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """The joint with some values `changed`, and its gradient for each of those."""
+        free = {name: value.detach().requires_grad_() for name, value in changed.items()}
+        with torch.enable_grad(), self.model.given(self.behind), self.model.using("hard"):
+            program = poutine.trace(poutine.condition(self.model.forward, self.values | free))
+            trace = program.get_trace(self.x, **mask_option(self.visible))
+            trace.compute_log_prob()
+            of_images = (site["log_prob"] for site in _samples(trace).values() if site["cond_indep_stack"])
+            joint = torch.stack([each.reshape(len(self.x), -1).sum(1) for each in of_images]).sum(0)
+            slopes = torch.autograd.grad(joint.sum(), list(free.values()), materialize_grads=True)
+        return joint.detach(), dict(zip(free, slopes, strict=True))
+
+
+@likeliest_of.register
+@torch.no_grad()
+def ascend(
+    model: RICHModel, guide: Callable[[], Any], x: Tensor, pixel_mask: Tensor | None = None, threshold: float = 0.5
+) -> Trace:
+    """The trace of `guide`, which has its images already, at the latents to which the ascent leads.
+
+    A presence's distribution there is its conditional given all other latents, and it is 1 above `threshold`.
+    """
+    presences = [f"{level.name}_pres" for level in model.levels]
+    if not model.config.ascent:
+        return trace_modes(_PresentAbove(presences, threshold)(guide))
+    trace = trace_modes(_PresentAbove(presences, _POSSIBLE)(guide))
+    sites = {name: site for name, site in _samples(trace).items() if not site["is_observed"]}
+    with poutine.block():
+        joint = Joint(model, trace, x, pixel_mask)
+        shape = joint.x.shape[2], joint.x.shape[3]
+        logits = {name: logits_of(sites[name]["fn"]) for name in presences if name in sites}
+        possible = {name: joint.values[name] > 0 for name in logits}
+        joint.values |= {name: (each > 0).to(x) for name, each in logits.items()}
+        spreads = {name: site["fn"].stddev for name, site in sites.items() if _is_continuous(site)}
+        for phase in K["plan"]:
+            if phase == "c":
+                _climb(joint, spreads, model.config.ascent)
+                continue
+            occam = sum((s.log() + 0.92).sum(-1) for s in spreads.values()) * K["occam"] if K["occam"] else 0
+            for depth, level in reversed(list(enumerate(model.levels))):
+                if (name := presences[depth]) in logits:
+                    parents = alive([x.new_ones(()), *(joint.values[each] for each in presences[:depth])])[-1] > 0
+                    for cells in level.cells_over(shape).apart(x):
+                        logits[name] = _try_presence(joint, name, logits[name], cells & possible[name] & parents, occam)
+
+        joint.values |= {name: (each.sigmoid() > threshold).to(x) for name, each in logits.items()}
+        with model.images_plate(len(x)), poutine.condition(data=joint.values), model.using("hard"):
+            trace.nodes["_RETURN"]["value"] = model.sample_tree(shape)
+    for name, site in sites.items():
+        site["value"], site["fn"] = joint.values[name], model.presence(logits[name]) if name in logits else site["fn"]
+    return trace
+
+
+def _try_presence(joint: Joint, name: str, logits: Tensor, tried: Tensor, occam) -> Tensor:
+    """Let the joint decide on the nodes `tried`, which lie apart, and return the log odds of all.
+
+    The joint is nearly quadratic in a presence, so its slope at one half is what the node gains by being there.
+    """
+    if tried.any():
+        gain = joint(**{name: joint.values[name].masked_fill(tried, 0.5)})[1][name] + occam
+        logits = gain.clamp(-_SURE, _SURE).where(tried, logits)
+        joint.values[name] = (logits > 0).to(gain)
+    return logits
+
+
+def _climb(joint: Joint, spreads: dict[str, Tensor], steps: int) -> None:
+    """Adam, in units of the guide's `spreads`. An image whose joint falls goes back to its best point."""
+    start = {name: joint.values[name] for name in spreads}
+    offsets = [torch.zeros_like(each) for each in start.values()]
+    adam = torch.optim.Adam(offsets, betas=(K["mom"], 0.9), eps=K["clip"], maximize=True)
+    best = torch.full((len(joint.x),), -torch.inf).to(joint.x)
+    for step in range(steps if spreads else 0):
+        values = {name: start[name] + spreads[name] * offset for name, offset in zip(start, offsets, strict=True)}
+        density, slopes = joint(**values)
+        better, best = density > best, best.fmax(density)
+        for name, offset in zip(start, offsets, strict=True):
+            joint.values[name] = values[name].where(better.view(-1, *[1] * (offset.dim() - 1)), joint.values[name])
+            offset.grad = spreads[name] * slopes[name]
+        adam.param_groups[0]["lr"] = K["rate"] * (1 - step / steps)
+        adam.step()
+
+
+def _samples(trace: Trace) -> dict[str, Any]:
+    sites: Any = trace.nodes
+    return {name: sites[name] for name, site in prune_subsample_sites(trace).nodes.items() if site["type"] == "sample"}
+
+
+def _is_continuous(site: Any) -> bool:
+    """Whether this is a node's latent that may take any real values."""
+    support = site["fn"].support
+    return len(site["cond_indep_stack"]) > 1 and getattr(support, "base_constraint", support) is constraints.real
+
+
+class _PresentAbove(Messenger):
+    """Take a node to be present if it is more probable than `threshold`. At one half, that is its mode."""
+
+    def __init__(self, sites: list[str], threshold: float) -> None:
+        super().__init__()
+        self.sites, self.threshold = sites, threshold
+
+    def _pyro_sample(self, msg: Any) -> None:
+        if msg["name"] in self.sites and msg["value"] is None:
+            msg["value"] = (msg["fn"].probs > self.threshold).to(msg["fn"].probs)
+
+
+def recentred(guide: TreeGuide, x: Tensor) -> Callable[..., Any]:
+    """A guide for the images `x` alone: `guide`, with each latent's distribution moved to where the ascent led."""
+    found = _samples(trace_likeliest(guide, x))
+    values = {name: site["value"] for name, site in found.items()}
+    with torch.no_grad():  # where the guide would put each latent, given the ascent's values of those before it
+        own = _samples(poutine.trace(poutine.condition(guide.forward, values)).get_trace(x))
+    shifts = {name: values[name] - site["fn"].mean for name, site in own.items() if _is_continuous(site)}
+    presences = {name: found[name]["fn"] for name in (f"{level.name}_pres" for level in guide.model.levels)}
+    return _Moved(shifts, presences)(partial(guide.forward))
+
+
+class _Moved(Messenger):
+    def __init__(self, shifts: dict[str, Tensor], presences: dict[str, Any]) -> None:
+        super().__init__()
+        self.shifts, self.presences = shifts, presences
+
+    def _pyro_sample(self, msg: Any) -> None:
+        name, before = msg["name"], msg["fn"]
+        if name in self.shifts:
+            msg["fn"] = Normal(before.mean + self.shifts[name], before.stddev).to_event(before.event_dim)
+        elif name in self.presences:
+            msg["fn"] = self.presences[name].expand(before.batch_shape)
