@@ -69,6 +69,12 @@ class Output:
         (path := self.staging / name).parent.mkdir(parents=True, exist_ok=True)
         return path
 
+    def write(self, name: str, content: bytes) -> None:
+        """Write a whole file, perhaps while another is open. That one is then blamed for a later error."""
+        still_open = self._being_written
+        self.path(name).write_bytes(content)
+        self._being_written = still_open
+
     def save(self, picture: Image.Image, name: str, **options: Any) -> None:
         still_open = self._being_written
         try:

@@ -15,7 +15,8 @@ from centres import score
 from turns import show
 
 import probvc
-from probvc.inference.rich.finding import Selection, find
+from probvc.inference.rich.finding import find
+from probvc.inference.rich.selection import Selection
 
 _SCRIPT = """import pathlib, pickle, sys, watershed
 watershed.centres_in(pathlib.Path(sys.argv[1]), *pickle.load(sys.stdin.buffer))"""

@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 Split = Literal["train", "validation", "test"]
 ReadingFlags = Annotated[Reading, tyro.conf.arg(name="")]
 Words = tuple[str, ...]
-Parses = Iterator[tuple[dict[str, Any], Callable[[], Image], dict[str, NDArray[Any]]]]
-"""Each image's line of scenes.jsonl, what draws its overlay, and the mask of each level."""
+Parses = Iterator[tuple[dict[str, Any], Callable[[], Image], dict[str, NDArray[Any]], NDArray[Any] | None]]
+"""Each image's line of scenes.jsonl, what draws its overlay, the mask of each level, and that of unreported objects."""
 UNAMBIGUOUS = Reading()
 
 

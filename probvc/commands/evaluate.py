@@ -34,6 +34,10 @@ def evaluate(
     radius: float | None = None,
     threshold: float = 0.5,
     kinds: Words = (),
+    region: Path | None = None,
+    min_area: float = 0,
+    max_area: float | None = None,
+    exclude_edge: bool = False,
 ) -> None:
     """Score runs by every metric that the data's labels allow. Several get one table, with mean and deviation.
 
@@ -50,12 +54,18 @@ def evaluate(
         seed: Seeds the samples.
         device: cpu, cuda, or auto for CUDA where there is one.
         quick: For concepts, skip swap accuracy.
-        labels: Score RICH's objects against these instead: COCO JSON, a CSV of points or boxes, or a folder of Pascal
-            VOC XML, of YOLO text or of label images.
+        labels: Score RICH's objects against these instead. A file or a folder of COCO, labelme or Label Studio JSON,
+            QuPath's GeoJSON, CVAT or Pascal VOC XML, ImageJ's ROIs, YOLO text, CSV tables of points or boxes,
+            scenes.jsonl, or label images.
         ignore: Classes of the labels that need not be found. What is found in their boxes does not count.
         radius: How near to a label, in pixels, an object must be found; by default 0.707 of the usual object's width.
         threshold: With --labels, score only objects that are at least this probable.
         kinds: With --labels, score only objects of these kinds.
+        region: With --labels, score only what lies in this mask, ImageJ ROI or GeoJSON polygon. A folder has one for
+            each image, named after it.
+        min_area: With --labels, drop found objects of fewer pixels.
+        max_area: With --labels, drop found objects of more pixels.
+        exclude_edge: With --labels, score no object that touches the image's edge, whether found or labelled.
     """
     at_least(1, limit=limit, samples=samples)
     at_least(0, likelihood_limit=likelihood_limit)
@@ -65,7 +75,8 @@ def evaluate(
 
     def score(run: str) -> dict[str, Any]:
         if _is_file(run):
-            if labels or ignore or kinds or radius is not None or threshold != 0.5:
+            limited = region or min_area or max_area is not None or exclude_edge
+            if labels or ignore or kinds or radius is not None or threshold != 0.5 or limited:
                 raise InputError(f"--labels and its flags score a rich run's objects, but {run} is a file of codes")
             return code_scores(Path(run).expanduser(), data, split, reading, limit, seed)
         return score_run(
@@ -82,6 +93,10 @@ def evaluate(
             radius=radius,
             threshold=threshold,
             kinds=kinds,
+            region=region,
+            min_area=min_area,
+            max_area=max_area,
+            exclude_edge=exclude_edge,
             **reading.reading(),
         )
 

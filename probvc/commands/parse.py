@@ -1,6 +1,7 @@
 """`probvc parse RUN SOURCE --out DIR`."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 from probvc import outputs
@@ -18,12 +19,12 @@ from probvc.commands.common import (
 )
 from probvc.config.registry import row_of
 from probvc.data import read_labels
+from probvc.data.labels.region import Region
 from probvc.data.notes import counted
 from probvc.errors import InputError
-from probvc.tables.coco import Coco
-from probvc.tables.sheets import Sheets
 
-SCENES, MASKS, COCO, OBJECTS, COUNTS = "scenes.jsonl", "masks", "coco.json", "objects.csv", "counts.csv"
+SCENES, MASKS, COCO = "scenes.jsonl", "masks", "coco.json"
+OBJECTS, PARTS, COUNTS = "objects.csv", "parts.csv", "counts.csv"
 
 
 def parse(
@@ -44,6 +45,12 @@ def parse(
     threshold: float = 0.5,
     kinds: Words = (),
     overlays: bool = True,
+    geojson: bool = False,
+    rois: bool = False,
+    region: Path | None = None,
+    min_area: float = 0,
+    max_area: float | None = None,
+    exclude_edge: bool = False,
 ) -> None:
     """Write each image's likeliest tree of objects and parts to scenes.jsonl, and draw it over the image.
 
@@ -57,40 +64,54 @@ def parse(
         device: cpu, cuda, or auto for CUDA where there is one.
         masks: Also write which object and which part shows in each pixel, as PNGs of their numbers.
         overwrite: Replace what is in --out, even a result of another run or of other images, or a file of yours.
-        csv: Also write objects.csv, with a row for each object, and counts.csv, with one for each image.
+        csv: Also write counts.csv, with a row for each image, and the measurements in objects.csv and parts.csv.
         coco: Also write coco.json, with boxes and scores, and with masks if --masks is given.
         labels: Your own COCO file of these images. coco.json takes its ids, so that it can be scored against it.
         threshold: Report only objects that are at least this probable.
         kinds: Report only objects of these kinds.
         overlays: Draw each parse over its image.
+        geojson: Also write each image's outlines into geojson/, for QuPath.
+        rois: Also write each image's outlines into rois/, for ImageJ.
+        region: Report only objects whose centres lie in this mask, ImageJ ROI or GeoJSON polygon. A folder has one for
+            each image, named after it.
+        min_area: Report only objects of at least so many pixels.
+        max_area: Report only objects of at most so many pixels.
+        exclude_edge: Leave out objects that touch the image's edge.
     """
     at_least(1, limit=limit)
     loaded = open_run(run, device)
     from probvc.guides import RICHGuide
-    from probvc.inference.rich.finding import Selection, kinds_of
+    from probvc.inference.rich.finding import kinds_of
+    from probvc.inference.rich.selection import Selection
     from probvc.plots.grids import label_picture
+    from probvc.tables.coco import Coco
+    from probvc.tables.measuring import Specimen
+    from probvc.tables.outlines import OutlineFiles
+    from probvc.tables.sheets import Sheets
 
-    wanted = Selection(threshold, kinds)
+    wanted = Selection(threshold, kinds, min_area, max_area, exclude_edge)
     parser = having(row_of(loaded.config).parse, "parse needs a rich run", run, loaded.config)
-    if csv or coco or wanted != Selection():
-        guide_of(loaded, RICHGuide, "--csv, --coco, --threshold and --kinds need a rich run", run)
+    if csv or coco or geojson or rois or region or wanted != Selection():
+        guide_of(loaded, RICHGuide, "--csv, --coco, --geojson, --rois and choices of objects need a rich run", run)
     images = open_images(source, split, loaded.config, reading, out)
+    wanted = replace(wanted, region=region and Region(region, images))
     theirs = None if labels is None else read_labels(labels, images)
     if theirs is not None and not (coco and theirs.format == "COCO"):
         raise InputError("parse takes --labels only with --coco, and only a COCO file: it lends coco.json its ids")
     names = [images.name(index) for index in range(len(images))[:limit]]
     pictures, taught = outputs.picture_names(names), isinstance(loaded.guide, RICHGuide) and bool(loaded.guide.lesson)
     sheets, detections, seen = Sheets(taught), Coco(taught, masks, theirs), set[int | str]()
-    files = [SCENES, *[OBJECTS, COUNTS] * csv, *[COCO] * coco]
+    files = [SCENES, *[COUNTS, OBJECTS, PARTS] * csv, *[COCO] * coco]
+    outlines = OutlineFiles(geojson, rois)
     refused = len(images.unread)
     made_from = inputs.of_run(run) | inputs.of_images(images, limit)
     with outputs.writing(out, "parse", overwrite, made_from) as output, output.path(SCENES).open("w") as file:
-        parses = parser(loaded.guide, images, len(names), wanted, refine, overlays or masks or csv or coco)
-        for index, (scene, overlay, levels) in enumerate(parses):
+        parses = parser(loaded.guide, images, len(names), wanted, refine, any([overlays, masks, csv, coco, geojson, rois]))
+        for index, (scene, overlay, levels, left_out) in enumerate(parses):
             if not index:  # the model has now said which masks it has
                 drawn = [f"{MASKS}/{level}/{name}" for level in levels for name in pictures if masks]
                 drawn = [f"{name}.tif" if f"{name}.tif" in output.earlier else name for name in drawn]
-                output.claim([*files, *pictures * overlays, *drawn])
+                output.claim([*files, *pictures * overlays, *drawn, *outlines.names(names)])
             scene = {"image": names[index], **scene, **({"used_labels": True} if taught else {})}
             file.write(json.dumps(scene) + "\n")
             if overlays:
@@ -103,7 +124,10 @@ def parse(
             refused += "problem" in scene
             seen.update(each["kind"] for each in scene["objects"] if "kind" in each)
             if csv:
-                sheets.add(scene, images.values(index), levels["objects"], images.origin(index).pixel_area)
+                microns = images.origin(index).pixel_microns
+                sheets.add(scene, Specimen(images.values(index), images.channels(index), microns, left_out), levels)
+            if geojson or rois:
+                outlines.write(output, scene, levels["objects"], images.origin(index))
             if coco:
                 detections.add(index, scene, levels["objects"])
         file.flush()  # so that a full disk is blamed on this file, and not on the next
@@ -112,13 +136,14 @@ def parse(
             for name, problem in images.unread.items():
                 sheets.add_problem(name, problem)
             sheets.write_objects(output.path(OBJECTS))
+            sheets.write_parts(output.path(PARTS))
             sheets.write_counts(output.path(COUNTS), columns)
         if coco:
             detections.write(output.path(COCO), columns)
     beside = ", and ".join(["an overlay for each beside it"] * overlays + [f"masks in {out / MASKS}"] * masks)
     print(f"Parsed {counted(len(names), 'image')}: {out / SCENES}{beside and f', with {beside}'}.")
-    if files[1:]:
-        print(f"Also: {', '.join(str(out / name) for name in files[1:])}")
+    if others := [*files[1:], *outlines.folders]:
+        print(f"Also: {', '.join(str(out / name) for name in others)}")
     if refused:
         print(f"{counted(refused, 'image')} could not be counted" + f"; {COUNTS} says why." * csv)
     if taught:

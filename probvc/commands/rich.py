@@ -13,7 +13,8 @@ from probvc.data.source import Pixels
 from probvc.errors import InputError
 from probvc.guides.rich import RICHGuide
 from probvc.inference.rich.editing import Edit
-from probvc.inference.rich.finding import Selection, find
+from probvc.inference.rich.finding import find
+from probvc.inference.rich.selection import Selection
 from probvc.plots.rich.learned import outlined
 from probvc.plots.rich.square import overlay
 
@@ -21,12 +22,12 @@ from probvc.plots.rich.square import overlay
 def parse_objects(
     guide: RICHGuide, images: Source, count: int, wanted: Selection, refine: bool, masked: bool
 ) -> Parses:
-    for scene, pixels, masks, tree in find(guide, images, range(count), wanted, refine, masked):
+    for scene, pixels, masks, tree, left_out in find(guide, images, range(count), wanted, refine, masked):
         if tree is None:
             width = max(1, round(min(max(pixels.shape) / 400, guide.model.config.object_size / 16)))
-            yield scene, partial(_drawn, pixels, outlined, masks.get("objects"), width), masks
+            yield scene, partial(_drawn, pixels, outlined, masks.get("objects"), width), masks, left_out
         else:
-            yield scene, partial(_drawn, pixels, overlay, *tree), masks
+            yield scene, partial(_drawn, pixels, overlay, *tree), masks, left_out
 
 
 def _drawn(pixels: Pixels, draw: Callable[..., Image.Image], *found: Any) -> Image.Image:

@@ -31,7 +31,7 @@ def parse_tokens(guide: MaskGuide, images: Source, count: int, wanted: object, r
         for index, labels in zip(batch, segment(guide, x).cpu(), strict=True):
             scene = record(labels, guide.model.config.concepts, *images.shape(index))
             pixels, own = images.pixels(index), unletterbox_labels(labels.short().numpy(), *images.shape(index))
-            yield scene, partial(overlay, pixels, labels, scene), {"objects": own}
+            yield scene, partial(overlay, pixels, labels, scene), {"objects": own}, None
 
 
 def edit_tokens(guide: MaskGuide, editor: Editor) -> Image.Image:

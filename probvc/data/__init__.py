@@ -27,7 +27,7 @@ from probvc.data.synthetic.room import Room
 from probvc.data.synthetic.shapes2d import Shapes2D
 from probvc.data.synthetic.shapes3d import Shapes3D
 from probvc.data.synthetic.tetris import Tetris
-from probvc.errors import InputError
+from probvc.errors import InputError, finite_numbers, need, whole_number
 
 __all__ = ["Labels", "Source", "load", "read_labels"]
 
@@ -79,6 +79,9 @@ def load(
         >>> load("shapes2d", split="test").images(range(8)).shape
         torch.Size([8, 3, 128, 128])
     """
+    if range is not None:
+        black, white = finite_numbers(range, 2, "range must be two finite numbers")
+        range = black, white
     chosen = None if channel is None else str(channel)
     options = Options(key=key, layout=layout, range=range, channel=chosen, z=z, conventions=conventions)
     return _open(source, split, size, options)
@@ -162,11 +165,11 @@ def _training_size(config: TrainingConfig) -> int | None:
 
 
 def _open(source: str | os.PathLike[str], split: str | None, size: int | None, options: Options) -> Source:
+    need(source, str | os.PathLike, "the source must be a path or the name of a built-in set")
     split = "validation" if split == "val" else split
     if split is not None and split not in SPLITS:
         raise InputError(f"there is no split named {split!r}; choose from {', '.join(SPLITS)}")
-    if size is not None and size < 1:
-        raise InputError(f"size must be at least 1, not {size}")
+    size = None if size is None else whole_number(size, "size")
     if isinstance(source, str) and is_built_in(source):
         return _built_in(source, split, size)
     if is_held(os.fspath(source)):

@@ -17,7 +17,7 @@ from PIL import Image
 from tqdm import tqdm
 
 from probvc.data.notes import Notes
-from probvc.errors import InputError
+from probvc.errors import InputError, need, whole_number
 
 if TYPE_CHECKING:
     import torch
@@ -48,12 +48,19 @@ class Origin(NamedTuple):
     pixel_size: tuple[float, float] | None = None
     """The width and height of a pixel, in `unit`, if the file is calibrated."""
     unit: str = ""
+    time: int | None = None
+    """`frame`, but counted within its own series, of which a file may have several; None if that has one frame."""
+
+    @property
+    def pixel_microns(self) -> tuple[float, float] | None:
+        """The width and height of a pixel in microns, if the file is calibrated in a unit of length."""
+        microns = _MICRONS.get(self.unit.casefold())
+        return (self.pixel_size[0] * microns, self.pixel_size[1] * microns) if self.pixel_size and microns else None
 
     @property
     def pixel_area(self) -> float | None:
-        """In square microns, if the file is calibrated in a unit of length."""
-        microns = _MICRONS.get(self.unit.casefold())
-        return self.pixel_size[0] * self.pixel_size[1] * microns**2 if self.pixel_size and microns else None
+        """In square microns."""
+        return None if self.pixel_microns is None else math.prod(self.pixel_microns)
 
 
 class Source(ABC):
@@ -96,6 +103,8 @@ class Source(ABC):
 
     def __getitem__(self, index: int) -> torch.Tensor:
         """One of `images`, as [3, height, width]. This makes a source a map-style dataset for a `DataLoader`."""
+        if not -len(self) <= whole_number(index, "an image's index", -math.inf) < len(self):
+            raise IndexError(f"there is no image {index} among {len(self)}")  # which ends a `for` loop
         return self.images([index])[0]
 
     @abstractmethod
@@ -120,6 +129,13 @@ class Source(ABC):
             return self.pixels(index)
         black, white = self.value_range
         return black + self.pixels(index) * np.float32((white - black) / 255)
+
+    def channels(self, index: int) -> dict[str, NDArray[Any]]:
+        """Each channel [height, width] in the file's own values, whichever one `pixels` shows.
+
+        They are named as in the file, or `red`, `green` and `blue`, or else by their numbers from 1.
+        """
+        return split_channels(self.values(index))
 
     def origin(self, index: int) -> Origin:
         """The image's place in its file, its orientation and its pixel size."""
@@ -172,8 +188,12 @@ class Source(ABC):
         """
         import torch
 
-        read = self.resized if self.size else self.full_depth
-        arrays = [read(range(len(self))[index]) for index in indices]
+        what = "images needs several indices, such as [0] or range(8)"
+        need(indices, Iterable, what)
+        if getattr(indices, "ndim", 1) != 1:
+            raise InputError(f"{what}, not an array of shape {list(np.shape(indices))}")  # type: ignore[arg-type]
+        read, count = self.resized if self.size else self.full_depth, len(self)
+        arrays = [read(whole_number(index, "an image's index", -count, count - 1) % count) for index in indices]
         if len({array.shape for array in arrays}) > 1:
             raise InputError("these images differ in size; pass size= to probvc.data.load to bring them to one")
         if not arrays:
@@ -188,6 +208,12 @@ class Source(ABC):
 def progress(label: str, total: int | None, images: Iterable[Any] | None = None, unit: str = "image") -> Any:
     """A progress bar over images that appears only if the work is slow. Iterate over it, or else update it."""
     return tqdm(images, total=total, desc=label, unit=unit, delay=2, leave=False, mininterval=1)
+
+
+def split_channels(values: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    """An image [height, width, 1 or 3] as its one grey channel, or as its colours."""
+    names = ["red", "green", "blue"] if values.shape[-1] == 3 else ["1"]
+    return {name: values[..., at] for at, name in enumerate(names)}
 
 
 def as_bytes(image: NDArray[Any]) -> Pixels:

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import pyro
@@ -10,12 +11,13 @@ import pyro
 from probvc import data as sources
 from probvc.config.base import Projection, Reading
 from probvc.config.registry import model_name, row_of
+from probvc.data.labels.region import Region
 from probvc.errors import InputError, need
 from probvc.evaluation import scores
 from probvc.evaluation.factors import is_full_grid
 from probvc.evaluation.rich.labelled import labelled_scores
 from probvc.guides import RICHGuide
-from probvc.inference.rich.finding import Selection
+from probvc.inference.rich.selection import Selection
 from probvc.machine import seeded
 from probvc.runs.run import Run
 
@@ -35,6 +37,10 @@ def evaluate(
     radius: float | None = None,
     threshold: float = 0.5,
     kinds: Sequence[str] = (),
+    region: str | os.PathLike[str] | None = None,
+    min_area: float = 0,
+    max_area: float | None = None,
+    exclude_edge: bool = False,
     key: str | None = None,
     layout: str | None = None,
     range: tuple[float, float] | None = None,
@@ -58,6 +64,10 @@ def evaluate(
         radius: How near to a label, in pixels, an object must be found.
         threshold: With `labels`, score only objects that are at least this probable.
         kinds: With `labels`, score only objects of these kinds.
+        region: With `labels`, score only what lies in this mask or polygon, or in those of this folder.
+        min_area: With `labels`, drop found objects of fewer pixels.
+        max_area: With `labels`, drop found objects of more pixels.
+        exclude_edge: With `labels`, score no object that touches the image's edge, whether found or labelled.
         key: As for `probvc.data.load`.
         layout: Likewise.
         range: Likewise.
@@ -73,13 +83,14 @@ def evaluate(
             raise InputError(f"{name} must be at least {least}, not {value}")
     if samples > 100_000:  # more would take days
         raise InputError(f"--samples must be at most 100,000, not {samples:,}")
-    if labels is None and (ignore or kinds or radius is not None or threshold != 0.5):
-        raise InputError("--ignore, --radius, --threshold and --kinds need --labels")
+    kinds = tuple(map(str, [kinds] if isinstance(kinds, str) else kinds))
+    wanted = Selection(threshold, kinds, min_area, max_area, exclude_edge)
+    if labels is None and (ignore or radius is not None or region is not None or wanted != Selection()):
+        raise InputError("--ignore, --radius, --threshold, --kinds, --region and limits on objects need --labels")
     if radius is not None and not 0 < radius < math.inf:
         raise InputError(f"--radius must be a positive number of pixels, not {radius:g}")
     if labels is not None and not isinstance(run.guide, RICHGuide):
         raise InputError(f"--labels needs a rich run, but this is a {model_name(run.config)} run")
-    wanted = Selection(threshold, tuple(map(str, [kinds] if isinstance(kinds, str) else kinds)))
     reading = Reading(key=key, layout=layout, range=range, channel=None if channel is None else str(channel), z=z)
     source, unseen = sources.held_out(run.config, data, split, reading), None
     if split is None and (split := sources.usual_split(data)) and row_of(run.config).whole_grids:
@@ -103,6 +114,7 @@ def evaluate(
             )
         else:
             true = sources.read_labels(labels, source, ignore=ignore)
+            wanted = replace(wanted, region=None if region is None else Region(region, source))
             found = labelled_scores(run.guide, source, true, wanted, radius, limit)
     if isinstance(run.guide, RICHGuide) and (labels is not None or run.guide.lesson):
         found["used_labels"] = run.guide.lesson is not None

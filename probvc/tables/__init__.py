@@ -1,1 +1,1 @@
-"""Parses in the forms that other tools open: CSV tables, and COCO's JSON."""
+"""Parses in the forms that other tools open: CSV tables, COCO's JSON, GeoJSON and ImageJ's ROIs."""

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from probvc import __version__
@@ -14,6 +13,7 @@ from probvc.data import Labels
 from probvc.data.formats.text import plain
 from probvc.data.labels.annotations.geometry import masks_in
 from probvc.data.labels.annotations.index import CocoIds
+from probvc.inference.rich.selection import areas_in
 from probvc.tables.spool import Spool
 
 
@@ -31,13 +31,11 @@ class Coco:
         """The line of `scenes.jsonl` for the source's image `index`, and its objects' mask."""
         ids = self._known.images
         image, objects = ids[index] if index in ids else next(self._fresh), scene["objects"]
-        self._images.append(
-            {"id": image, "file_name": scene["image"], "width": scene["width"], "height": scene["height"]}
-        )
-        areas = np.zeros(len(objects) + 1, int)
-        np.add.at(areas, labels[labels > 0], 1)
+        entry = {"id": image, "file_name": scene["image"], "width": scene["width"], "height": scene["height"]}
+        self._images.append(entry | ({"problem": scene["problem"]} if "problem" in scene else {}))
+        areas = areas_in(labels, len(objects))
         masks = masks_in(labels, len(objects)) if self._masks else [None] * len(objects)
-        for each, area, mask in zip(objects, areas[1:].tolist(), masks, strict=True):
+        for each, area, mask in zip(objects, areas.tolist(), masks, strict=True):
             annotation = {"id": len(self._annotations) + 1, "image_id": image, "bbox": each["box"], "area": area}
             annotation |= {"iscrowd": 0, "score": each["probability"]} | ({"segmentation": mask} if mask else {})
             self._annotations.append((each["kind"], annotation))

@@ -1,19 +1,19 @@
-"""A row for each object, and a row of counts for each image."""
+"""A row for each object, a row for each part, and a row of counts for each image."""
 
 import csv
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from probvc.data.formats.text import as_cell
+from probvc.inference.rich.selection import at_edge
+from probvc.tables.measuring import IN_MICRONS, OF_EACH_CHANNEL, SHAPE, Specimen, measure
 from probvc.tables.spool import Spool
 
 _BOX = "box_x", "box_y", "box_width", "box_height"
-_ROWS_AT_ONCE = 256
 
 
 class Sheets:
@@ -21,57 +21,63 @@ class Sheets:
 
     def __init__(self, taught: bool) -> None:
         self._taught, self._calibrated = taught, False
-        self._objects = Spool()
-        self._counts: list[tuple[list[Any], Counter[int | str], str]] = []
+        self._channels: dict[str, None] = {}
+        self._objects, self._parts = Spool(), Spool()
+        self._counts: list[dict[str, Any]] = []
 
-    def add(self, scene: dict[str, Any], values: NDArray[Any], labels: NDArray[Any], pixel_area: float | None) -> None:
-        """One line of `scenes.jsonl`, its image in the file's values, its objects' mask, and a pixel's area in µm²."""
-        name, objects, count = scene["image"], scene["objects"], scene["count"]
+    def add(self, scene: dict[str, Any], specimen: Specimen, masks: Mapping[str, NDArray[Any]]) -> None:
+        """One line of `scenes.jsonl`, its image, and the labels of its `objects` and `parts`."""
+        name, objects = scene["image"], scene["objects"]
         if "problem" in scene:
             return self.add_problem(name, scene["problem"])
-        self._calibrated |= pixel_area is not None
-        for number, (each, area, mean) in enumerate(zip(objects, *measure(values, labels, len(objects)), strict=True)):
-            place, microns = (each["x"], each["y"], *each["box"]), pixel_area and _rounded(area * pixel_area)
-            row = [name, number, *place, area, mean, each["kind"], each["probability"], self._taught, microns]
-            self._objects.append(row)
-        row = [name, len(objects), count["mean"], count["low"], count["high"]]
-        self._counts.append((row, Counter(each["kind"] for each in objects), ""))
+        self._calibrated |= specimen.pixel_microns is not None
+        self._channels |= dict.fromkeys(specimen.channels)
+        tally = Counter(f"kind_{each['kind']}" for each in objects)
+        self._counts.append({"image": name, "count": len(objects), **scene["count"], **tally})
+
+        part_count = sum(len(each["parts"]) for each in objects)
+        of_objects = _measured(specimen, masks["objects"], len(objects))
+        of_parts = of_objects if masks["parts"] is masks["objects"] else _measured(specimen, masks["parts"], part_count)
+        first_part = 0
+        for number, (item, measured) in enumerate(zip(objects, of_objects, strict=True)):
+            parts = range(first_part, first_part + len(item["parts"]))
+            row = {"image": name, "object": number, "parts": " ".join(map(str, parts))}
+            self._objects.append(item | dict(zip(_BOX, item["box"], strict=True)) | measured | row)
+            for at, part in zip(parts, item["parts"], strict=True):
+                self._parts.append(part | of_parts[at] | {"image": name, "object": number, "part": at})
+            first_part = parts.stop
 
     def add_problem(self, name: str, problem: str) -> None:
         """An image that has no count."""
-        self._counts.append(([name, None, None, None, None], Counter(), problem))
+        self._counts.append({"image": name, "problem": problem})
 
     def write_objects(self, path: Path) -> None:
         header = ["image", "object", "x", "y", *_BOX, "area", "mean_intensity", "kind", "probability", "used_labels"]
-        header += ["area_um2"] * self._calibrated
-        _write(path, header, (row[: len(header)] for row in self._objects))
+        self._write(path, [*header, *self._measurements(), "parts"], self._objects)
+
+    def write_parts(self, path: Path) -> None:
+        header = ["image", "part", "object", "x", "y", "area", "mean_intensity", "template", "probability"]
+        self._write(path, [*header, "used_labels", *self._measurements()], self._parts)
 
     def write_counts(self, path: Path, kinds: Sequence[int | str]) -> None:
-        header = ["image", "count", "mean", "low", "high", *(f"kind_{kind}" for kind in kinds)]
-        rows = (
-            [*row, *(None if problem else tally[kind] for kind in kinds), self._taught, problem]
-            for row, tally, problem in self._counts
-        )
-        _write(path, [*header, "used_labels", "problem"], rows)
+        zeros = {f"kind_{kind}": 0 for kind in kinds}
+        rows = (row if "problem" in row else zeros | row for row in self._counts)
+        self._write(path, ["image", "count", "mean", "low", "high", *zeros, "used_labels", "problem"], rows)
+
+    def _measurements(self) -> list[str]:
+        intensities = [f"{name}_{channel}" for channel in self._channels for name in OF_EACH_CHANNEL]
+        return [*(IN_MICRONS if self._calibrated else ()), *SHAPE, "touches_edge", *intensities]
+
+    def _write(self, path: Path, header: list[str], rows: Iterable[dict[str, Any]]) -> None:
+        # The bytes of a name that is not UTF-8 are escaped, so that two such names stay apart.
+        with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+            writer = csv.writer(file)
+            writer.writerow(header)
+            for row in rows:
+                cells = map((row | {"used_labels": self._taught}).get, header)
+                writer.writerow(as_cell(cell) if isinstance(cell, str) else cell for cell in cells)
 
 
-def measure(values: NDArray[Any], labels: NDArray[Any], count: int) -> tuple[list[int], list[float | None]]:
-    """Each object's area in pixels, and their mean value over the channels; None if none of it shows."""
-    areas, sums = np.zeros(count + 1, int), np.zeros(count + 1)
-    for top in range(0, len(labels), _ROWS_AT_ONCE):
-        own = labels[rows := slice(top, top + _ROWS_AT_ONCE)]
-        areas += np.bincount(own[own > 0], minlength=count + 1)
-        sums += np.bincount(own[own > 0], values[rows][own > 0].mean(1, np.float64), count + 1)
-    pairs = zip(sums[1:].tolist(), areas[1:].tolist(), strict=True)
-    return areas[1:].tolist(), [_rounded(total / area) if area else None for total, area in pairs]
-
-
-def _rounded(value: float) -> float:
-    return float(f"{value:.7g}")
-
-
-def _write(path: Path, header: list[str], rows: Iterable[list[Any]]) -> None:
-    # The bytes of a name that is not UTF-8 are escaped, so that two such names stay apart.
-    with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-        csv.writer(file).writerow(header)
-        csv.writer(file).writerows([as_cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+def _measured(specimen: Specimen, labels: NDArray[Any], count: int) -> list[dict[str, Any]]:
+    rows = zip(measure(specimen, labels, count), at_edge(labels, count).tolist(), strict=True)
+    return [row | {"touches_edge": touches} for row, touches in rows]

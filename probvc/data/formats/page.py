@@ -54,6 +54,11 @@ def upright(samples: NDArray[Any], orientation: int) -> NDArray[Any]:
     return samples[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
 
 
+def as_stored(samples: NDArray[Any], orientation: int) -> NDArray[Any]:
+    """Undo `upright`. The two quarter turns undo each other, and every other orientation undoes itself."""
+    return upright(samples, {6: 8, 8: 6}.get(orientation, orientation))
+
+
 def opacity(alpha: NDArray[Any], span: Range) -> NDArray[np.float32]:
     """Alpha fills its type, or has as many bits as the colours."""
     if alpha.dtype.kind == "f":

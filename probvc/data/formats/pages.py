@@ -13,6 +13,7 @@ from probvc.data.formats import limits
 from probvc.data.formats.page import Page, from_pillow, orientation_of, upright
 from probvc.data.formats.pictures import TIFF_SIGNATURES, decoding, open_picture, rescale_transparent_colour
 from probvc.data.formats.stacks import UNNAMED, Stack
+from probvc.data.formats.vendors import VendorFile, is_vendor_file
 from probvc.errors import InputError
 
 _FRAMES_AT_ONCE = 16
@@ -27,9 +28,9 @@ class Contents(NamedTuple):
 def contents_of(path: Path) -> Contents:
     """What a file holds, by its headers."""
     with decoding(path):
-        if is_tiff(path):
-            tiff = _tiff(path, _stamp(path))
-            return Contents(len(tiff), tiff.stacks)
+        if has_page_index(path):
+            indexed = _indexed(path, _stamp(path))
+            return Contents(len(indexed), indexed.stacks)
         with open_picture(path) as file:
             count, in_colour = len(_frames(file)), Image.getmodebase(file.mode) != "L"
             # Pillow would decode a whole PNG to look for a late EXIF chunk.
@@ -53,21 +54,22 @@ def read_pages(path: Path, first: int = 0) -> Iterator[Page]:
 
 def read_page(path: Path, number: int) -> Page:
     with decoding(path):
-        if not number or is_tiff(path):
+        if not number or has_page_index(path):
             return next(read_pages(path, number))
         run, place = divmod(number, _FRAMES_AT_ONCE)
         return _run_of_frames(path, _stamp(path), run)[place]
 
 
-def is_tiff(path: Path) -> bool:
-    return _start_of(path).startswith(TIFF_SIGNATURES)
+def has_page_index(path: Path) -> bool:
+    """Whether any of its pages can be read without decoding those before it."""
+    return is_vendor_file(path) or _start_of(path).startswith(TIFF_SIGNATURES)
 
 
 @functools.lru_cache(4)
-def _tiff(path: Path, stamp: object) -> Any:
+def _indexed(path: Path, stamp: object) -> Any:
     from probvc.data.formats.tiff import Tiff  # tifffile is slow to import
 
-    return Tiff(path)
+    return VendorFile(path) if is_vendor_file(path) else Tiff(path)
 
 
 @functools.lru_cache(1)
@@ -102,9 +104,9 @@ def _frames(file: Image.Image) -> range:
 
 
 def _pages(path: Path, first: int) -> Iterator[Page]:
-    if is_tiff(path):
-        tiff = _tiff(path, _stamp(path))
-        yield from map(tiff.read, range(first, len(tiff)))
+    if has_page_index(path):
+        indexed = _indexed(path, _stamp(path))
+        yield from map(indexed.read, range(first, len(indexed)))
         return
     with open_picture(path) as file:
         if _is_deep_png(_start_of(path)) and len(_frames(file)) == 1:  # Pillow keeps only the upper byte of colours

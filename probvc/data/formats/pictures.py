@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from probvc.data.formats import limits
+from probvc.data.formats import limits, vendors
 from probvc.errors import InputError
 from probvc.outputs import written_in
 
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")  # the last two are BigTIFF's
 SUFFIXES = {".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff", ".gif", ".ppm", ".pgm"}
-SUFFIXES |= {".heic", ".heif", ".avif", ".jp2"}
+SUFFIXES |= {".heic", ".heif", ".avif", ".jp2", *vendors.PLUGINS}
 # Not all of Pillow's: for EPS it would run Ghostscript.
 _FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "JPEG2000")
 _HEIF = re.compile(rb"....ftyp(?:hei[cxms]|hev[cx]|m[is]f1)", re.DOTALL)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from probvc.config.base import Projection
 from probvc.data.formats.page import Page
@@ -41,6 +42,10 @@ class Field(NamedTuple):
     frame: int
     z: int | None
     stack: Stack
+    time: int | None
+    """`frame`, but counted within its own stack; None if that has only one."""
+    channel_pages: list[list[int]]
+    """What `pages` would be for each of the stack's channels."""
 
 
 def fields_of(stacks: Iterable[Stack], channel: str | None, z: Projection | None, file: object) -> Iterator[Field]:
@@ -48,28 +53,45 @@ def fields_of(stacks: Iterable[Stack], channel: str | None, z: Projection | None
     frame = 0
     for stack in stacks:
         pages, axes = np.array(stack.pages), _named_axes(stack, channel, z)
-        colour = None
+        chosen, colour = 0, None
         if "C" in axes:
-            names = stack.channels or [""] * pages.shape[axes.index("C")]
-            pages = pages.take(_choose(names, channel, file), axes.index("C"))
-            axes = axes.replace("C", "")
+            chosen = _choose(stack.channels or [""] * pages.shape[axes.index("C")], channel, file)
         elif channel is not None and stack.in_colour:
             colour = _choose(list(COLOURS), channel, file)
         elif channel is not None and (stack.channels or channel.isdecimal()):
             _choose(stack.channels or [""], channel, file)  # its only channel may be another than the wanted one
-        slices = pages.shape[axes.index("Z")] if "Z" in axes else 1
-        if slices > 1 and z is None:
+        pages = _by_frame_channel_and_slice(pages, axes)
+        if (slices := pages.shape[2]) > 1 and z is None:
             raise InputError(
                 f"{file} is a z-stack of {slices} slices; project them with --z max or --z mean, "
                 "or take each slice as an image with --z each"
             )
-        for column in (np.moveaxis(pages, axes.index("Z"), -1) if "Z" in axes else pages).reshape(-1, slices).tolist():
-            own = [[page] for page in column] if z == "each" else [column]
-            for depth, wanted in enumerate(own):
-                if wanted[0] >= 0:  # of a set of several files, each lists the images that begin in it
-                    numbers = [page if page >= 0 else ~page for page in wanted]
-                    yield Field(numbers, colour, frame, depth if len(own) > 1 else None, stack)
-            frame += column[0] >= 0
+        for place, planes in enumerate(pages):
+            time = place if len(pages) > 1 else None
+            images = np.split(planes, slices, 1) if z == "each" else [planes]
+            for depth, image in enumerate(images):
+                if image[chosen, 0] >= 0:  # of a set of several files, each lists the images that begin in it
+                    numbers = np.where(image >= 0, image, ~image).tolist()
+                    own_slice = depth if len(images) > 1 else None
+                    yield Field(numbers[chosen], colour, frame, own_slice, stack, time, numbers)
+            frame += int(planes[chosen, 0] >= 0)
+
+
+def _by_frame_channel_and_slice(pages: NDArray[Any], axes: str) -> NDArray[Any]:
+    """[frames, channels, slices], where the frames run through all of the other axes."""
+    for missing in sorted({"C", "Z"} - set(axes)):
+        pages, axes = pages[..., None], axes + missing
+    pages = np.moveaxis(pages, (axes.index("C"), axes.index("Z")), (-2, -1))
+    return pages.reshape(-1, *pages.shape[-2:])
+
+
+def channel_names(stack: Stack, count: int) -> list[str]:
+    """A distinct name for each of `count` channels: the file's own, or else its number from 1."""
+    names = [name.strip() for name in stack.channels] if len(stack.channels) == count else [""] * count
+    return [
+        name if name and names.count(name) == 1 else f"{name}_{number}".lstrip("_")
+        for number, name in enumerate(names, 1)
+    ]
 
 
 def compose(pages: Iterable[Page], colour: int | None, z: Projection | None) -> Page:

@@ -40,7 +40,7 @@ def read_scenes(
         if path.suffix.lower() == ".json" and '"objects"' not in text.lower():  # it is some other tool's
             continue
         if not (scenes := scenes_in(path, text)):
-            notes.leave_out(f"{path.name}, which is empty")
+            notes.leave_out(f"{path.name}, which labels no image")
             continue
         matches = images.match((scene.image for scene in scenes), path, notes)
         for scene in scenes:
@@ -56,7 +56,9 @@ def read_scenes(
 
 
 def scenes_in(path: Path, text: str) -> list[Scene]:
-    scenes = [_scene(place, value) for place, value in _values(path, text)]
+    """The lines that label an image. One with a `problem` is of an image that a run refused, not of an empty one."""
+    lines = _values(path, text)
+    scenes = [_scene(place, line) for place, line in lines if not (isinstance(line, dict) and line.get("problem"))]
     _refuse_fractions(path, scenes)
     return scenes
 

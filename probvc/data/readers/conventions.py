@@ -9,16 +9,18 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from probvc.data import cache
 from probvc.data.formats.page import Page
-from probvc.data.formats.pages import contents_of, is_tiff, read_page, read_pages
+from probvc.data.formats.pages import contents_of, has_page_index, read_page, read_pages
 from probvc.data.formats.pictures import decoding, open_picture, rescale_transparent_colour
-from probvc.data.formats.stacks import Field, Stack, compose, fields_of
+from probvc.data.formats.stacks import COLOURS, Field, Stack, channel_names, compose, fields_of
+from probvc.data.formats.vendors import readable_suffixes
 from probvc.data.notes import Notes, counted
 from probvc.data.readers.options import Options
-from probvc.data.source import Origin, progress
+from probvc.data.source import Origin, progress, split_channels
 from probvc.errors import InputError
 
 _COST = 3 * 128**2  # opening a file is worth caching as if it gave so many bytes
@@ -44,6 +46,9 @@ class FirstPages:
     def origin(self, name: str) -> Origin:
         return Origin(name)
 
+    def channels(self, name: str) -> dict[str, NDArray[Any]]:
+        return split_channels(self.page(name).stored)
+
     def read(self, names: Sequence[str]) -> Iterator[tuple[str, Page | InputError]]:
         """Each of these images, or why it cannot be read."""
         for name in names:
@@ -64,7 +69,8 @@ class Fields(FirstPages):
         self._options, self._fields = options, dict[str, Field]()
         paths = [root / file for file in files]
         weight = min(cache.SMALL_BYTES, sum(max(_COST, path.stat().st_size) for path in paths))
-        headers = cache.convert(root, paths, "stacks", weight, lambda _: _read_headers(root, files)).facts
+        settings = ["stacks", readable_suffixes()]
+        headers = cache.convert(root, paths, settings, weight, lambda _: _read_headers(root, files)).facts
         self._refused: dict[str, str] = dict(headers["damaged"])
         for file in files:
             fields = self._fields_of(file, [Stack(*each) for each in headers["stacks"].get(file, [])])
@@ -84,14 +90,27 @@ class Fields(FirstPages):
             return compose((read_page(path, number) for number in field.pages), field.colour, self._options.z)
 
     def origin(self, name: str) -> Origin:
-        _, _, frame, z, stack = self._fields[name]
+        _, _, frame, z, stack, time, _ = self._fields[name]
         size = stack.pixel_size and (stack.pixel_size[0], stack.pixel_size[1])
-        return Origin(self.places[name][0], frame, z, stack.orientation, size, stack.unit)
+        return Origin(self.places[name][0], frame, z, stack.orientation, size, stack.unit, time)
+
+    def channels(self, name: str) -> dict[str, NDArray[Any]]:
+        path, field = self.root / self.places[name][0], self._fields[name]
+        names, channels = channel_names(field.stack, len(field.channel_pages)), {}
+        for channel, pages in zip(names, field.channel_pages, strict=True):
+            with decoding(path):
+                values = compose((read_page(path, number) for number in pages), None, self._options.z).stored
+            if field.stack.in_colour and values.shape[-1] == len(COLOURS):
+                prefix = f"{channel}_" if len(names) > 1 else ""
+                channels |= {prefix + colour: plane for colour, plane in split_channels(values).items()}
+            else:
+                channels[channel] = values[..., 0]
+        return channels
 
     def read(self, names: Sequence[str]) -> Iterator[tuple[str, Page | InputError]]:
         for file, group in groupby(names, lambda name: self.places[name][0]):
             wanted = list(group)
-            if len(wanted) == 1 or is_tiff(self.root / file):
+            if len(wanted) == 1 or has_page_index(self.root / file):
                 yield from super().read(wanted)
             else:
                 yield from self._read_animation(self.root / file, wanted)

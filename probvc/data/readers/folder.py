@@ -14,6 +14,7 @@ from probvc.data import cache
 from probvc.data.formats.exposure import scaled
 from probvc.data.formats.page import Page
 from probvc.data.formats.pictures import Listing
+from probvc.data.formats.vendors import readable_suffixes
 from probvc.data.labels import mask_files
 from probvc.data.labels.factors import Factors
 from probvc.data.labels.pairing import Pairs, pair_masks
@@ -73,7 +74,8 @@ class ImageFolder(Source):
         weight = len(names) * 3 * (size or 128) ** 2
         files = [root / file for file in dict.fromkeys(self._reader.places[name][0] for name in names)]
         pages = [name for name in names if self._reader.places[name][0] != name]
-        converted = cache.convert(root, files, [split, size, astuple(options), pages], weight, conversion)
+        settings = [split, size, astuple(options), pages, readable_suffixes()]
+        converted = cache.convert(root, files, settings, weight, conversion)
         self._names: list[str] = converted.facts["names"]
         self._shapes, self._checksum = converted.arrays["shapes"], converted.facts["checksum"]
         self._resized = None if size is None else cache.Rows(converted.arrays["images"])
@@ -115,6 +117,9 @@ class ImageFolder(Source):
 
     def values(self, index: int) -> NDArray[Any]:
         return self._reader.page(self._names[index]).stored
+
+    def channels(self, index: int) -> dict[str, NDArray[Any]]:
+        return self._reader.channels(self._names[index])
 
     def origin(self, index: int) -> Origin:
         return self._reader.origin(self._names[index])

@@ -92,6 +92,9 @@ class Resized(Source):
     def values(self, index: int) -> NDArray[Any]:
         return self._source.values(index)
 
+    def channels(self, index: int) -> dict[str, NDArray[Any]]:
+        return self._source.channels(index)
+
     def origin(self, index: int) -> Origin:
         return self._source.origin(index)
 

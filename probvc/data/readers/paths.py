@@ -4,6 +4,7 @@ from pathlib import Path
 
 from probvc.data.formats.containers import kind_of, open_bytes
 from probvc.data.formats.pictures import begins_like_an_image, list_file, list_folder
+from probvc.data.formats.vendors import is_vendor_file
 from probvc.data.readers.arrays import convert_arrays, convert_idx
 from probvc.data.readers.cars3d import convert_cars3d, is_cars3d
 from probvc.data.readers.clevr import CLEVR, is_clevr
@@ -22,7 +23,7 @@ def open_path(path: Path, split: str | None, size: int | None, options: Options)
 def _open_file(path: Path, split: str | None, size: int | None, options: Options) -> Source:
     if not path.is_file() or not path.stat().st_size:
         raise InputError(f"{path} is {'empty' if path.is_file() else 'not an ordinary file'}")
-    if begins_like_an_image(path):
+    if begins_like_an_image(path) or is_vendor_file(path):
         return ImageFolder(path.parent, list_file(path), split, size, options)
     if (kind := kind_of(path)) is None:
         raise InputError(f"{path} is not an image, nor a .npy, .npz, HDF5, IDX or TFRecord file")

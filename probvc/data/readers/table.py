@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from probvc.data.cache import Converted, Rows
 from probvc.data.labels.factors import with_gaps
 from probvc.data.notes import counted
-from probvc.data.source import Pixels, Source
+from probvc.data.source import Pixels, Source, split_channels
 from probvc.data.splits import split_rows
 
 
@@ -51,6 +51,9 @@ class Table(Source):
 
     def values(self, index: int) -> NDArray[Any]:
         return super().values(index) if self._values is None else self._values[index]
+
+    def channels(self, index: int) -> dict[str, NDArray[Any]]:
+        return split_channels(self.values(index)[..., : self._images.shape[3]])
 
     def checksum(self) -> int:
         return int(self._facts["checksum"])

@@ -7,10 +7,13 @@ import numpy as np
 
 from probvc.data import Labels, Source
 from probvc.data.labels.annotations.geometry import masks_in
+from probvc.data.labels.region import holds
 from probvc.data.notes import counted
+from probvc.data.source import Objects
 from probvc.errors import InputError
 from probvc.guides.rich import RICHGuide
-from probvc.inference.rich.finding import Selection, find
+from probvc.inference.rich.finding import find
+from probvc.inference.rich.selection import Selection
 from probvc.metrics import Detection, average_precision, score_centres
 
 _DISC_DIAGONAL = math.sqrt(0.5)  # half the diagonal of a box, over its side
@@ -21,13 +24,14 @@ def labelled_scores(
 ) -> dict[str, Any]:
     """What `evaluate --labels` prints, for the first `limit` of the labelled images."""
     indices = list(labels.objects)[:limit]
-    true = [labels.objects[index] for index in indices]
+    reach = (guide.model.config.object_size or 0) / 2
+    true = [_in_frame(labels.objects[index], images.shape(index), index, wanted, reach) for index in indices]
     scored = [each for scene in true for each in scene if not each["crowd"]]
     if not scored:
         raise InputError(f"the labels mark no object to find in {counted(len(indices), 'image')}, so there is no score")
     shapes = [key for key in ("box", "mask") if all(key in each for each in scored)]
     found, counts = [], []
-    for scene, _, masks, _ in find(guide, images, indices, wanted):
+    for scene, _, masks, *_ in find(guide, images, indices, wanted):
         found.append(objects := scene["objects"])
         counts.append(scene["count"])
         if "mask" in shapes:
@@ -60,6 +64,18 @@ def labelled_scores(
         "unmatched_labels": len(labels.unmatched),
         "unmatched": labels.unmatched,
     }
+
+
+def _in_frame(true: Objects, shape: tuple[int, int], index: int, wanted: Selection, reach: float) -> Objects:
+    """Labels outside the region, or at an excluded edge, need not be found. A point extends as far as `reach`."""
+    inside = wanted.region and wanted.region.mask(index)
+
+    def is_excluded(item: dict[str, Any]) -> bool:
+        x, y, width, height = item.get("box") or (item["x"] - reach, item["y"] - reach, 2 * reach, 2 * reach)
+        at_edge = min(x, y, shape[1] - x - width, shape[0] - y - height) < 1
+        return (wanted.exclude_edge and at_edge) or (inside is not None and not holds(inside, item["x"], item["y"]))
+
+    return [each | {"crowd": True} if is_excluded(each) else each for each in true]
 
 
 def _usual_radius(guide: RICHGuide, found: list[list[dict[str, Any]]]) -> tuple[float, str]:

@@ -2,11 +2,12 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from itertools import chain, compress
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import compress
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 
@@ -21,31 +22,18 @@ from probvc.inference.rich.counts import count
 from probvc.inference.rich.learned.assembly import assembled, relabelled
 from probvc.inference.rich.learned.mosaic import at_once, is_large
 from probvc.inference.rich.parsing import parse_pixels, parse_whole, tree_verdicts, verdict
+from probvc.inference.rich.selection import Selection
 from probvc.inference.rich.square import trees
 from probvc.inference.rich.square.diagnosis import crowding_warnings
 from probvc.inference.rich.traces import trace_evidence, tree_of
+from probvc.machine import forked_rng
 from probvc.models.rich.scene import walk
 from probvc.nn.rich.nodes import Nodes
 
 LEAST_PROBABILITY = 0.1  # below this, cells that point at one object are not merged, so it would be listed many times
+_LIKELY = 0.5
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Selection:
-    """Which objects are reported: those at least this probable, and of these kinds if any are named."""
-
-    threshold: float = 0.5
-    kinds: tuple[str, ...] = ()
-
-    def __post_init__(self) -> None:
-        if not 0 <= self.threshold <= 1:
-            raise InputError(f"--threshold is a probability, so it must be between 0 and 1, not {self.threshold:g}")
-
-    def keeps(self, item: Mapping[str, Any]) -> bool:
-        wanted = not self.kinds or plain(str(item["kind"])) in map(plain, self.kinds)
-        return wanted and item["probability"] >= self.threshold
 
 
 class Found(NamedTuple):
@@ -58,6 +46,8 @@ class Found(NamedTuple):
     """The labels [height, width] of `objects` and of `parts`."""
     tree: tuple[dict[str, Nodes], int] | None = None
     """A tree's nodes, and this image's row among them."""
+    left_out: NDArray[np.bool_] | None = None
+    """The pixels of likely objects that the selection has left out, if there are any."""
 
 
 def find(
@@ -77,24 +67,23 @@ def find(
     if known and (unknown := [kind for kind in wanted.kinds if plain(kind) not in map(plain, known)]):
         raise InputError(f"this run has no kind {unknown[0]!r}; choose from {', '.join(known)}")
 
-    def keeps(item: dict[str, Any]) -> bool:
-        seen.add(str(item["kind"]))
-        return wanted.keeps(item)
-
     if guide.typical_fit is None:
         log.warning("this run has no record of how well it explains its own images, so it counts unlike ones too")
     if guide.model.config.tiled:
-        parses = _outlines(guide, images, indices, keeps, max(wanted.threshold, LEAST_PROBABILITY), refine, masks)
+        parses = _outlines(guide, images, indices, wanted.threshold < _LIKELY, refine, masks or wanted.needs_masks)
     else:
-        parses = _trees(guide, images, indices, keeps, refine)
+        parses = _trees(guide, images, indices, refine)
     problems = defaultdict(list)
     for found, index in zip(parses, indices, strict=True):
         if "problem" in found.scene:
             problems[found.scene["problem"]].append(images.name(index))
-        yield found
+        objects = found.scene["objects"]
+        seen.update(str(each["kind"]) for each in objects if "problem" not in found.scene)
+        kept = [False] * len(objects) if "problem" in found.scene else wanted.keeps(objects, found.masks.get("objects"), index)
+        yield _only(kept, found, guide)
     for problem, names in problems.items():
         log.warning("no count for %s (%s): %s", counted(len(names), "image"), examples(names), problem)
-    if guide.model.config.tiled and not seen and not problems and wanted.threshold <= 0.5:
+    if guide.model.config.tiled and not seen and not problems and wanted.threshold <= _LIKELY:
         log.warning("found nothing; this run looks for objects about %g pixels wide", guide.model.config.object_size)
     if absent := [kind for kind in wanted.kinds if plain(kind) not in map(plain, seen)]:
         log.warning(
@@ -108,49 +97,59 @@ def kinds_of(guide: RICHGuide, seen: Iterable[int | str] = ()) -> list[int | str
     return sorted({*own, *seen}, key=lambda kind: (isinstance(kind, str), kind))
 
 
-Keeps = Callable[[dict[str, Any]], bool]
-
-
 def _outlines(
-    guide: RICHGuide, images: Source, indices: Sequence[int], keeps: Keeps, threshold: float, refine: bool, masks: bool
+    guide: RICHGuide, images: Source, indices: Sequence[int], doubtful: bool, refine: bool, masks: bool
 ) -> Iterator[Found]:
-    """With a tiled model, for which each image keeps its own shape."""
-    config, threshold = guide.model.config, min(threshold, 0.5)
+    """With a tiled model, for which each image keeps its own shape.
+
+    `doubtful` objects come from a second parse, so that they change neither a likely one nor the image's `problem`.
+    """
+    config, device = guide.model.config, next(guide.parameters()).device
 
     def room(shape: tuple[int, ...]) -> int:
         return 1 if refine or is_large(shape, config) else at_once(shape, config)
 
+    def parsed(group: list[NDArray[Any]], threshold: float) -> list[Found]:
+        drawn: list[NDArray[Any] | None]
+        if is_large(group[0].shape, config):
+            scene, whole = parse_pixels(guide, group[0], threshold, refine)
+            scenes, drawn = [scene], [whole]
+        else:
+            scenes, outlines = parse_whole(guide, group, threshold, refine)
+            drawn = list(outlines.labels()) if masks else [None] * len(group)
+        return [_assembled(guide, *each) for each in zip(scenes, group, drawn, strict=True)]
+
     with progress("parsing", len(indices)) as bar:
         for group in alike(read_ahead(images, indices), room):
-            drawn: list[NDArray[Any] | None]
-            if is_large(group[0].shape, config):
-                scene, whole = parse_pixels(guide, group[0], threshold, refine)
-                scenes, drawn = [scene], [whole]
-            else:
-                scenes, outlines = parse_whole(guide, group, threshold, refine)
-                drawn = list(outlines.labels()) if masks else [None] * len(group)
-            for pixels, scene, labels in zip(group, scenes, drawn, strict=True):
-                yield _selected(guide, scene, pixels, labels, keeps)
+            with forked_rng(device):  # both parses refine with the same noise
+                possible = parsed(group, LEAST_PROBABILITY) if doubtful else []
+            for at, found in enumerate(parsed(group, _LIKELY)):
+                refusal = verdict(guide, found.scene.pop("fit"), group[at])
+                found = _with_doubtful(found, possible[at], guide) if doubtful else found
+                yield found._replace(scene=found.scene | refusal)
                 bar.update()
 
 
-def _selected(
-    guide: RICHGuide, nodes: dict[str, Any], pixels: NDArray[Any], labels: NDArray[Any] | None, keeps: Keeps
-) -> Found:
-    """From a scene of nodes and their `labels`, that of the objects to keep."""
-    refusal = verdict(guide, nodes.pop("fit"), pixels)
+def _assembled(guide: RICHGuide, nodes: dict[str, Any], pixels: NDArray[Any], labels: NDArray[Any] | None) -> Found:
+    """From a scene of nodes and their `labels`, that of their objects."""
     scene, families = assembled(nodes, guide.siblings)
-    if not all(kept := [not refusal and keeps(each) for each in scene["objects"]]):
-        objects, families = list(compress(scene["objects"], kept)), list(compress(families, kept))
-        scene = scene | {"objects": objects, "count": count(objects, guide.lesson)}
-    scene, pixels = scene | refusal, as_bytes(pixels)
     if labels is None:
-        return Found(scene, pixels, {})
+        return Found(scene, as_bytes(pixels), {})
     of_objects, of_parts = relabelled(labels, families, len(nodes["objects"]))
-    return Found(scene, pixels, {"objects": of_objects, "parts": of_parts})
+    return Found(scene, as_bytes(pixels), {"objects": of_objects, "parts": of_parts})
 
 
-def _trees(guide: RICHGuide, images: Source, indices: Sequence[int], keeps: Keeps, refine: bool) -> Iterator[Found]:
+def _with_doubtful(likely: Found, possible: Found, guide: RICHGuide) -> Found:
+    """Append the doubtful objects among the `possible` ones. They get only pixels that no likely object has."""
+    doubtful = _only([each["probability"] < _LIKELY for each in possible.scene["objects"]], possible, guide)
+    objects, masks = likely.scene["objects"], {}
+    for level, labels in likely.masks.items():
+        before, further = len(_owners(objects, level)), doubtful.masks[level]
+        masks[level] = np.where((labels == 0) & (further > 0), further + before, labels)
+    return likely._replace(scene=likely.scene | {"objects": objects + doubtful.scene["objects"]}, masks=masks)
+
+
+def _trees(guide: RICHGuide, images: Source, indices: Sequence[int], refine: bool) -> Iterator[Found]:
     """With a tree, whose guide sees each image as a square of its own size."""
     crowded = []
     for batch in batches(len(indices), "parsing"):
@@ -165,23 +164,47 @@ def _trees(guide: RICHGuide, images: Source, indices: Sequence[int], keeps: Keep
             crowded.append(evidence.crowded)
             scenes = trees.records(trace, sources)
             refusals = tree_verdicts(guide, trace, x, scenes)
-            kept = [
-                [not refusal and keeps(each) for each in scene["objects"]]
-                for scene, refusal in zip(scenes, refusals, strict=True)
-            ]
-            tree = _pruned(tree, list(chain.from_iterable(kept)))
             squares = trees.masks_of(guide.model, tree)
         for row, (index, scene) in enumerate(zip(own, scenes, strict=True)):
-            objects = list(compress(scene["objects"], kept[row]))
             masks = [unletterbox_labels(each[row].short().cpu().numpy(), *images.shape(index)) for each in squares]
-            trees.add_boxes(objects, masks[0])
-            scene |= {"objects": objects, "count": count(objects, guide.lesson)} | refusals[row]
-            yield Found(scene, images.pixels(index), {"objects": masks[0], "parts": masks[1]}, (tree, row))
+            trees.add_boxes(scene["objects"], masks[0])
+            levels = {"objects": masks[0], "parts": masks[1]}
+            yield Found(scene | refusals[row], images.pixels(index), levels, (tree, row))
     for warning in crowding_warnings(guide, torch.cat(crowded)):  # type: ignore[arg-type]
         log.warning("%s", warning)
 
 
-def _pruned(tree: dict[str, Nodes], kept: list[bool]) -> dict[str, Nodes]:
-    """The tree with only some of its objects, which `kept` counts through all of the images."""
+def _only(kept: list[bool], found: Found, guide: RICHGuide) -> Found:
+    """The parse with only the `kept` objects, and with their count. Its masks are renumbered in place."""
+    objects = found.scene["objects"]
+    scene = found.scene | {"objects": list(compress(objects, kept))}
+    if "problem" not in scene:
+        scene["count"] = count(scene["objects"], guide.lesson)
+    if all(kept):
+        return found._replace(scene=scene)
+
+    left_out = None
+    if found.masks:
+        gone = [not keep and each["probability"] >= _LIKELY for keep, each in zip(kept, objects, strict=True)]
+        left_out = np.array([False, *gone])[found.masks["objects"]]
+        is_shared = found.masks["parts"] is found.masks["objects"]  # when each object is its own single part
+        for level in ["objects"] if is_shared else ["objects", "parts"]:
+            stays = np.array([False, *(kept[owner] for owner in _owners(objects, level))])
+            numbers = stays.cumsum() * stays
+            for row in found.masks[level]:  # an image may be very large
+                row[:] = numbers[row]
+    tree = found.tree and (_pruned(*found.tree, kept), found.tree[1])
+    return Found(scene, found.pixels, found.masks, tree, left_out)
+
+
+def _owners(objects: list[dict[str, Any]], level: str) -> list[int]:
+    """For each label of the mask of `objects` or of `parts`, the place of its object in the list."""
+    return [at for at, each in enumerate(objects) for _ in (each["parts"] if level == "parts" else [each])]
+
+
+def _pruned(tree: dict[str, Nodes], row: int, kept: list[bool]) -> dict[str, Nodes]:
+    """The tree with only some of the objects of its image `row`."""
     name, nodes, alive = next(each for each in walk(tree) if each[0] != "group")
-    return tree | {name: replace(nodes, pres=nodes.pres.masked_scatter(alive > 0, nodes.pres.new_tensor(kept)))}
+    pres = nodes.pres.clone()
+    pres[row][alive[row] > 0] = pres.new_tensor(kept)
+    return tree | {name: replace(nodes, pres=pres)}

@@ -18,7 +18,8 @@ import probvc
 from probvc.guides import RICHGuide
 from probvc.inference.batching import alike, as_tensor, read_ahead
 from probvc.inference.latents import trace_likeliest
-from probvc.inference.rich.finding import Selection, find
+from probvc.inference.rich.finding import find
+from probvc.inference.rich.selection import Selection
 from probvc.inference.rich.learned.mosaic import tiles_of
 from probvc.inference.rich.parsing import outlines_of, parse_pixels
 from probvc.inference.rich.traces import presence_of

@@ -16,6 +16,9 @@ Object = dict[str, Any]
 Shape = tuple[int, int]
 """An image's (height, width)."""
 
+OWN_MARK = "probvc"
+"""It marks the outlines that probvc wrote. Each is one object, on the file's stored pixels."""
+
 _ELLIPSE_CORNERS = 64
 
 
@@ -130,6 +133,13 @@ def from_patch(patch: NDArray[Any], left: int, top: int, shape: Shape, kind: str
     return from_runs(np.trim_zeros(np.diff(edges, prepend=0, append=height * width), "b").tolist(), shape, kind)
 
 
+def mask_of(item: Object, shape: Shape) -> Any:
+    """An object's mask, or else that of its box."""
+    x, y, width, height = item["box"]
+    corners = [x, y, x + width, y, x + width, y + height, x, y + height]
+    return item.get("mask") or from_polygons([corners], shape)["mask"]
+
+
 def patch_of(mask: Any) -> tuple[NDArray[Any], int, int]:
     """The pixels in a mask's box, and that box's left and top."""
     left, top, width, height = rle.toBbox(mask).astype(int).tolist()
@@ -164,6 +174,11 @@ def masks_in(labels: NDArray[Any], count: int) -> list[dict[str, Any]]:
     """The masks of the objects 1 to `count` in a label image. That of one which does not show is empty."""
     shown, hidden = from_label_image(labels), from_runs([labels.size], labels.shape)
     return [shown.get(number, hidden)["mask"] for number in range(1, count + 1)]
+
+
+def as_one_object(item: Object) -> Object:
+    """An outline that is known to be no region, and not to stand for several objects."""
+    return item | {"role": "detection", "pieces": 1}
 
 
 def grouped(shapes: Iterable[tuple[Any, Object]]) -> list[Object]:

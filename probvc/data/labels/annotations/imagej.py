@@ -4,7 +4,7 @@ import re
 import struct
 import zipfile
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -24,19 +24,36 @@ _PAGE_IN_NAME = re.compile(r"(\d{4,6})-\d{4,6}-\d{4,6}")  # the ROI Manager's na
 
 def read(files: Sequence[Path], index: ImageIndex) -> None:
     sets = {file: _rois(file) for file in files}
-    if sets.get(index.place) == []:
+    ours = {file for file in files if _is_ours(file)}  # only these can say that an image is empty
+    if sets.get(index.place) == [] and not ours:
         raise InputError(f"{index.place} holds no ImageJ ROIs; if it is another tool's export, unpack it first")
     owners = defaultdict(list)
-    for file, image in index.by_file.match_nameless([file for file in sets if sets[file]]).items():
+    for file, image in index.match_outline_files([file for file in sets if sets[file] or file in ours]).items():
         owners[image].append(file)
     for image, own in owners.items():
         if len(own) > 1 and any(file.suffix.lower() == ".zip" for file in own):
             raise InputError(f"{own[0]} and {own[1].name} would both label {image}; keep one")
-        canvas, marks = index.by_file.canvas(image), list[Mark]()
+        canvas, marks = index.canvas_of(image), list[Mark]()
         for file in own:
             with parsing(file):
-                marks += [mark for roi in sets[file] for mark in _marks(roi, canvas, index)]
+                marks += [mark for roi in sets[file] for mark in _marks(roi, canvas, index.shapeless)]
+        if own[0] in ours:
+            index.on_stored_pixels.add(image)
+            marks = [(plane, each and geometry.as_one_object(each)) for plane, each in marks]
         add_marks(index, image, marks, own[0])
+
+
+def marks_in(file: Path, canvas: Shape, shapeless: Counter[str]) -> list[Mark]:
+    """The points and areas of a file. Lines and text are only counted, in `shapeless`."""
+    with parsing(file):
+        return [mark for roi in _rois(file) for mark in _marks(roi, canvas, shapeless)]
+
+
+def _is_ours(file: Path) -> bool:
+    if file.suffix.lower() != ".zip":
+        return False
+    with zipfile.ZipFile(file) as archive:
+        return archive.comment == geometry.OWN_MARK.encode()
 
 
 def _rois(file: Path) -> list[ImagejRoi]:
@@ -66,9 +83,10 @@ def _members(file: Path) -> Iterator[tuple[str, bytes]]:
                 yield each.filename, member.read(each.file_size)
 
 
-def _marks(roi: ImagejRoi, canvas: Shape, index: ImageIndex) -> Iterator[Mark]:
-    """A ROI's group is its class, and so is a point's counter."""
-    plane, kind = _plane(roi), str(roi.group or "")
+def _marks(roi: ImagejRoi, canvas: Shape, shapeless: Counter[str]) -> Iterator[Mark]:
+    """A ROI's class is its group or else its property `kind`, and a point's is its counter."""
+    named = re.search(r"^kind: (.*)", roi.props, re.MULTILINE)
+    plane, kind = _plane(roi), str(roi.group or (named[1] if named else ""))
     if roi.roitype == ROI_TYPE.POINT:
         counters = [] if roi.counters is None else roi.counters.tolist()
         pages = [] if roi.counter_positions is None else roi.counter_positions.tolist()
@@ -78,11 +96,11 @@ def _marks(roi: ImagejRoi, canvas: Shape, index: ImageIndex) -> Iterator[Mark]:
             # For points, unlike outlines, whole numbers are the centres of pixels.
             yield own, geometry.from_point(x + 0.5, y + 0.5, str(counters[at]) if any(counters) else kind)
     elif roi.subtype in (ROI_SUBTYPE.TEXT, ROI_SUBTYPE.IMAGE):
-        index.shapeless[roi.subtype.name.lower()] += 1
+        shapeless[roi.subtype.name.lower()] += 1
     elif roi.roitype in (ROI_TYPE.RECT, ROI_TYPE.OVAL, *_OUTLINES):
         yield plane, _area(roi, canvas, kind) | {"role": "outline"}
     else:
-        index.shapeless["line"] += 1
+        shapeless["line"] += 1
 
 
 def _area(roi: ImagejRoi, canvas: Shape, kind: str) -> Object:

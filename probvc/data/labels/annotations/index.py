@@ -64,6 +64,8 @@ class ImageIndex:
         """The size that each image's labels claim for it."""
         self.upright = False
         """Whether the labels are known to be of the upright images, unless they claim another size."""
+        self.on_stored_pixels: set[str] = set()
+        """The images whose labels are known to be of their stored pixels, before EXIF turns them."""
         self.shapeless: Counter[str] = Counter()
         """The marks that are no objects, such as lines, by their type."""
         self.notes: list[str] = []
@@ -162,6 +164,15 @@ class ImageIndex:
             else:
                 self.unmatched.append(file.relative_to(self.folder).as_posix())
         return {file: name for file, name in names.items() if name in self.numbers}
+
+    def match_outline_files(self, files: Sequence[Path]) -> dict[Path, str]:
+        """The image or stack for each ROI set or GeoJSON file. One such as `stack.tif#03.zip` is for one image."""
+        of_pages = [file for file in files if _PAGE.fullmatch(file.stem)]
+        return self.match_files(of_pages) | self.by_file.match_nameless([file for file in files if file not in of_pages])
+
+    def canvas_of(self, name: str) -> Shape:
+        """`canvas`, for an image or a stack."""
+        return self.canvas(name) if name in self.numbers else self.by_file.canvas(name)
 
     def add(self, name: str, objects: Objects, place: object) -> None:
         if self.objects.setdefault(name, objects) != objects:

@@ -71,7 +71,7 @@ def _read_coco(coco: dict[str, Any], file: Path, index: ImageIndex) -> None:
     index.upright = "Found by probvc" in str(coco.get("info"))
     blank = 0
     for key, image in images.items():
-        if (name := names.get(str(image["file_name"]))) is None:
+        if (name := names.get(str(image["file_name"]))) is None or image.get("problem"):  # a run refused the image
             continue
         size = [number(image.get(side) or 0) for side in ("height", "width")]
         outlines = (each.get("segmentation") for _, each in annotations.get(key, []))

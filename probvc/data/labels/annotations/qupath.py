@@ -1,6 +1,7 @@
 """QuPath's GeoJSON: a file for each image, in the pixels of its full resolution."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -23,11 +24,19 @@ _ROLES = {
 def read(files: Sequence[Path], index: ImageIndex) -> None:
     texts = {file: read_text(file) for file in files}
     ours = [file for file, text in texts.items() if file.suffix.lower() == ".geojson" or _is_geojson(text)]
-    for file, image in index.by_file.match_nameless(ours).items():
-        canvas = index.by_file.canvas(image)
+    for file, image in index.match_outline_files(ours).items():
         with parsing(file):
-            marks = [mark for feature in _features(json.loads(texts[file])) for mark in _marks(feature, canvas, index)]
+            content = json.loads(texts[file])
+            marks = marks_in(content, index.canvas_of(image), index.shapeless)
+        if geometry.OWN_MARK in content:
+            index.on_stored_pixels.add(image)
+            marks = [(plane, each and geometry.as_one_object(each)) for plane, each in marks]
         add_marks(index, image, marks, file)
+
+
+def marks_in(content: Any, canvas: Shape, shapeless: Counter[str]) -> list[Mark]:
+    """The points and areas of a file's JSON. Lines are only counted, in `shapeless`."""
+    return [mark for feature in _features(content) for mark in _marks(feature, canvas, shapeless)]
 
 
 def _is_geojson(text: str) -> bool:
@@ -48,7 +57,7 @@ def _features(node: Any) -> Iterator[dict[str, Any]]:
         yield {"geometry": node}
 
 
-def _marks(feature: dict[str, Any], canvas: Shape, index: ImageIndex) -> Iterator[Mark]:
+def _marks(feature: dict[str, Any], canvas: Shape, shapeless: Counter[str]) -> Iterator[Mark]:
     properties = feature.get("properties") or {}
     role = _ROLES.get(properties.get("objectType") or properties.get("object_type") or feature.get("id", ""), "outline")
     shape = feature.get("nucleusGeometry") or feature["geometry"]  # QuPath's own centroid is the nucleus's too
@@ -65,7 +74,7 @@ def _marks(feature: dict[str, Any], canvas: Shape, index: ImageIndex) -> Iterato
                 x, y = numbers(point[:2])
                 yield plane, geometry.from_point(x, y, kind) | marks
         elif part["type"] not in ("Polygon", "MultiPolygon"):
-            index.shapeless["line"] += 1
+            shapeless["line"] += 1
         elif any(items):
             yield plane, geometry.from_rings([ring for polygon in items for ring in polygon], canvas, kind) | marks
 

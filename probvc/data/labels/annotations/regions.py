@@ -1,7 +1,6 @@
 """Outlines that are not one object: a region that was drawn around the objects, or many objects in one shape."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from pycocotools import mask as rle
@@ -69,25 +68,19 @@ def _which_are_regions(objects: Objects, shape: Shape) -> list[bool]:
         inside = [other for other in others if _LARGER * areas[other] < areas[at]]
         if len(inside) >= _ENCLOSED or detected[inside].any():
             columns, rows = centres[inside].clip(0, np.subtract(shape[::-1], 1)).astype(int).T
-            inside = np.compress(rle.decode(_mask(objects[at], shape))[rows, columns], inside).tolist()
+            inside = np.compress(rle.decode(geometry.mask_of(objects[at], shape))[rows, columns], inside).tolist()
         found[at] = len(inside) >= _ENCLOSED or detected[inside].any() or 0 < _FAR_LARGER * usual < areas[at]
     return found
-
-
-def _mask(item: Object, shape: Shape) -> Any:
-    x, y, width, height = item["box"]
-    corners = [x, y, x + width, y, x + width, y + height, x, y + height]
-    return item.get("mask") or geometry.from_polygons([corners], shape)["mask"]
 
 
 def _outside(regions: Sequence[Object], shape: Shape) -> Objects:
     """Crowds that cover all else: the strips around the regions' box, and a mask of what is left in that box."""
     height, width = shape
-    patch, left, top = geometry.patch_of(rle.merge([_mask(each, shape) for each in regions]))
+    patch, left, top = geometry.patch_of(rle.merge([geometry.mask_of(each, shape) for each in regions]))
     right, bottom = left + patch.shape[1], top + patch.shape[0]
     strips = (0, 0, width, top), (0, bottom, width, height), (0, top, left, bottom), (right, top, width, bottom)
     boxes = [geometry.from_corners(x0, y0, x1, y1, "", True) for x0, y0, x1, y1 in strips if x0 < x1 and y0 < y1]
-    crowds = [each | {"mask": _mask(each, shape)} for each in boxes]
+    crowds = [each | {"mask": geometry.mask_of(each, shape)} for each in boxes]
     if not patch.all():
         rest = geometry.from_patch(patch == 0, left, top, shape) | {"crowd": True}
         del rest["box"]  # it would cover the regions too

@@ -31,6 +31,8 @@ def turn_upright(index: ImageIndex, in_pixels: bool) -> None:
 def _on_stored_pixels(index: ImageIndex, name: str) -> bool | None:
     """By the size that the labels claim, or by the positions that lie outside. None if neither tells."""
     shape = index.shape(name)
+    if name in index.on_stored_pixels:
+        return True
     if not swaps_axes(index.origin(name).orientation) or shape[0] == shape[1]:
         return None
     if name in index.sizes:
