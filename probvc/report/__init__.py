@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import jinja2
@@ -10,26 +11,43 @@ from PIL import Image
 
 from probvc.config.registry import row_of
 from probvc.data import Source
+from probvc.data.labels.region import Region
 from probvc.inference.latents import generate
 from probvc.plots.charts import plot_curves
 from probvc.plots.grids import to_picture
+from probvc.report.command import as_value, quoted
 from probvc.report.embedding import data_url
 from probvc.runs.run import AnyRun
 
 
 @torch.no_grad()
-def render(title: str, run: AnyRun, images: Source, limit: int, log: list[dict[str, Any]]) -> str:
-    """The page for a run and the first `limit` of `images`. Jinja escapes every name that it is given."""
+def render(
+    title: str,
+    run: AnyRun,
+    images: Source,
+    limit: int,
+    log: list[dict[str, Any]],
+    command: Sequence[object] = (),
+    region: Region | None = None,
+) -> str:
+    """The page for a run and the first `limit` of `images`. Jinja escapes every name that it is given.
+
+    For RICH, `command` has the words of the `parse` that counts these images, within any `region`.
+    """
     row, pages = row_of(run.config), jinja2.PackageLoader("probvc.report")
     environment = jinja2.Environment(loader=pages, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["url"] = data_url
+    environment.filters["word"] = lambda name: quoted([as_value(str(name))])
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    within = {} if region is None else {"region": region}
     return environment.get_template("page.html").render(
         title=title,
         model=row.name,
+        command=quoted(command),
         settings=json.dumps(dataclasses.asdict(run.config), indent=2, ensure_ascii=False),
         samples=[_thumbnail(image) for _ in range(8) for image in generate(run.model, 2)],
         curves=plot_curves(log) if log else None,
-        **(row.report(run.guide, images, min(limit, len(images))) if row.report else {}),
+        **(row.report(run.guide, images, min(limit, len(images)), **within) if row.report else {}),
     )
 
 

@@ -26,6 +26,12 @@ def count(objects: Iterable[Mapping[str, Any]], lesson: Lesson | None = None) ->
     return {"mean": round(mean, 2), "low": low, "high": high}
 
 
+def interval_terms(lesson: Lesson) -> dict[str, float]:
+    """What a report's page needs in order to work out `count` for any choice of objects."""
+    quantile = float(stdtrit(lesson.freedom, _TAILS[1]))
+    return {"gain": lesson.gain, "dispersion": lesson.dispersion, "seen": lesson.seen, "quantile": quantile}
+
+
 def refused(problem: str) -> dict[str, Any]:
     """What replaces the count in the scene of an image that the run cannot read; nothing without a `problem`."""
     return {"count": dict.fromkeys(("mean", "low", "high")), "problem": problem} if problem else {}
