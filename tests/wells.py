@@ -1,5 +1,6 @@
-"""Drawn images of wells with a known number of round cells, as a camera would record them."""
+"""Drawn images of wells with a known number of round cells, as a camera would record them, and their tables."""
 
+import csv
 import functools
 
 import numpy as np
@@ -16,6 +17,11 @@ def discs(seed=0, count=20, radius=9, shape=(256, 256)):
     rows, columns = np.mgrid[: shape[0], : shape[1]] + 0.5
     profiles = (np.clip((radius - np.hypot(columns - x, rows - y)) / 2 + 0.5, 0, 1) for x, y in centres)
     return sum((random.uniform(0.8, 1) * each for each in profiles), np.zeros(shape)), centres
+
+
+def table(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
 
 
 def camera(light, dark=10, gain=120, noise=2, dtype=np.uint8, seed=0):

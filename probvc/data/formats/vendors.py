@@ -46,7 +46,8 @@ class VendorFile:
         scene, position = self._places[number]
         with self._lock:
             self._image.set_scene(scene)
-            plane = self._image.get_image_dask_data("YXS", **position).compute(scheduler="synchronous")
+            # Not through dask, by which BioIO gives a colour CZI's first sample for all three.
+            plane = self._image.get_image_data("YXS", **position)
         # Zeiss stores blue first.
         return Page(plane[..., 2::-1] if self._path.suffix.lower() == ".czi" else plane[..., :3])
 

@@ -1,6 +1,7 @@
 """The part of each image in which objects are counted, such as a dish: from a mask, or from drawn outlines."""
 
 import json
+import math
 import os
 from collections import Counter
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 from pycocotools import mask as rle
 
 from probvc.data.formats.pages import read_page
@@ -19,11 +21,12 @@ from probvc.data.labels.annotations.index import ImageIndex, file_and_page
 from probvc.data.labels.orientation import other_size, unknown_orientation
 from probvc.data.labels.pairing import is_photograph
 from probvc.data.notes import counted, examples
-from probvc.data.source import Source
+from probvc.data.source import Pixels, Source
 from probvc.errors import InputError
 
 _OUTLINES = {".roi", ".zip", ".geojson", ".json"}
 _LOSSY = {".jpg", ".jpeg", ".webp", ".heic", ".heif", ".avif"}
+_GRID = 44  # samples of the background across a region
 _FORMS = "a black and white picture, ImageJ's .roi or .zip, or GeoJSON"
 
 
@@ -52,6 +55,17 @@ class Region:
     def mask(self, index: int) -> NDArray[np.bool_]:
         """[height, width] for the source's image `index`: true inside the region."""
         return rle.decode(self._masks[self._keys[index]]).view(bool)
+
+    def alone(self, index: int, pixels: Pixels) -> Pixels:
+        """The image `index` with all that lies outside the region painted over, in the nearest background inside."""
+        from scipy import ndimage
+
+        inside = self.mask(index)
+        step = max(1, math.isqrt(int(inside.sum())) // _GRID)
+        nearest = ndimage.distance_transform_edt(~inside[::step, ::step], return_distances=False, return_indices=True)
+        coarse = ndimage.median_filter(pixels[::step, ::step][tuple(nearest)], (_GRID // 4, _GRID // 4, 1))
+        background = Image.fromarray(coarse).resize(inside.shape[::-1], Image.Resampling.BILINEAR)
+        return np.where(inside[..., None], pixels, np.asarray(background))
 
 
 def holds(mask: NDArray[np.bool_], x: float, y: float) -> bool:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from probvc.data.formats.text import plain
 from probvc.data.notes import counted, examples
+from probvc.data.readers.held import Held
 from probvc.data.source import Pixels, Source, as_bytes, progress, unletterbox_labels
 from probvc.errors import InputError
 from probvc.guides.rich import RICHGuide
@@ -69,18 +70,24 @@ def find(
 
     if guide.typical_fit is None:
         log.warning("this run has no record of how well it explains its own images, so it counts unlike ones too")
-    if guide.model.config.tiled:
-        parses = _outlines(guide, images, indices, wanted.threshold < _LIKELY, refine, masks or wanted.needs_masks)
-    else:
-        parses = _trees(guide, images, indices, refine)
+
+    def parsed(source: Source, chosen: Sequence[int]) -> Iterator[Found]:
+        if guide.model.config.tiled:
+            return _outlines(guide, source, chosen, wanted.threshold < _LIKELY, refine, masks or wanted.needs_masks)
+        return _trees(guide, source, chosen, refine)
+
     problems = defaultdict(list)
-    for found, index in zip(parses, indices, strict=True):
+    for found, index in zip(parsed(images, indices), indices, strict=True):
+        if "problem" in found.scene and wanted.region is not None:  # the cause may lie outside, as a dish's rim does
+            (alone,) = parsed(Held([wanted.region.alone(index, found.pixels)], images.size), [0])
+            found = alone._replace(pixels=found.pixels)
+        objects = found.scene["objects"]
         if "problem" in found.scene:
             problems[found.scene["problem"]].append(images.name(index))
-        objects = found.scene["objects"]
-        seen.update(str(each["kind"]) for each in objects if "problem" not in found.scene)
-        kept = [False] * len(objects) if "problem" in found.scene else wanted.keeps(objects, found.masks.get("objects"), index)
-        yield _only(kept, found, guide)
+            yield _only([False] * len(objects), found, guide)
+        else:
+            seen.update(str(each["kind"]) for each in objects)
+            yield _only(wanted.keeps(objects, found.masks.get("objects"), index), found, guide)
     for problem, names in problems.items():
         log.warning("no count for %s (%s): %s", counted(len(names), "image"), examples(names), problem)
     if guide.model.config.tiled and not seen and not problems and wanted.threshold <= _LIKELY:
