@@ -5,6 +5,8 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+from sphinx.search.en import SearchEnglish
+
 import probvc
 
 sys.path.insert(0, str(Path(__file__).parent))
@@ -63,6 +65,16 @@ html_static_path = [
 ]
 
 
+class SearchWholeWords(SearchEnglish):
+    """Only a final s is dropped. The usual stemmer takes "importance" and "import" for one word."""
+
+    js_stemmer_rawcode = ""
+    js_stemmer_code = 'var Stemmer = function () { this.stemWord = word => word.toLowerCase().replace(/s$/, ""); };'
+
+    def stem(self, word):
+        return word.lower().removesuffix("s")
+
+
 def toctree(pages, *options):
     return "\n".join(["\n\n```{toctree}", ":glob:", *options, *pages, "```\n"])
 
@@ -81,6 +93,7 @@ def add_index(app, error):
 
 
 def setup(app):
+    app.add_search_language(SearchWholeWords)
     app.connect("config-inited", lambda app, _: reference.write(Path(app.srcdir, "docs", "generated")))
     app.connect("source-read", add_contents)
     app.connect("autodoc-process-docstring", reference.as_written)

@@ -12,15 +12,18 @@ from probvc.plots.rich.figures import template_pictures
 from probvc.report.counts import count_sections
 from probvc.report.pictures import brightened
 
+_SCORED = 100  # images; scoring one takes longer than parsing it
 _SURPRISES = 12
 _SIDE = 256
 
 
 def tree_sections(guide: RICHGuide, images: Source, count: int, region: Region | None = None) -> dict[str, Any]:
-    sections = {"counts": count_sections(guide, images, count, region), "templates": template_pictures(guide.model)}
+    sections: dict[str, Any] = {"counts": count_sections(guide, images, count, region)}
+    sections["templates"] = template_pictures(guide.model)
     if guide.model.config.tiled or len(guide.model.levels) > 1:
-        scores = list(surprises(guide, images, count))
-        worst = sorted(range(count), key=lambda index: -scores[index]["surprise"])[:_SURPRISES]
+        scores = list(surprises(guide, images, min(count, _SCORED)))
+        sections["scored"] = len(scores)
+        worst = sorted(range(len(scores)), key=lambda index: -scores[index]["surprise"])[:_SURPRISES]
         sections["surprises"] = [scores[index] | _thumbnail(images, index) for index in worst]
     return sections
 

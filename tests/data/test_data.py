@@ -136,3 +136,21 @@ def test_bad_labels_name_their_line(tmp_path):
     (tmp_path / "labels.jsonl").write_text("\n" + json.dumps({"image": "a.png", "objects": [{"x": 1, "parts": []}]}))
     with pytest.raises(InputError, match=r"line 2.*'y' is missing"):
         data.load(tmp_path).objects(0)
+
+
+@pytest.mark.parametrize(
+    ("misuse", "message"),
+    [
+        (lambda: data.load(None), "must be a path"),
+        (lambda: data.load(np.zeros((2, 8, 8))), "must be a path"),
+        (lambda: data.load("shapes2d", size=2.5), "whole number"),
+        (lambda: data.load("shapes2d", range=255), "two finite numbers"),
+        (lambda: data.load("shapes2d").images(0), "several indices"),
+        (lambda: data.load("shapes2d").images(np.array(0)), "several indices"),
+        (lambda: data.load("shapes2d").images([0.5]), "whole number"),
+        (lambda: data.load("shapes2d", "test").images([12800]), "at most 12,799"),
+    ],
+)
+def test_misuse_from_python_is_named(misuse, message):
+    with pytest.raises(InputError, match=message):
+        misuse()

@@ -18,6 +18,8 @@ from probvc.guides import RICHGuide
 from probvc.guides.rich.lesson import Lesson
 from probvc.inference.rich.finding import find
 
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
+
 MARKUP = "<img src=x onerror=document.title=1>\"'&amp;{{7}}.png"
 
 
@@ -87,8 +89,8 @@ def fading(tmp_path):
     return folder
 
 
-@pytest.mark.parametrize("lesson", [None, Lesson(gain=1.1, dispersion=0.3, seen=40, freedom=4)])
-def test_the_command_on_the_page_writes_its_table(cli, visit, fading, tmp_path, monkeypatch, lesson):
+def test_the_command_on_the_page_writes_its_table(cli, visit, fading, tmp_path, monkeypatch):
+    lesson = Lesson(gain=1.1, dispersion=0.3, seen=40, freedom=4)  # so that the table has intervals too
     monkeypatch.setattr(RICHGuide, "lesson", property(lambda _: lesson, lambda *_: None))
     monkeypatch.chdir(tmp_path)
     page = visit(written(cli, tmp_path, "rich-nuclei", "--data", fading.name, "--channel=-b", "--region", "dish.roi"))
@@ -106,9 +108,8 @@ def test_the_command_on_the_page_writes_its_table(cli, visit, fading, tmp_path, 
             if row["problem"]:
                 assert cells[0].startswith("No count: ") and row["problem"][-20:] in cells[0]
                 continue
-            if lesson:
-                assert cells.pop() == f"{row['low']} to {row['high']}"
-                assert float(cells.pop()) == pytest.approx(float(row["mean"]), abs=0.06)
+            assert cells.pop() == f"{row['low']} to {row['high']}"
+            assert float(cells.pop()) == pytest.approx(float(row["mean"]), abs=0.06)
             assert cells == [row[key] for key in row if key.startswith(("count", "kind_"))]
         first = [row for row in objects if row["image"] == "0.ome.tif"]
         listed = [re.findall(r"(?:object|kind|area) (\d+)", each) for each in page.locator("#objects li").all_inner_texts()]
@@ -122,14 +123,13 @@ def test_the_command_on_the_page_writes_its_table(cli, visit, fading, tmp_path, 
     page.locator("#threshold").press("Home")
     most = check()
     page.locator("#threshold").press("End")
-    assert most > usual > check() and page.locator(".faded").count()
-    if not lesson:
-        page.locator("#threshold").fill("4")
-        page.get_by_label("kind 1").uncheck()
-        page.get_by_label("Area from").fill("60")
-        page.locator("#max-area").fill("250")
-        page.get_by_label("at the edge").check()
-        assert 0 < check() < usual and "--kinds 0 2" in page.locator("#command").inner_text()
+    assert most > usual > int(page.locator("#total").inner_text()) and page.locator(".faded").count()
+    page.locator("#threshold").fill("10")
+    page.get_by_label("kind 1").uncheck()
+    page.get_by_label("Area from").fill("60")
+    page.locator("#max-area").fill("250")
+    page.get_by_label("at the edge").check()
+    assert 0 < check() < usual and "--threshold 0.6 --kinds 0 2" in page.locator("#command").inner_text()
 
 
 def test_a_dim_image_is_brightened_and_can_be_zoomed_without_its_outlines(cli, visit, tmp_path):
@@ -186,7 +186,7 @@ def test_a_report_replaces_only_a_report(cli, tmp_path):
     args = "report", "vct-tetris", "--limit", 1, "--out", tmp_path / "page.html"
     assert cli(*args)[0] == cli(*args)[0] == 0
     (tmp_path / "page.html").write_text("my own page")
-    assert "not an earlier report" in cli(*args)[2] and (tmp_path / "page.html").read_text() == "my own page"
+    assert "not an earlier result" in cli(*args)[2] and (tmp_path / "page.html").read_text() == "my own page"
 
 
 def test_a_notebook_shows_parses_and_runs_as_pictures(run, x):

@@ -1,6 +1,7 @@
 """The files of microscopes' own software (Zeiss's CZI, Nikon's ND2 and Leica's LIF), as BioIO reads them."""
 
 import importlib
+import logging
 import threading
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,6 +15,10 @@ from probvc.errors import InputError
 
 PLUGINS = {".czi": "bioio_czi", ".nd2": "bioio_nd2", ".lif": "bioio_lif"}
 """BioIO's module for each suffix."""
+
+# It logs each failure at length before it raises it.
+logging.getLogger("bioio").addHandler(logging.NullHandler())
+logging.getLogger("bioio").propagate = False
 
 
 def is_vendor_file(path: Path) -> bool:
@@ -32,9 +37,16 @@ class VendorFile:
         if path.suffix.lower() not in readable_suffixes():
             raise InputError(f'{path} needs the microscopy extra: pip install "probvc[microscopy]"')
         from bioio import BioImage
+        from bioio_base.exceptions import UnsupportedFileFormatError
 
         reader = importlib.import_module(PLUGINS[path.suffix.lower()]).Reader
-        self._path, self._lock, self._image = path, threading.Lock(), BioImage(path, reader=reader)
+        try:
+            self._image = BioImage(path, reader=reader)
+        except UnsupportedFileFormatError as error:
+            raise ValueError(f"it is damaged, or is no {path.suffix[1:].upper()} file") from error
+        if path.suffix.lower() == ".czi" and len(self._image.scenes) < (count := _scenes_in_czi(path)):
+            raise ValueError(f"its metadata does not list all of its {count} scenes; save them as OME-TIFF")
+        self._path, self._lock = path, threading.Lock()
         self._places: list[tuple[int, dict[str, int]]] = []
         """Each page's scene, and its position along that scene's axes."""
         self.stacks = [self._stack(scene) for scene in range(len(self._image.scenes))]
@@ -63,3 +75,10 @@ class VendorFile:
         size = (abs(float(width)), abs(float(height))) if width and height else None
         names = list(map(str, self._image.channel_names))
         return Stack(pages, "".join(axes), names, lengths.get("S", 1) > 1, 1, size, "µm" if size else "")
+
+
+def _scenes_in_czi(path: Path) -> int:
+    """By its pixels. BioIO goes by the metadata, and would give only the first scene of a file that lists none."""
+    from aicspylibczi import CziFile
+
+    return sum(len(range(*shape.get("S", (0, 1)))) for shape in CziFile(path).get_dims_shape())
