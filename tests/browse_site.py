@@ -53,3 +53,11 @@ def test_search_finds_pages_names_and_flags(page, query, title):
     page.get_by_placeholder("Search").fill(query)
     page.keyboard.press("Enter")
     expect(page.locator("#search-results")).to_contain_text(title, timeout=30_000)
+
+
+def test_search_tells_importance_from_import(page):
+    page.goto((SITE / "search.html").as_uri() + "?q=importance")
+    expect(page.locator("#search-results")).to_contain_text("Search finished", timeout=30_000)
+    links = page.locator("#search-results li > a").evaluate_all("links => links.map(link => link.href)")
+    texts = [Path(url2pathname(urlparse(link).path)).read_text().lower() for link in links]
+    assert texts and all("importance" in text for text in texts)

@@ -94,7 +94,7 @@ def parse(
     if csv or coco or geojson or rois or region or wanted != Selection():
         guide_of(loaded, RICHGuide, "--csv, --coco, --geojson, --rois and choices of objects need a rich run", run)
     images = open_images(source, split, loaded.config, reading, out)
-    wanted = replace(wanted, region=region and Region(region, images))
+    wanted = replace(wanted, region=None if region is None else Region(region, images))
     theirs = None if labels is None else read_labels(labels, images)
     if theirs is not None and not (coco and theirs.format == "COCO"):
         raise InputError("parse takes --labels only with --coco, and only a COCO file: it lends coco.json its ids")
@@ -106,7 +106,9 @@ def parse(
     refused = len(images.unread)
     made_from = inputs.of_run(run) | inputs.of_images(images, limit)
     with outputs.writing(out, "parse", overwrite, made_from) as output, output.path(SCENES).open("w") as file:
-        parses = parser(loaded.guide, images, len(names), wanted, refine, any([overlays, masks, csv, coco, geojson, rois]))
+        parses = parser(
+            loaded.guide, images, len(names), wanted, refine, any([overlays, masks, csv, coco, geojson, rois])
+        )
         for index, (scene, overlay, levels, left_out) in enumerate(parses):
             if not index:  # the model has now said which masks it has
                 drawn = [f"{MASKS}/{level}/{name}" for level in levels for name in pictures if masks]

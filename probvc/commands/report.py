@@ -50,7 +50,7 @@ def report(
     if region is not None:
         guide_of(loaded, RICHGuide, "--region needs a rich run", run)
     images = held_out(loaded.config, data, split, reading)
-    within, is_folder = region and Region(region, images), images.lies_in(images.root)
+    within, is_folder = None if region is None else Region(region, images), images.lies_in(images.root)
     limit = limit or max(row_of(loaded.config).report_images, _OF_A_FOLDER if is_folder else 0)
     # All of a folder counts, since an image that is added to it may push another off the page.
     made_from = inputs.of_run(run) | inputs.of_images(images, None if is_folder else limit)

@@ -191,7 +191,7 @@ class Source(ABC):
         what = "images needs several indices, such as [0] or range(8)"
         need(indices, Iterable, what)
         if getattr(indices, "ndim", 1) != 1:
-            raise InputError(f"{what}, not an array of shape {list(np.shape(indices))}")  # type: ignore[arg-type]
+            raise InputError(f"{what}; an array of them must have one axis")
         read, count = self.resized if self.size else self.full_depth, len(self)
         arrays = [read(whole_number(index, "an image's index", -count, count - 1) % count) for index in indices]
         if len({array.shape for array in arrays}) > 1:

@@ -44,7 +44,7 @@ def measure(specimen: Specimen, labels: NDArray[Any], count: int) -> Iterator[di
 
 
 def _shape(region: Any) -> dict[str, Any]:
-    """The perimeter is by Crofton's formula, since a count of steps makes a disc's 5% too long."""
+    """The perimeter is by Crofton's formula, since a count of steps makes that of a large disc too long."""
     values = region.perimeter_crofton, region.axis_major_length, region.axis_minor_length, region.eccentricity
     return dict(zip(SHAPE, values, strict=True))
 

@@ -67,11 +67,15 @@ def test_nuclei_are_found_in_one_channel_and_measured_in_all_as_scikit_image_doe
 def test_intensities_keep_their_ratio_across_exposures_and_colours_their_names(parse, folder):
     for name, gain in ("dim.tif", 10), ("lit.tif", 19):
         tifffile.imwrite(folder / name, gain * camera(LIGHT, 0, 100, dtype=np.uint16))
-    Image.fromarray(np.dstack([camera(LIGHT, 40, 0, 0), camera(LIGHT), camera(LIGHT, 7, 0, 0)])).save(folder / "rgb.png")
+    Image.fromarray(np.dstack([camera(LIGHT, 40, 0, 0), camera(LIGHT), camera(LIGHT, 7, 0, 0)])).save(
+        folder / "rgb.png"
+    )
     _, objects = parse("--channel", "green")
     dim, lit, rgb = objects[:8], objects[8:16], objects[16:]
     total = [sum(float(row["sum_intensity_1"]) for row in rows) for rows in (dim, lit)]
-    assert total[1] / total[0] == pytest.approx(1.9, rel=0.03) and total[0] == pytest.approx(1000 * LIGHT.sum(), rel=0.1)
+    assert total[1] / total[0] == pytest.approx(1.9, rel=0.03) and total[0] == pytest.approx(
+        1000 * LIGHT.sum(), rel=0.1
+    )
     assert {(row["mean_intensity_red"], row["mean_intensity_blue"], row["mean_intensity_1"]) for row in rgb} == {
         ("40", "7", "")
     }
@@ -175,7 +179,9 @@ def test_each_part_names_its_object(cli, parse, folder):
     _, objects = parse("--masks", run="rich-shapes2d")
     out = folder.with_name("out")
     parts = table(out / "parts.csv")
-    of_objects, of_parts = (np.asarray(Image.open(out / "masks" / each / parts[0]["image"])) for each in ("objects", "parts"))
+    of_objects, of_parts = (
+        np.asarray(Image.open(out / "masks" / each / parts[0]["image"])) for each in ("objects", "parts")
+    )
     assert len(parts) == of_parts.max() > len(objects)
     for row in parts:
         shown = of_parts == int(row["part"]) + 1

@@ -25,8 +25,8 @@ def write_lif(path):
         return struct.pack("<BI", 0x2A, len(words)) + words.encode("utf-16-le")
 
     channels = "".join(
-        f'<ChannelDescription DataType="0" ChannelTag="0" Resolution="16" NameOfMeasuredQuantity="" Min="0" Max="65535" '
-        f'Unit="" LUTName="{name}" IsLUTInverted="0" BytesInc="{at * PLANES[0, 0].nbytes}" BitInc="0"/>'
+        f'<ChannelDescription DataType="0" ChannelTag="0" Resolution="16" NameOfMeasuredQuantity="" Min="0" '
+        f'Max="65535" Unit="" LUTName="{name}" IsLUTInverted="0" BytesInc="{at * PLANES[0, 0].nbytes}" BitInc="0"/>'
         for at, name in enumerate(["Blue", "Green"])
     )
     axes = "".join(

@@ -67,7 +67,7 @@ def test_a_tree_lights_up_its_nodes_and_names_stay_text(cli, visit, run, tmp_pat
     for node, owned in ("> li:last-child > button", objects == 2), ("ul button", parts == parts[with_parts].min()):
         page.locator(f"#objects {node}").first.hover()
         lit = page.locator("#lit").evaluate(
-            "path => [...Array(128 * 128).keys()].map(at => path.isPointInFill({x: at % 128 + 0.5, y: (at >> 7) + 0.5}))"
+            "path => [...Array(128**2).keys()].map(at => path.isPointInFill({x: at % 128 + 0.5, y: (at >> 7) + 0.5}))"
         )
         assert (np.reshape(lit, (128, 128)) == owned).all()
 
@@ -101,7 +101,9 @@ def test_the_command_on_the_page_writes_its_table(cli, visit, fading, tmp_path, 
         status, _, message = cli(*words)
         assert (program, status) == ("probvc", 0), message
         counts, objects = (table(Path(words[words.index("--out") + 1], name)) for name in ("counts.csv", "objects.csv"))
-        shown = page.locator("#counts tbody tr").evaluate_all("rows => rows.map(r => [...r.cells].map(c => c.innerText))")
+        shown = page.locator("#counts tbody tr").evaluate_all(
+            "rows => rows.map(r => [...r.cells].map(c => c.innerText))"
+        )
         assert [bool(row["problem"]) for row in counts] == [False, False, False, True, True]
         for (name, *cells), row in zip(shown, counts, strict=True):
             assert name == row["image"]
@@ -112,7 +114,9 @@ def test_the_command_on_the_page_writes_its_table(cli, visit, fading, tmp_path, 
             assert float(cells.pop()) == pytest.approx(float(row["mean"]), abs=0.06)
             assert cells == [row[key] for key in row if key.startswith(("count", "kind_"))]
         first = [row for row in objects if row["image"] == "0.ome.tif"]
-        listed = [re.findall(r"(?:object|kind|area) (\d+)", each) for each in page.locator("#objects li").all_inner_texts()]
+        listed = [
+            re.findall(r"(?:object|kind|area) (\d+)", each) for each in page.locator("#objects li").all_inner_texts()
+        ]
         assert listed == [[row["object"], row["kind"], row["area"]] for row in first]
         assert page.locator("#drawn path").count() == len(first)
         bars = page.locator("#sizes div").evaluate_all("bars => bars.map(bar => parseInt(bar.title))")

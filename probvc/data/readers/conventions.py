@@ -96,7 +96,7 @@ class Fields(FirstPages):
 
     def channels(self, name: str) -> dict[str, NDArray[Any]]:
         path, field = self.root / self.places[name][0], self._fields[name]
-        names, channels = channel_names(field.stack, len(field.channel_pages)), {}
+        names, channels = channel_names(field.stack, len(field.channel_pages)), dict[str, NDArray[Any]]()
         for channel, pages in zip(names, field.channel_pages, strict=True):
             with decoding(path):
                 values = compose((read_page(path, number) for number in pages), None, self._options.z).stored

@@ -68,7 +68,7 @@ def labelled_scores(
 
 def _in_frame(true: Objects, shape: tuple[int, int], index: int, wanted: Selection, reach: float) -> Objects:
     """Labels outside the region, or at an excluded edge, need not be found. A point extends as far as `reach`."""
-    inside = wanted.region and wanted.region.mask(index)
+    inside = None if wanted.region is None else wanted.region.mask(index)
 
     def is_excluded(item: dict[str, Any]) -> bool:
         x, y, width, height = item.get("box") or (item["x"] - reach, item["y"] - reach, 2 * reach, 2 * reach)

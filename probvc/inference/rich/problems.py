@@ -1,7 +1,8 @@
 """Decide whether a run can read an image, and if not, find out why.
 
-An image is refused if the model explains it far worse than those that it was trained on. It is also refused if the model
-explains it rather badly, and explains an altered copy much better, with another count. That alteration names the cause.
+An image is refused if the model explains it far worse than those that it was trained on. It is also refused if the
+model explains it rather badly, and explains an altered copy much better, with another count. That alteration names the
+cause.
 """
 
 from collections.abc import Callable, Iterator

@@ -19,9 +19,9 @@ from probvc.guides import RICHGuide
 from probvc.inference.batching import alike, as_tensor, read_ahead
 from probvc.inference.latents import trace_likeliest
 from probvc.inference.rich.finding import find
-from probvc.inference.rich.selection import Selection
 from probvc.inference.rich.learned.mosaic import tiles_of
 from probvc.inference.rich.parsing import outlines_of, parse_pixels
+from probvc.inference.rich.selection import Selection
 from probvc.inference.rich.traces import presence_of
 from probvc.machine import has_bfloat16
 from probvc.nn.rich.contrast import _asinh

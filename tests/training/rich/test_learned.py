@@ -20,8 +20,8 @@ from probvc.guides.rich.siblings import Siblings
 from probvc.inference import Edit, masks, parse, to_arviz
 from probvc.inference.batching import as_tensor
 from probvc.inference.rich.finding import find
-from probvc.inference.rich.selection import Selection
 from probvc.inference.rich.learned.mosaic import tiles_of
+from probvc.inference.rich.selection import Selection
 from probvc.metrics import Detection, match_centres, miou
 from probvc.models import RICHModel
 from probvc.training import loop, train

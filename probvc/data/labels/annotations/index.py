@@ -168,7 +168,9 @@ class ImageIndex:
     def match_outline_files(self, files: Sequence[Path]) -> dict[Path, str]:
         """The image or stack for each ROI set or GeoJSON file. One such as `stack.tif#03.zip` is for one image."""
         of_pages = [file for file in files if _PAGE.fullmatch(file.stem)]
-        return self.match_files(of_pages) | self.by_file.match_nameless([file for file in files if file not in of_pages])
+        return self.match_files(of_pages) | self.by_file.match_nameless(
+            [file for file in files if file not in of_pages]
+        )
 
     def canvas_of(self, name: str) -> Shape:
         """`canvas`, for an image or a stack."""

@@ -37,7 +37,9 @@ def add_marks(index: ImageIndex, file: str, marks: Sequence[Mark], place: object
     """Give the index the objects of `file`, which is a stack or one image. With no marks, all of it is empty."""
     planes = dict.fromkeys(plane for plane, _ in marks)
     images = {plane: _image_at(index, file, plane, place) for plane in planes}
-    by_image: dict[str, list[Mark]] = defaultdict(list, {} if marks else {name: [] for name in index.files.get(file, [file])})
+    by_image: dict[str, list[Mark]] = defaultdict(
+        list, {} if marks else {name: [] for name in index.files.get(file, [file])}
+    )
     for plane, item in marks:
         by_image[images[plane]].append((plane, item))
     for name, own in by_image.items():
