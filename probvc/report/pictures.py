@@ -47,7 +47,7 @@ def paths_in(labels: NDArray[Any], count: int) -> list[str]:
     """An SVG path around each of the objects 1 to `count`.
 
     >>> paths_in(np.array([[0, 1, 1]]), 2)
-    ['M1 0h2v1h-2z', '']
+    ['M3 0v1h-2v-1z', '']
     """
     return ["".join(map(_path, rings_of(polygon))) for polygon in polygons_in(labels, count)]
 
