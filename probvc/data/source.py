@@ -103,8 +103,6 @@ class Source(ABC):
 
     def __getitem__(self, index: int) -> torch.Tensor:
         """One of `images`, as [3, height, width]. This makes a source a map-style dataset for a `DataLoader`."""
-        if not -len(self) <= whole_number(index, "an image's index", -math.inf) < len(self):
-            raise IndexError(f"there is no image {index} among {len(self)}")  # which ends a `for` loop
         return self.images([index])[0]
 
     @abstractmethod
@@ -192,8 +190,8 @@ class Source(ABC):
         need(indices, Iterable, what)
         if getattr(indices, "ndim", 1) != 1:
             raise InputError(f"{what}; an array of them must have one axis")
-        read, count = self.resized if self.size else self.full_depth, len(self)
-        arrays = [read(whole_number(index, "an image's index", -count, count - 1) % count) for index in indices]
+        read = self.resized if self.size else self.full_depth
+        arrays = [read(range(len(self))[whole_number(index, "an image's index", -math.inf)]) for index in indices]
         if len({array.shape for array in arrays}) > 1:
             raise InputError("these images differ in size; pass size= to probvc.data.load to bring them to one")
         if not arrays:

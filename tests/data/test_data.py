@@ -148,7 +148,6 @@ def test_bad_labels_name_their_line(tmp_path):
         (lambda: data.load("shapes2d").images(0), "several indices"),
         (lambda: data.load("shapes2d").images(np.array(0)), "several indices"),
         (lambda: data.load("shapes2d").images([0.5]), "whole number"),
-        (lambda: data.load("shapes2d", "test").images([12800]), "at most 12,799"),
     ],
 )
 def test_misuse_from_python_is_named(misuse, message):

@@ -74,10 +74,10 @@ def test_the_formats_of_phones_are_read(tmp_path, name):
 
 def test_files_in_other_formats_are_named_but_labels_and_notes_are_not(tmp_path, caplog):
     Image.new("RGB", (2, 2)).save(tmp_path / "a.png")
-    for name in "b.czi", "labels.csv", "notes.txt":
-        (tmp_path / name).write_bytes(b"ZISRAWFILE")
+    for name in "b.vsi", "labels.csv", "notes.txt":
+        (tmp_path / name).write_bytes(b"unknown")
     assert len(data.load(tmp_path)) == 1
-    assert caplog.messages == ["left out: 1 file in no known format: b.czi"]
+    assert caplog.messages == ["left out: 1 file in no known format: b.vsi"]
 
 
 @pytest.fixture

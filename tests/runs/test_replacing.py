@@ -1,7 +1,6 @@
 """A finished run survives a mistake, a failure and a second command."""
 
 import json
-import logging
 import shutil
 import subprocess
 import sys
@@ -16,7 +15,7 @@ from PIL import Image
 
 import probvc
 from probvc import InputError
-from probvc.config import RICHConfig, RICHTraining, VAEConfig, VAETraining
+from probvc.config import VAEConfig, VAETraining
 from probvc.runs.folder import RunFolder
 from probvc.training import loop, train
 
@@ -60,6 +59,23 @@ def test_a_replacement_that_found_nothing_is_set_aside(cli, flags):
     assert status == 2 and "found nothing" in message and str(Path("run/rejected-1")) in message
     assert files() == files(TILED) and RunFolder("run").latest().path == Path("run")
     assert probvc.load("run/rejected-1").config.data == str(Path("blank").absolute())
+
+
+@pytest.mark.full_budgets
+@pytest.mark.parametrize("name", ["vae", "vct", "vct-masks"])
+def test_a_replacement_that_decodes_all_images_alike_is_set_aside(name, caplog):
+    shutil.copytree(TILED, "run")
+    with pytest.raises(InputError, match="found nothing"):
+        train(probvc.load(FORMAT_1 / name).config, "run", overwrite=True)
+    assert "decode alike" in caplog.text and files() == files(TILED)
+
+
+@pytest.mark.full_budgets
+def test_a_replacement_that_tells_its_images_apart_takes_the_place():
+    shutil.copytree(TILED, "run")
+    trained = replace(probvc.load("vct-tetris").config, init="vct-tetris", steps=1, batch_size=2)
+    train(trained, "run", overwrite=True)
+    assert probvc.load("run").config == trained
 
 
 def test_a_forgotten_data_flag_replaces_nothing_and_the_first_line_names_the_data(cli, caplog):
@@ -146,15 +162,15 @@ def test_an_unfinished_run_says_so(stop, caplog, recorded):
     assert not caplog.messages
 
 
-@pytest.mark.skipif(sys.platform != "linux" or torch.cuda.is_available(), reason="forks")
-def test_resuming_keeps_the_number_of_processes_or_says_that_it_changed(caplog):
-    config = RICHTraining(RICHConfig(tiles=True, width=4, object_size=8), "blank", steps=1, batch_size=1)
-    train(config, "run", processes=2)
-    with caplog.at_level(logging.INFO, "probvc"):
-        train(config, "run", resume=True, processes=None)
-    assert "2 processes take" in caplog.text and "is now" not in caplog.text
-    train(config, "run", resume=True, processes=1)
-    assert "was 2, and is now 1" in caplog.text
+def test_a_run_of_other_processes_resumes_and_says_that_their_number_changed(stop, caplog):
+    stop()
+    with pytest.raises(KeyboardInterrupt):
+        train(TINY, "run")
+    content = json.loads(Path("run/config.json").read_text())
+    content["progress"] |= {"processes": 2, "ranks": 3}
+    Path("run/config.json").write_text(json.dumps(content))
+    train(TINY, "run", resume=True)
+    assert "was 3, and is now 1" in caplog.text and RunFolder("run").stopped_at() is None
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces this limit")
