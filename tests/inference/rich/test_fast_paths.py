@@ -19,9 +19,10 @@ from probvc.guides import RICHGuide
 from probvc.guides.rich.voting.merging import _groups
 from probvc.inference.batching import alike, as_tensor, read_ahead
 from probvc.inference.latents import trace_likeliest
-from probvc.inference.rich.finding import Selection, find
+from probvc.inference.rich.finding import find
 from probvc.inference.rich.learned.mosaic import tiles_of
 from probvc.inference.rich.parsing import outlines_of, parse_pixels
+from probvc.inference.rich.selection import Selection
 from probvc.inference.rich.traces import presence_of
 from probvc.machine import has_bfloat16
 from probvc.nn.rich.contrast import _asinh
