@@ -28,7 +28,7 @@ from probvc.nn.rich.nodes import alive
 _POSSIBLE = 0.03  # the least probability, under the guide, of a node that is tried
 _RATE = 2.0  # the length of the first step, in the guide's standard deviations
 _SURE = 12.0  # log odds beyond which nothing is told apart
-K = dict(rate=2.0, plan="pc", occam=0.0, mom=0.5, clip=0.3)
+K = dict(rate=2.0, plan="pc", occam=0.0, mom=0.5, clip=0.3, rprop=0, last=0)
 
 
 class Joint:
@@ -110,6 +110,8 @@ def _climb(joint: Joint, spreads: dict[str, Tensor], steps: int) -> None:
     start = {name: joint.values[name] for name in spreads}
     offsets = [torch.zeros_like(each) for each in start.values()]
     adam = torch.optim.Adam(offsets, betas=(K["mom"], 0.9), eps=K["clip"], maximize=True)
+    if K["rprop"]:
+        adam = torch.optim.Rprop(offsets, K["rate"], (0.5, K["rprop"]), maximize=True)
     best = torch.full((len(joint.x),), -torch.inf).to(joint.x)
     for step in range(steps if spreads else 0):
         values = {name: start[name] + spreads[name] * offset for name, offset in zip(start, offsets, strict=True)}
@@ -118,7 +120,8 @@ def _climb(joint: Joint, spreads: dict[str, Tensor], steps: int) -> None:
         for name, offset in zip(start, offsets, strict=True):
             joint.values[name] = values[name].where(better.view(-1, *[1] * (offset.dim() - 1)), joint.values[name])
             offset.grad = spreads[name] * slopes[name]
-        adam.param_groups[0]["lr"] = K["rate"] * (1 - step / steps)
+        if not K["rprop"]:
+            adam.param_groups[0]["lr"] = K["rate"] * (1 - step / steps)
         adam.step()
 
 

@@ -16,9 +16,7 @@ from probvc.nn.networks import ascending
 Planes = Float[Tensor, "*n 3 height width"]
 
 _HUE = 2.0
-import os
-
-_KNEE = float(os.environ.get("KNEE", 1))  # differences above 1 / _KNEE of the unit are compressed
+_KNEE = 1.0  # differences above 1 / _KNEE of the unit are compressed
 SLOPE = _KNEE / math.asinh(_KNEE)  # of the compression, at zero
 _FAINTEST_UNIT = 0.02
 _ROUNDING = 0.001  # the noise that 8 bits leave in any image

@@ -1,4 +1,4 @@
-"""The background of a picture too large for one light: overlapping patches each fit their own, and these are blended."""
+"""The background of a picture too large for one light: overlapping patches fit their own, which are blended."""
 
 import math
 
