@@ -28,6 +28,8 @@ class NodeEvidence(NamedTuple):
     addr_logits: Tensor | None = None
     turn_scores: Tensor | None = None
     """How well a leaf fits at each further turn."""
+    color: Tensor | None = None
+    """The colour by which a leaf was found, which tells its pixels from those of a neighbour in its glimpse."""
 
 
 class BackgroundEvidence(NamedTuple):

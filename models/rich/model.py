@@ -18,7 +18,7 @@ from probvc.models.program import Model, given_or_default
 from probvc.models.rich.box_noise import box_noise_cost
 from probvc.models.rich.level import ChildPrior, Composite, Level, Patch, Primitive
 from probvc.models.rich.likelihood import CorrelatedHeavyTails, CorrelatedNormal, OnBackground
-from probvc.models.rich.scene import Scene, walk
+from probvc.models.rich.scene import Scene, flat_parts, walk
 from probvc.nn.codebook import Components
 from probvc.nn.rich.background import Background
 from probvc.nn.rich.cells import Cells
@@ -27,6 +27,7 @@ from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.patches import PatchMemory
 from probvc.nn.rich.render import render
 from probvc.nn.rich.scenery import Scenery, memory_shape
+from probvc.nn.rich.spacing import Spacing
 from probvc.nn.rich.templates import TemplateMemory
 from probvc.nn.rich.tiles import Shape, Tiles, model_shape, resample
 from probvc.nn.rich.tint import without_tint
@@ -95,6 +96,7 @@ class RICHModel(Model):
         else:
             self.memory = TemplateMemory(config.templates, config.shape_dim, bool(config.textured))
             self.background = Background(_BACKGROUND_DIM) if config.background else None
+            self.spacing = Spacing()
             parent: int | Components = config.what_dim
             for name, dim, cells in _cells(config):
                 appearance = Primitive(self.memory) if dim == -1 else Composite(config)
@@ -144,6 +146,9 @@ class RICHModel(Model):
             if x is not None:
                 image = self.tracking(image, lambda: self._count_usage(nodes))
             image = self.sample_image(plated(image), plated(x), plated(visible)).flatten(-4 - depth, -4)
+            if depth > 1:
+                parts = flat_parts(nodes)
+                pyro.factor("overlap", -self.spacing.charge(parts.frame, parts.pres)[(..., *[None] * depth)])
             if self.ratio_noise and depth > 1:
                 pyro.factor("box_noise", -box_noise_cost(nodes, self.ratio_noise, self.config))
         return Scene(nodes, image, behind)

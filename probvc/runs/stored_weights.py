@@ -15,7 +15,7 @@ RENAMED: dict[str, dict[str, str | None]] = {
 }
 """For each class of module, the stored names of its members, and today's; None for a member that is dropped."""
 
-ADDED_AS_ZEROS = {"BetaVAEGuide": ("centre",)}
+ADDED_AS_ZEROS = {"BetaVAEGuide": ("centre",), "Spacing": ("counts",)}
 """For each class of module, the buffers that its first runs did not store."""
 
 

@@ -115,7 +115,10 @@ class LayoutScorer:
         best = (score + self.preference).flatten(1).argmax(1)
         log_scale, across, along = (each.flatten(1).gather(1, best[:, None]) for each in (log_scale, across, along))
         frame = torch.cat([centre, log_scale + math.log(self.half_side), across.atan2(along)], 1)
-        return (score + self.log_share).flatten(1).logsumexp(1), Families(order[best // layouts], best % layouts, frame)
+        density = (score + self.log_share).flatten(1).logsumexp(1)
+        if self.depth == len(self.model.levels) - 2:  # as siblings, parts are spared their charges for overlap
+            density += self.model.spacing(frames).triu(1).sum((1, 2))
+        return density, Families(order[best // layouts], best % layouts, frame)
 
     def log_rate(self, centre: Float[Tensor, "n 2"]) -> Float[Tensor, " n"]:
         """The log of the number of parents to expect around each point, in a square whose side is `half_side`."""

@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from probvc.guides.rich.learned.colors import ColorFilter, Planes, Upright, look
+from probvc.guides.rich.learned.colors import Color, ColorFilter, Planes, Upright, look
 from probvc.models.rich import RICHModel
 from probvc.nn.rich.frames import TURNS, color_at, turns
 from probvc.nn.rich.templates import to_mask
@@ -23,12 +23,12 @@ class Orientation(NamedTuple):
 
 
 @torch.no_grad()
-def orient(model: RICHModel, colors: ColorFilter, planes: Planes, frame: Upright) -> Orientation:
+def orient(model: RICHModel, colors: ColorFilter, planes: Planes, frame: Upright, color: Color) -> Orientation:
     """On rings round a part a turn is a shift, so one Fourier transform tries them all."""
     config, memory, angles = model.config, model.memory, turns(frame)
     radii = (torch.arange(_RINGS).to(frame)[:, None] + 0.5) / _RINGS
     rings = torch.stack([radii * angles.cos(), radii * angles.sin()], -1).flatten(0, 1)
-    own, other = colors.masks(look(planes, frame, rings), color := colors.color_in(planes, frame))
+    own, other = colors.masks(look(planes, frame, rings), color)
     template = to_mask(color_at(memory.templates()[None, :, 0], rings[None])[0].T)
 
     # -(own - template)², but for a constant, wherever no other part may hide this one.
@@ -39,7 +39,7 @@ def orient(model: RICHModel, colors: ColorFilter, planes: Planes, frame: Upright
     fits = torch.fft.irfft(torch.einsum("npcrf,tcrf->nptf", seen, drawn.conj() * radii), TURNS)
     pixels = 2 * math.pi / TURNS / _RINGS * (frame[..., 2:].exp() * config.image_size / 2) ** 2
     nats = pixels * color[..., :3, :].square().sum(-2) / (2 * config.sigma**2)
-    joint = nats[..., None] * fits + memory.log_usage()[:, None]
+    joint = nats[..., None] * fits + (1 + memory.usage_bias) * memory.log_usage()[:, None]
 
     scores = joint.logsumexp(2)
     allowed = scores.masked_fill(angles.abs() > math.radians(config.max_angle) + 1e-3, -math.inf)

@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm, max_pool2d, pad
 
 from probvc.config import RICHConfig
 from probvc.distributions import Estimate
 from probvc.guides.rich.evidence import NodeEvidence, take
-from probvc.guides.rich.learned.colors import MIDDLE, MIDDLE_SIDE, ColorFilter, Planes, Upright, look
+from probvc.guides.rich.learned.colors import MIDDLE, MIDDLE_SIDE, Color, ColorFilter, Pixels, Planes, Upright, look
+from probvc.guides.rich.learned.fitting import fit_frames
 from probvc.guides.rich.learned.orientation import orient
+from probvc.guides.rich.learned.suppression import suppress
 from probvc.models.rich import RICHModel
 from probvc.nn.networks import lattice, mlp, shrink
 from probvc.nn.rich.detector import detector
@@ -25,6 +28,17 @@ _TRIED, _BELIEVED = -4.0, -1.0  # the least log odds of a part that is given a c
 _GLIMPSE = 16
 _MOST_CELLS = 64  # across the image
 _BLANK = 0.05
+_ROUGH, _CENTRED = 0.35, 0.5  # the share of a part's middle that must be new: as proposed, and once it is corrected
+
+
+class _Parts(NamedTuple):
+    """What is known so far of each part [images, parts]."""
+
+    logit: Tensor
+    frame: Tensor
+    color: Any = None
+    depth: Any = None
+    sharpness: Any = None
 
 
 class PartNetworks(nn.Module):
@@ -45,23 +59,36 @@ class PartNetworks(nn.Module):
     def find(self, planes: Planes, model: RICHModel, most: int, learning: bool) -> NodeEvidence:
         """Up to `most` parts of each image, from the surest. The other places are `ABSENT`."""
         half = model.config.levels["part"].size
-        cells = 4 if model.config.textured else 3  # shaded parts are solids, and some show only a sliver
+
+        def distinct(parts: _Parts, novelty: float, most: int) -> _Parts:
+            kept = suppress(self.colors, planes, parts.frame[..., :3], parts.logit > ABSENT, half, novelty, most)
+            parts = take(parts, kept.place)
+            return parts._replace(logit=parts.logit.where(kept.real, ABSENT), color=kept.color)
+
+        parts = distinct(_Parts(*self.proposals(planes, model.config, 16 * most, learning)), _ROUGH, 2 * most)
+        # Only an outline that cannot deform, and that has been learned, can tell two parts of one hue from one part.
+        rivals = (parts.logit > ABSENT) & (not learning and not model.config.shape_dim)
+        frame, depth, sharpness = self.correct(planes, parts.frame, parts.color, rivals)
+        parts = parts._replace(frame=frame, depth=depth, sharpness=sharpness)
+        for _ in range(1 if learning else 2):
+            logit, frame, color, depth, sharpness = parts = distinct(parts, _CENTRED, most)  # two may now have met
+            angle, turn_scores, addr_logits = orient(model, self.colors, planes, frame[..., :3], color)
+            frame = torch.cat([frame[..., :3], angle], -1)
+            fitted = fit_frames(model, self.colors, planes, logit > ABSENT, frame, color, addr_logits)
+            # While learning it stops short of the fit, so that the networks' errors still cost something.
+            parts = parts._replace(frame=frame + (0.8 if learning else 1) * (fitted - frame).detach())
+        placement = Estimate(torch.cat([parts.frame, depth], -1), pose_precision(sharpness, half))
+        return NodeEvidence(logit, placement, addr_logits=addr_logits, turn_scores=turn_scores, color=color[..., 0])
+
+    def proposals(self, planes: Planes, config: RICHConfig, most: int, learning: bool) -> list[Tensor]:
+        """The log odds and the frames of up to `most` cells' parts, from the surest."""
+        cells = 4 if config.textured else 3  # shaded parts are solids, and some show only a sliver
         # A small part beside a large one may escape one look, but seldom its mirror images too.
-        mirrors = [()] if learning else [(), (-1,)] if model.config.max_angle < 180 else [(), (-1,), (-2,), (-2, -1)]
-        looks = [self._propose(planes[:, :3], half, cells, mirrored) for mirrored in mirrors]
+        mirrors = [()] if learning else [(), (-1,)] if config.max_angle < 180 else [(), (-1,), (-2,), (-2, -1)]
+        looks = [self._propose(planes[:, :3], config.levels["part"].size, cells, mirrored) for mirrored in mirrors]
         logit, frame = (torch.cat(each, 1) for each in zip(*looks, strict=True))
         logit = logit.where(logit > (_TRIED if learning else _BELIEVED), ABSENT)
-        logit, frame = take([logit, frame], _surest(logit, 16 * most))
-        logit = logit.where(self.colors.distinct(planes, frame, logit > ABSENT), ABSENT)
-        logit, frame = take([logit, frame], _surest(logit, 3 * most))
-        frame, depth, sharpness = self._correct(planes, frame)
-        logit = logit.where(self.colors.distinct(planes, frame, logit > ABSENT), ABSENT)  # two may now have met
-        logit, frame, depth, sharpness = take([logit, frame, depth, sharpness], _surest(logit, most))
-
-        angle, turn_scores, addr_logits = orient(model, self.colors, planes, frame)
-        usual = frame.new_tensor([0.04 * half, 0.04 * half, 0.04, 0.1, 1.0])
-        placement = Estimate(torch.cat([frame, angle, depth], -1), 2 * (3 * sharpness.tanh() - usual.log()))
-        return NodeEvidence(logit, placement, addr_logits=addr_logits, turn_scores=turn_scores)
+        return take([logit, frame], surest(logit, most))
 
     def _propose(
         self, contrast: Planes, half: float, cells: int, mirrored: Sequence[int]
@@ -80,14 +107,23 @@ class PartNetworks(nn.Module):
         position = sign * (lattice(grid, contrast) + 2 / grid * offset)
         return logit.masked_fill(blank, ABSENT), torch.cat([position, log_size], -1)
 
-    def _correct(self, planes: Planes, frame: Upright) -> tuple[Upright, Tensor, Tensor]:
+    def correct(
+        self, planes: Planes, frame: Upright, color: Color, rivals: Bool[Tensor, "images parts"]
+    ) -> tuple[Upright, Tensor, Tensor]:
         """From a first glimpse: a better frame, the depth, and how sure the pose is.
 
         The frame moves towards the moments of the part's own pixels, as far as the network trusts them. It never goes
-        all the way, or the proposals would get no gradient.
+        all the way, or the proposals would get no gradient. A pixel of its hue is not its own if it is nearer to one of
+        the `rivals` that has that hue too.
         """
         points, size = lattice(_GLIMPSE, frame), frame[..., 2:].detach().exp()
-        own, other = self.colors.masks(look(planes, frame, points), self.colors.color_in(planes, frame))
+        own, other = self.colors.masks(look(planes, frame, points), color)
+        if rivals.any():
+            alike = self.colors.same(color[..., 0].mT, color[..., 0].mT, slack=4) * rivals[:, None]
+            to_rival = (frame[:, None, :, :2] - frame[:, :, None, :2]) / size[..., None]
+            nearer = to_rival @ points.T > 0.5 * to_rival.square().sum(-1, keepdim=True) + 1e-6
+            theirs = own * (alike[:, :, None] @ nearer.to(own))[:, :, 0].clamp(max=1)
+            own, other = own - theirs, other + theirs
         weight = own * (points.norm(dim=-1) < 1.1) + 1e-3
         weight = weight / weight.sum(-1, keepdim=True)
         centre = weight @ points
@@ -98,22 +134,33 @@ class PartNetworks(nn.Module):
         return frame + shift * torch.cat([size, size, torch.ones_like(size)], -1), 3 * depth, sharpness
 
     def describe(
-        self, planes: Planes, image: Int[Tensor, " n"], frame: Float[Tensor, "n 4"], memory: TemplateMemory
+        self, planes: Planes, image: Int[Tensor, " n"], frame: Float[Tensor, "n 4"], hue: Color, memory: TemplateMemory
     ) -> tuple[Float[Tensor, "n templates"], Estimate]:
-        """From the glimpse at each `frame`: the address, by attention over the memory, and z_what."""
+        """From the glimpse at each `frame`, of a part of this `hue`: its address, by attention over the memory, and z_what."""
         middle, _ = glimpse(planes, image, frame + frame.new_tensor([0, 0, math.log(MIDDLE), 0]), MIDDLE_SIDE)
-        color = self.colors.color(middle.flatten(2))
+        color = self.color_of(middle.flatten(2), hue)
         own, other = self.colors.masks(glimpse(planes, image, frame, _GLIMPSE)[0].flatten(2), color)
         with torch.no_grad():
             keys = shrink(to_mask(memory.templates()[:, :1]), _GLIMPSE).flatten(1)
         fits = 2 * ((1 - other) * own) @ keys.T - (1 - other) @ keys.square().T  # another part may hide this one
         addr_logits = 2 * (3 * self.log_attention).exp() * (fits - fits.amax(1, keepdim=True))
+        addr_logits = addr_logits + memory.usage_bias * memory.log_usage()
         what, sharpness = self.appearance(torch.cat([own, other], 1)).chunk(2, -1)
         z_color = (color[:, -3:, 0] - COLOR_MEAN) / COLOR_SCALE + 0.3 * what[:, :3]
         return addr_logits, Estimate(torch.cat([z_color, what[:, 3:]], 1), (4 + 2 * sharpness).clamp(-4, 10))
 
+    def color_of(self, middle: Pixels, hue: Color) -> Color:
+        """The mean colour of those pixels in a part's `middle` that have its `hue`."""
+        return self.colors.color(middle, self.colors.same(hue, middle, slack=2) + 1e-3)
 
-def _surest(logit: Float[Tensor, "images n"], most: int) -> Int[Tensor, "images some"]:
+
+def pose_precision(sharpness: Float[Tensor, "*n 5"], usual_half: float) -> Float[Tensor, "*n 5"]:
+    """The log precision of a part's frame and depth, within a factor of 20 of their usual deviations."""
+    usual = sharpness.new_tensor([0.04 * usual_half, 0.04 * usual_half, 0.04, 0.1, 1.0])
+    return 2 * (3 * sharpness.tanh() - usual.log())
+
+
+def surest(logit: Float[Tensor, "images n"], most: int) -> Int[Tensor, "images some"]:
     """Up to `most` places in each row, and no more than the fullest row needs."""
     needed = int((logit > ABSENT).sum(1).max())
     return logit.argsort(dim=1, descending=True, stable=True)[:, : min(max(needed, 1), most)]

@@ -83,7 +83,9 @@ class TreeEncoder(nn.Module):
         images = torch.arange(present.plates[:-depth].numel(), device=planes.device) % len(planes)  # particles share
         image, order = present.take(images.view(*present.plates[:-depth], *[1] * depth), 0).sort(stable=True)
         present = present._replace(places=tuple(each[order] for each in present.places))
-        addr_logits, what = self.parts.describe(planes, image, present.take(placed.frame).detach(), model.memory)
+        assert seen.color is not None
+        frame, color = present.take(placed.frame).detach(), present.take(seen.color)[..., None]
+        addr_logits, what = self.parts.describe(planes, image, frame, color, model.memory)
         what = Estimate(present.put(what.loc), present.put(what.log_precision - _UNSEEN) + _UNSEEN)
         return seen._replace(addr_logits=present.put(addr_logits), what=what)
 

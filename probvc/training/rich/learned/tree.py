@@ -66,6 +66,7 @@ class TreeObjective(SquareObjective):
         self.count_usage(self._parsed[1])
         if progress < 0.5 and step % 10 == 0:  # or two shapes may share a template while others lie idle
             memory.reseed()
+        memory.usage_bias.fill_(4 * ramp(progress, 0.5, 0.6))  # then copies of one shape die out
         memory.deformation_weight.fill_(ramp(progress, 0.3, 0.4))
 
 

@@ -60,6 +60,7 @@ class SquareObjective(Objective):
         parts = flat_parts(scene.nodes)
         assert parts.addr is not None
         self.model.memory.count(ranks.gather(parts.addr * parts.pres[..., None]).sum((0, 1, 2)))
+        self.model.spacing.count(ranks.gather(parts.frame), ranks.gather(parts.pres) > 0.5)
         for level, (_, nodes, alive) in zip(self.model.levels, walk(scene.nodes), strict=True):
             if isinstance(level.appearance, Composite):
                 level.appearance.count(ranks.gather(nodes.what)[ranks.gather(alive) > 0.5])

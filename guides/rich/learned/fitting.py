@@ -1,0 +1,64 @@
+"""The mode of the likelihood over each part's frame, given its template.
+
+At sigma 0.3 a part's position is known to a tenth of a pixel, which no small network hits. Least squares does.
+"""
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor
+from torch.nn.functional import pad
+
+from probvc.guides.rich.learned.colors import Color, ColorFilter, Planes
+from probvc.models.rich import RICHModel
+from probvc.nn.networks import ticks
+from probvc.nn.rich.frames import compose, glimpse, relative, through
+from probvc.nn.rich.templates import SIDE, to_mask
+
+_STEPS = 2
+_DAMPING = 100.0  # the curvature that is added along every direction, since the image may leave one open
+_LONGEST_STEP = 0.12  # in half windows, in log size and in radians
+
+
+@torch.no_grad()
+def fit_frames(
+    model: RICHModel,
+    colors: ColorFilter,
+    planes: Planes,
+    found: Bool[Tensor, "images parts"],
+    frames: Float[Tensor, "images parts 4"],
+    color: Color,
+    addr_logits: Float[Tensor, "images parts templates"],
+) -> Float[Tensor, "images parts 4"]:
+    """Gauss-Newton steps that lay each `found` part's likeliest template on its own pixels."""
+    config, image, frame, color = model.config, found.nonzero()[:, 0], frames[found], color[found]
+    logits = model.memory.templates()[addr_logits[found].argmax(-1), :1]
+    mask, jacobian = to_mask(logits).flatten(1), _jacobian(to_mask(logits)[:, 0])
+    for _ in range(_STEPS):
+        pixels, inside = glimpse(planes, image, frame, SIDE)
+        own, other = colors.masks(pixels.flatten(2), color)
+        # Where another part lies, this one may be hidden, so those pixels say nothing.
+        clear = inside.flatten(1) * (1 - other) * (1 - _neighbours(image, frame, logits)).clamp(min=0)
+        area = (frame[:, 2:3].exp() * config.image_size / SIDE) ** 2
+        weighted = jacobian * (clear * area * color[:, :3].square().sum(1) / config.sigma**2)[:, None]
+        curvature = weighted @ jacobian.mT + _DAMPING * torch.eye(4).to(frame)
+        step = torch.linalg.solve_ex(curvature, weighted @ (own - mask)[..., None]).result[..., 0]
+        frame = compose(frame, step.clamp(-_LONGEST_STEP, _LONGEST_STEP))
+    return frames.index_put((found,), frame)
+
+
+def _jacobian(mask: Float[Tensor, "n side side"]) -> Float[Tensor, "n 4 points"]:
+    """How each mask changes as its frame moves, grows and turns."""
+    padded, axis = pad(mask * (SIDE / 4), (1, 1, 1, 1)), ticks(SIDE, mask)
+    by_x, by_y = padded[:, 1:-1, :-2] - padded[:, 1:-1, 2:], padded[:, :-2, 1:-1] - padded[:, 2:, 1:-1]
+    return torch.stack([by_x, by_y, axis * by_x + axis[:, None] * by_y, axis * by_y - axis[:, None] * by_x], 1).flatten(
+        2
+    )
+
+
+def _neighbours(image: Tensor, frame: Float[Tensor, "n 4"], logits: Tensor) -> Float[Tensor, "n points"]:
+    """In each part's window, the sum of the other parts' masks."""
+    half = frame[:, 2].exp()
+    near = (torch.cdist(frame[:, :2], frame[:, :2]) < 0.9 * (half[:, None] + half)) & (image[:, None] == image)
+    part, neighbour = near.fill_diagonal_(False).nonzero(as_tuple=True)
+    masks = to_mask(through(logits[neighbour], relative(frame[neighbour], frame[part]), SIDE)).flatten(1)
+    return frame.new_zeros(len(frame), SIDE**2).index_add_(0, part, masks)
