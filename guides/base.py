@@ -53,9 +53,6 @@ class Guide(Program):
             drawn[name] = pyro.sample(name, posterior)
         return drawn
 
-    def settle(self) -> None:
-        """Follow the model's `settle`."""
-
     def observed_images(self, x: Images | None, count: int | None = None, pixel_mask: Tensor | None = None) -> Tensor:
         """What a guide may look at: the checked images, `count` of them if that is given, with hidden pixels black."""
         self.follow_store()

@@ -1,4 +1,4 @@
-"""RICH's guide. `guide.py` is the Pyro program; an encoder in `learned/` or `matching/` gives it `evidence.py`."""
+"""RICH's guide. `guide.py` is the Pyro program; an encoder in `learned/` gives it `evidence.py`."""
 
 from probvc.guides.rich.guide import RICHGuide
 from probvc.guides.rich.refined import RefinedGuide, TreeGuide

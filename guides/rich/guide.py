@@ -17,7 +17,6 @@ from probvc.guides.rich.evidence import BackgroundEvidence, Encoder, Evidence, m
 from probvc.guides.rich.kinds import Kinds
 from probvc.guides.rich.learned import LearnedEncoder, TreeEncoder
 from probvc.guides.rich.lesson import Lesson
-from probvc.guides.rich.matching.encoder import MatchingEncoder
 from probvc.guides.rich.siblings import Siblings
 from probvc.guides.rich.tiled import TiledEncoder
 from probvc.guides.rich.typical import TypicalFit
@@ -42,12 +41,12 @@ class RICHGuide(Guide):
         addr_v     ~ q(addr | what_u, M, x_v), what_v  ~ q(what | M[addr_v], x_v)     for a part (Eq. 7)
 
     As in a Ladder VAE, a deterministic pass (`read`) gathers what the image says, and each posterior weighs that
-    against the model's own prior. `config.guide` names the encoder that makes the pass: `learned` is networks that
-    the ELBO trains, and cuts each glimpse x_v at its sampled pose; `matching` fits templates before any sampling.
+    against the model's own prior. The ELBO trains the encoder that makes the pass, which cuts each leaf's glimpse x_v
+    at its sampled pose.
 
     Args:
         model: Its priors are the guide's too, and its weights are part of the guide's `state_dict`.
-        encoder: Your own in place of those two: a module that is an `Encoder`, or for a tiled model a `TiledEncoder`.
+        encoder: Your own in place of probvc's: a module that is an `Encoder`, or for a tiled model a `TiledEncoder`.
 
     Attributes:
         encoder: The module that makes that pass.
@@ -65,24 +64,13 @@ class RICHGuide(Guide):
         super().__init__(model)
         if encoder is None:
             config = model.config
-            encoder = (LearnedEncoder if config.tiled else MatchingEncoder if config.matches else TreeEncoder)(config)
+            encoder = (LearnedEncoder if config.tiled else TreeEncoder)(config)
         need(encoder, nn.Module, "an encoder must be a torch module")
         if isinstance(encoder, TiledEncoder) != model.config.tiled:
             raise InputError("a TiledEncoder goes with a tiled model, which RICHConfig(tiles=True) makes")
         if not all(hasattr(encoder, method) for method in ("locate", "glimpse")):
             raise InputError(f"an encoder needs the methods locate and glimpse, which {type(encoder).__name__} lacks")
         self.encoder = encoder
-
-    def settle(self) -> None:
-        """The matching encoder is made for the windows' sizes. It keeps the weights whose shapes those leave alone."""
-        if type(old := self.encoder) is MatchingEncoder and old.config != self.model.config:
-            new = MatchingEncoder(self.model.config).to(next(old.parameters())).train(old.training)
-            fresh = new.state_dict()
-            kept = {name: each for name, each in old.named_parameters() if each.shape == fresh[name].shape}
-            new.load_state_dict(kept, strict=False)
-            for name, each in old.named_parameters():
-                new.get_parameter(name).requires_grad_(each.requires_grad)
-            self.encoder = new
 
     @property
     def lesson(self) -> Lesson | None:

@@ -85,9 +85,8 @@ class Composite(nn.Module):
         self.kinds = config.components
         # A mixture, since objects come in types: one Gaussian has to put mass on the layouts between them.
         self.components = Components(config.components, config.what_dim)
-        if not config.matches:  # each has a layout of its own, so they start apart
-            self.components.loc.data *= 2
-            self.components.log_scale.data -= 2
+        self.components.loc.data *= 2  # each has a layout of its own, so they start apart
+        self.components.log_scale.data -= 2
         self.ratio_net = mlp(config.what_dim, 32, 2 * 2)
 
     def what_prior(self, kind_logits: Tensor) -> GaussianMixture:

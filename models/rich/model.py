@@ -101,7 +101,7 @@ class RICHModel(Model):
             for name, dim, cells in _cells(config):
                 appearance = Primitive(self.memory) if dim == -1 else Composite(config)
                 levels.append(Level(name, dim, cells, parent, appearance))
-                if isinstance(appearance, Composite) and not config.matches:
+                if isinstance(appearance, Composite):
                     parent = appearance.components
         self.levels = cast(Sequence[Level], nn.ModuleList(levels))
 

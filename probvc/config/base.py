@@ -21,7 +21,7 @@ Projection = Literal["max", "mean", "each"]
 
 def flag(name: str, prefix: str = "--") -> str:
     """A setting, as the command line spells it."""
-    return prefix + {"dreams": "sleep-samples"}.get(name, name.replace("_", "-"))
+    return prefix + name.replace("_", "-")
 
 
 def bounded(default: Any, low: float, high: float = math.inf) -> Any:
@@ -123,7 +123,7 @@ class TrainingConfig(Reading):
     seed: int = bounded(0, 0, 2**31)
     """Seeds the weights, the order of the images and every sample."""
     batch_size: int = bounded(12, 1)
-    """Images per step; for RICH's learned guide, crops of them."""
+    """Images per step; for a tiled RICH, crops of them."""
     lr: float = bounded(2e-3, 0, 1)
     """Adam's peak learning rate."""
     init: str | None = None

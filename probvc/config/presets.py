@@ -72,10 +72,10 @@ PAPER_VCT = VCTTraining(
 
 
 _STROKES = RICHConfig(templates=24, shape_dim=2, max_angle=45, textured=False)
-_SOLIDS = RICHConfig(templates=16, shape_dim=2, max_angle=10, textured=True, proposals=5)
+_SOLIDS = RICHConfig(templates=16, shape_dim=2, max_angle=10, textured=True)
 
 
-DEFORMABLE, SOLID = RICHTraining(model=_STROKES, boundary_weight=1.0), RICHTraining(model=_SOLIDS, occlusion=0.9)
+DEFORMABLE, SOLID = RICHTraining(model=_STROKES, boundary_weight=1.0), RICHTraining(model=_SOLIDS)
 
 
 RICH = {"rigid": RICHTraining(), "deformable": DEFORMABLE, "solid": SOLID}

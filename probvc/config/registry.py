@@ -102,13 +102,13 @@ class Row:
 
 
 def _rich(name: str, config: type[RICHTraining], own: Mapping[str, TrainingConfig]) -> list[Row]:
-    """A row for the tiled model, and one for each guide of the square one."""
+    """A row for the tiled model, and one for the square one."""
     shared: dict[str, Any] = dict(
         name=name,
         config=config,
         model="models.rich:RICHModel",
         guide="guides.rich:RICHGuide",
-        choose="training.rich.choice:with_guide",
+        choose="training.rich.choice:with_form",
         report="report.rich:tree_sections",
         parse="commands.rich:parse_objects",
         edit_object="commands.rich:edit_tree",
@@ -116,9 +116,6 @@ def _rich(name: str, config: type[RICHTraining], own: Mapping[str, TrainingConfi
         suited={"digits": "deformable", "shapes3d": "solid"},
         quick_images=320,
         next_command="parse {run} {data} --limit 20 --out parsed",
-    )
-    square: dict[str, Any] = shared | dict(
-        figures="plots.rich.figures:draw_trees", evaluate="evaluation.rich.square:tree_scores"
     )
     return [
         Row(
@@ -129,11 +126,11 @@ def _rich(name: str, config: type[RICHTraining], own: Mapping[str, TrainingConfi
             **shared,
         ),
         Row(
-            when=lambda config: config.model.matches,
-            objective="training.rich.matching.objective:MatchingObjective",
-            **square,
+            objective="training.rich.square.objective:TreeObjective",
+            figures="plots.rich.figures:draw_trees",
+            evaluate="evaluation.rich.square:tree_scores",
+            **shared,
         ),
-        Row(objective="training.rich.learned.tree:TreeObjective", **square),
     ]
 
 

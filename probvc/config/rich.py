@@ -12,10 +12,9 @@ from probvc.errors import InputError
 SMALLEST_WINDOW = 0.02
 SMALLEST_OBJECT = 4.0
 
-GuideName = Literal["learned", "matching"]
 Polarity = Literal["brighter", "darker", "either"]
 
-ONLY_FOR: dict[Literal["tiles", "square", "matching"], tuple[str, ...]] = {
+ONLY_FOR: dict[Literal["tiles", "square"], tuple[str, ...]] = {
     "tiles": (
         *("model.object_size", "model.scenes", "model.polarity", "model.contrast", "model.noise"),
         "model.image_shape",
@@ -24,12 +23,11 @@ ONLY_FOR: dict[Literal["tiles", "square", "matching"], tuple[str, ...]] = {
         *("model.objects", "model.parts", "model.groups", "model.shape_dim", "model.max_angle", "model.components"),
         *("model.background", "model.textured", "ratio_noise", "boundary_weight"),
     ),
-    "matching": ("model.proposals", "sleep_weight", "dreams", "occlusion"),
 }
-"""The settings that only a tiled model has, only a square one, and only its matching guide. Changing one chooses."""
+"""The settings that only a tiled model has, and those that only a square one has. Changing one chooses that form."""
 
 MOST_CHILDREN = 5
-"""Of an inner node, for the learned guide, which tries them in every order."""
+"""Of an inner node, since the guide tries them in every order."""
 
 
 def _top_level(flag: str) -> Any:
@@ -82,14 +80,14 @@ class RICHConfig(ImageConfig):
     """Draw the parts on a learned, smooth background. By default, unless the images' is black."""
     textured: bool | None = open_field(None)
     """Give each template a pattern of colours. By default, unless the parts are plain."""
-    proposals: int = bounded(4, 2, 8)
-    """Positions from which the guide looks for a part, across its window. Raise it where parts' centres lie close."""
+    retired: tyro.conf.Suppress[Literal["matching", "tree"] | None] = open_field(None)
+    """In a run of format 1 or 2, the guide that it was stored with; see `probvc.runs.retired`."""
+    proposals: tyro.conf.Suppress[int] = open_field(4, 2, 8)
+    """For the retired matching guide, the positions across a part's window from which it looks for one."""
     depth: int = bounded(2, 1, 3)
     """Levels below the scene: 1 is parts alone, 2 is objects of parts, and 3 is groups of objects of parts."""
     groups: LevelConfig = LevelConfig(overlap=3.0)
     """With depth 3, the cells that hold a scene's groups."""
-    guide: Annotated[GuideName | None, _top_level("guide")] = open_field(None)
-    """learned, which the ELBO trains; or matching, for a few clean sprites. By default the images decide."""
     object_size: Annotated[float, _top_level("object-size")] = open_field(0.0, 0)
     """The usual object's width, in the images' own pixels; 0 to estimate it."""
     scenes: int | None = open_field(None)
@@ -113,29 +111,20 @@ class RICHConfig(ImageConfig):
             raise InputError(f"scenes must be between 0 and 32, not {self.scenes}")
         if min(self.usual_shape) < 1:
             raise InputError(f"image-shape must be a positive height and width, not {self.image_shape}")
-        if self.tiles and self.guide == "matching":
-            raise InputError("--guide matching cannot read a tiled model, from --model.tiles or --init")
         if self.tiles:
             if self.depth > 2:
                 raise InputError("tiles hold whole objects, and no groups; --model.depth 3 needs a tree in a square")
             object.__setattr__(self, "depth", 1)  # each object is its own single part
-        if self.guide == "learned" and not self.tiled and self.most_children > MOST_CHILDREN:
+        if self.most_children > MOST_CHILDREN and self.retired != "matching":
             raise InputError(
-                f"the learned guide takes up to {MOST_CHILDREN} children of an object or a group, not "
-                f"{self.most_children}; use --guide matching"
+                f"an object or a group may have up to {MOST_CHILDREN} children, not {self.most_children}; "
+                f"for {MOST_CHILDREN}, give their level a grid of 1 and {MOST_CHILDREN} slots"
             )
 
     @property
     def tiled(self) -> bool:
         """Whether one level of cells tiles an image of any shape. If not, the model is a tree in a square."""
-        return self.guide == "learned" and self.depth < 3 if self.tiles is None else self.tiles
-
-    @property
-    def matches(self) -> bool:
-        """Whether the guide is the matching one: by name, or as the only one that suits these settings."""
-        if self.guide or self.tiles:
-            return self.guide == "matching"
-        return self.most_children > MOST_CHILDREN or self.proposals != RICHConfig.proposals
+        return bool(self.tiles)
 
     @property
     def most_children(self) -> int:
@@ -168,18 +157,12 @@ class RICHTraining(TrainingConfig):
     """Learn objects and parts from unlabelled scenes."""
 
     model: RICHConfig = RICHConfig()
-    sleep_weight: float = bounded(1000.0, 0)
-    """Weight of the sleep term; 0 leaves the paper's objective alone."""
-    dreams: Annotated[int, tyro.conf.arg(name="sleep-samples")] = bounded(16, 1)
-    """Simulated scenes per step, for the sleep term."""
     temperature: float = bounded(0.5, 0.01)
     """Temperature of the relaxed presence and address samples."""
     ratio_noise: float = bounded(0.03, 0)
     """Noise inside each object's box, which tightens it; annealed to 0."""
     boundary_weight: float = bounded(0.0, 0)
     """Weight of the colour-filtered boundary loss; annealed to 0."""
-    occlusion: float = bounded(0.0, 0, 2)
-    """How far a simulated object may reach behind another, as a share of half a part's window; 0 keeps them apart."""
 
     def implied_by(self, names: set[str]) -> Self:
         """A flag chooses what has it, even if it repeats the default. Every preset is for a square model."""
@@ -187,8 +170,6 @@ class RICHTraining(TrainingConfig):
         def named(*settings: str) -> bool:
             return any(f"{name}.".startswith(f"{each}.") for name in names for each in settings)
 
-        if named(*ONLY_FOR["matching"], "sleep_samples"):
-            return dataclasses.replace(self, model=dataclasses.replace(self.model, guide="matching"))
         if named(*ONLY_FOR["square"], "model.depth", "model.image_size", "preset"):
             return dataclasses.replace(self, model=dataclasses.replace(self.model, tiles=False))
         return self

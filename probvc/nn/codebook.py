@@ -45,14 +45,6 @@ class Components(Codebook):
     def scale(self) -> Float[Tensor, "components dim"]:
         return 0.02 + self.log_scale.exp()
 
-    @torch.no_grad()
-    def reseed(self, points: Float[Tensor, "n dim"]) -> None:
-        """Move an idle component onto one of `points`, a little tighter than the usual component."""
-        if (idle := self.idle()) is not None and len(points):
-            self.loc[idle] = points[torch.randint(len(points), ())]
-            self.log_scale[idle] = self.usage @ self.log_scale - 0.2
-            self.usage[idle] = 0.5 / len(self.usage)
-
 
 class Quantiser(Codebook):
     """The codebook of a VQ-VAE. Calling it rounds vectors to their nearest entries, and lets gradients through."""

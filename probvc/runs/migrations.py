@@ -12,7 +12,6 @@ ADDED: dict[int, dict[str, Any]] = {
         "model.generator": None,  # only the later runs of format 1 have it
         "model.as_published": False,
         "model.likelihood": "gaussian",
-        "model.guide": "matching",
         "model.object_size": 0.0,
         "model.scenes": None,
         "model.polarity": None,
@@ -40,4 +39,12 @@ def migrate(settings: dict[str, Any], version: int, defaults: Any) -> dict[str, 
             *parents, name = key.split(".")
             if hasattr(functools.reduce(lambda config, parent: getattr(config, parent, None), parents, defaults), name):
                 functools.reduce(dict.__getitem__, parents, settings).setdefault(name, value)
-    return settings
+    return _with_one_guide(settings, version) if "sleep_weight" in settings else settings
+
+
+def _with_one_guide(settings: dict[str, Any], version: int) -> dict[str, Any]:
+    """RICH's settings, less those of the matching guide's trainer, and with the name of any retired guide."""
+    model = settings["model"]
+    matching = model.pop("guide", "matching") == "matching"
+    model["retired"] = "matching" if matching else "tree" if version < 3 and not model.get("tiles") else None
+    return {name: value for name, value in settings.items() if name not in ("sleep_weight", "dreams", "occlusion")}

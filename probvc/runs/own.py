@@ -36,13 +36,10 @@ def adopted(model: Any, guide: Any, config: TrainingConfig) -> Any:
     given = settle(model.config, config.model)
     if given.input_size != model.config.input_size:
         raise InputError("this run is tiled; make the model with RICHConfig(tiles=True)")
-    if getattr(given, "matches", False) and not getattr(model.config, "matches", False):
-        raise InputError('this run has the matching guide; make the model with RICHConfig(guide="matching")')
     if changes := differences(config.model.absolute(), given.absolute(), "its "):
         raise InputError(f"this model's config is not the run's: {'; '.join(changes)}")
     model.configure(config)
     model.settle(config.model)
-    guide.settle()
     return guide
 
 

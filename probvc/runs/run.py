@@ -19,6 +19,7 @@ from probvc.inference.latents import generate
 from probvc.machine import seeded, usable_device
 from probvc.models.program import Model
 from probvc.plots.grids import image_grid
+from probvc.runs import retired
 from probvc.runs.folder import RunFolder
 from probvc.runs.own import adopted, in_words
 
@@ -108,6 +109,8 @@ def load(
         if model is not None and row.model is not None:
             need(model, row.model, f"{folder.path} needs a {row.model.__name__}")
         module = row.build(config) if model is None else adopted(model, guide or row.guide(model), config)
+        if getattr(config.model, "retired", None):
+            retired.restore(cast(Any, module))
     folder.read_weights(module)
     findings = module.findings if isinstance(module, Guide) else {}
     for name, finding in (dict.fromkeys(findings) | folder.read_findings(findings)).items():  # none of another run's

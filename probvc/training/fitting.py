@@ -139,7 +139,7 @@ def _as_built(config: Any, guide: Guide, images: Source) -> Any:
     row = row_of(config)
     if row.objective.inherit(config) != config:
         raise InputError("this model's config must be that of the run that it learns from")
-    return row.objective.for_guide(row.choose(config, images, built=True) if row.choose else config, guide, images)
+    return row.choose(config, images, built=True) if row.choose else config
 
 
 def _check_overrides(config: TrainingConfig, guide: Guide) -> None:

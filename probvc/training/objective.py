@@ -53,7 +53,6 @@ class Objective(nn.Module):
         elif isinstance(guide, Guide):
             guide.model.configure(config)
             guide.model.settle(config.model)
-            guide.settle()
         self.config, self.model, self.guide = config, guide.model, guide.train()
 
     @classmethod
@@ -64,11 +63,6 @@ class Objective(nn.Module):
     @classmethod
     def following(cls, config: Any, start: Any) -> Any:
         """`config`, for a new run that begins with the weights of a run whose settings were `start`."""
-        return config
-
-    @classmethod
-    def for_guide(cls, config: Any, guide: Any, images: Source) -> Any:
-        """`config`, as it must be for a guide that a caller has already made."""
         return config
 
     @classmethod

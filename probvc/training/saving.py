@@ -25,6 +25,7 @@ from probvc.runs import replacing
 from probvc.runs.folder import RunFolder
 from probvc.runs.own import own_code
 from probvc.training.fitting import like_earlier, settings_for
+from probvc.training.rich.choice import refuse_matching
 
 _NO_DATA = "(not recorded)"
 _USUAL_SIDES = 64, 128, 32, 28, 256, 224, 96, 48, 16, 8, 4, 1
@@ -77,7 +78,8 @@ def _settings(model: Any, guide: Any, size: int | None, data: Any) -> TrainingCo
     if not isinstance(config, CustomTraining) and model.trained_by is not None:
         config = like_earlier(config, model.trained_by)
     if isinstance(built := config.model, RICHConfig):  # or a run that starts from this one would choose afresh
-        built = replace(built, guide="matching" if built.matches else "learned", tiles=built.tiled)
+        refuse_matching(built)
+        built = replace(built, tiles=built.tiled)
         if not built.tiled:
             levels: dict[str, Any] = {f"{name}s": level for name, level in built.levels.items()}
             built = replace(built, background=bool(built.background), textured=bool(built.textured), **levels)

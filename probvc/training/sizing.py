@@ -15,7 +15,7 @@ from probvc.data import Source
 from probvc.training.objective import Objective
 
 _COPIES = 4  # a weight, its gradient, and the optimiser's two moments
-_COUNTS = "batch_size", "pretraining_batch_size", "dreams"  # a step's memory grows in line with each
+_COUNTS = "batch_size", "pretraining_batch_size"  # a step's memory grows in line with each
 _NOT_SIZES = "steps", "seed", "log_every", "save_every", "embedded"
 _FEW, _MODEST = 2, 4
 

@@ -28,8 +28,12 @@ def fit_frames(
     frames: Float[Tensor, "images parts 4"],
     color: Color,
     addr_logits: Float[Tensor, "images parts templates"],
-) -> Float[Tensor, "images parts 4"]:
-    """Gauss-Newton steps that lay each `found` part's likeliest template on its own pixels."""
+) -> tuple[Float[Tensor, "images parts 4"], Float[Tensor, "images parts"]]:
+    """Lay each `found` part's likeliest template on its own pixels, by Gauss-Newton steps.
+
+    Returns:
+        The new frames, and the nats that each part gains on the pixels that it alone covers.
+    """
     config, image, frame, color = model.config, found.nonzero()[:, 0], frames[found], color[found]
     logits = model.memory.templates()[addr_logits[found].argmax(-1), :1]
     mask, jacobian = to_mask(logits).flatten(1), _jacobian(to_mask(logits)[:, 0])
@@ -39,11 +43,13 @@ def fit_frames(
         # Where another part lies, this one may be hidden, so those pixels say nothing.
         clear = inside.flatten(1) * (1 - other) * (1 - _neighbours(image, frame, logits)).clamp(min=0)
         area = (frame[:, 2:3].exp() * config.image_size / SIDE) ** 2
-        weighted = jacobian * (clear * area * color[:, :3].square().sum(1) / config.sigma**2)[:, None]
+        precision = clear * area * color[:, :3].square().sum(1) / config.sigma**2
+        weighted = jacobian * precision[:, None]
         curvature = weighted @ jacobian.mT + _DAMPING * torch.eye(4).to(frame)
         step = torch.linalg.solve_ex(curvature, weighted @ (own - mask)[..., None]).result[..., 0]
         frame = compose(frame, step.clamp(-_LONGEST_STEP, _LONGEST_STEP))
-    return frames.index_put((found,), frame)
+    nats = 0.5 * (precision * mask * own**2).sum(1)
+    return frames.index_put((found,), frame), torch.zeros_like(frames[..., 0]).index_put((found,), nats)
 
 
 def _jacobian(mask: Float[Tensor, "n side side"]) -> Float[Tensor, "n 4 points"]:

@@ -18,7 +18,7 @@ from torch.special import i0e
 
 from probvc.distributions import logits_of
 from probvc.guides.rich.evidence import NodeEvidence
-from probvc.guides.rich.learned.parts import ABSENT
+from probvc.guides.rich.learned.parts import ABSENT, NATS_PER_LOGIT, PRICE
 from probvc.models.rich import Composite, Primitive, RICHModel
 from probvc.nn.rich.partition import best_disjoint, membership, nearby_sets
 
@@ -139,7 +139,7 @@ def group(scorer: LayoutScorer, nodes: NodeEvidence, most: int) -> Families:
     """The likeliest parents [images, most] of `nodes` [images, n]. Those that are not needed have no children."""
     frames, logit, degree = nodes.placement.loc[..., :4], nodes.pres_logit, scorer.pres_logit.shape[1]
     addr_probs = frames[..., :0] if nodes.addr_logits is None else nodes.addr_logits.softmax(-1)
-    worth = 20 + 4 * logit  # the nats that are lost with a node that is left out; they stand for its pixels
+    worth = PRICE + NATS_PER_LOGIT * logit  # the nats that are lost with a node that is left out
 
     image = torch.arange(len(frames), device=frames.device)
     childless = Families(image.new_full((len(image), degree), -1), 0 * image, frames.new_zeros(len(image), 4))

@@ -24,6 +24,7 @@ from probvc.nn.rich.templates import COLOR_MEAN, COLOR_SCALE, SPREAD, TemplateMe
 from probvc.nn.rich.tiles import STRIDE, resample
 
 ABSENT = -30.0  # log odds
+PRICE, NATS_PER_LOGIT = 20.0, 4.0  # a part's pixels are worth this many nats at even odds, and so many more for a logit
 _TRIED, _BELIEVED = -4.0, -1.0  # the least log odds of a part that is given a cell: while learning, and otherwise
 _GLIMPSE = 16
 _MOST_CELLS = 64  # across the image
@@ -57,27 +58,36 @@ class PartNetworks(nn.Module):
         self.log_attention = nn.Parameter(torch.zeros(()))
 
     def find(self, planes: Planes, model: RICHModel, most: int, learning: bool) -> NodeEvidence:
-        """Up to `most` parts of each image, from the surest. The other places are `ABSENT`."""
+        """Up to `most` parts of each image. The other places are `ABSENT`."""
         half = model.config.levels["part"].size
 
         def distinct(parts: _Parts, novelty: float, most: int) -> _Parts:
-            kept = suppress(self.colors, planes, parts.frame[..., :3], parts.logit > ABSENT, half, novelty, most)
+            kept = suppress(self.colors, planes, parts.frame, parts.logit > ABSENT, half, novelty, most)
             parts = take(parts, kept.place)
             return parts._replace(logit=parts.logit.where(kept.real, ABSENT), color=kept.color)
 
         parts = distinct(_Parts(*self.proposals(planes, model.config, 16 * most, learning)), _ROUGH, 2 * most)
-        # Only an outline that cannot deform, and that has been learned, can tell two parts of one hue from one part.
-        rivals = (parts.logit > ABSENT) & (not learning and not model.config.shape_dim)
-        frame, depth, sharpness = self.correct(planes, parts.frame, parts.color, rivals)
-        parts = parts._replace(frame=frame, depth=depth, sharpness=sharpness)
-        for _ in range(1 if learning else 2):
-            logit, frame, color, depth, sharpness = parts = distinct(parts, _CENTRED, most)  # two may now have met
-            angle, turn_scores, addr_logits = orient(model, self.colors, planes, frame[..., :3], color)
-            frame = torch.cat([frame[..., :3], angle], -1)
-            fitted = fit_frames(model, self.colors, planes, logit > ABSENT, frame, color, addr_logits)
-            # While learning it stops short of the fit, so that the networks' errors still cost something.
-            parts = parts._replace(frame=frame + (0.8 if learning else 1) * (fitted - frame).detach())
-        placement = Estimate(torch.cat([parts.frame, depth], -1), pose_precision(sharpness, half))
+        # Only an outline that cannot deform, and that has been learned, can tell two parts of one hue from one.
+        divides_hues = not learning and not model.config.shape_dim
+        for _ in range(2 if divides_hues else 1):
+            frame, depth, sharpness = self.correct(
+                planes, parts.frame, parts.color, (parts.logit > ABSENT) & divides_hues
+            )
+            parts = parts._replace(frame=frame, depth=depth, sharpness=sharpness)
+            if divides_hues:  # the largest first, so that a part claims its own corners
+                parts = take(parts, frame[..., 2].argsort(dim=1, descending=True, stable=True))
+            parts = distinct(parts, _CENTRED, most)  # two may now have met
+        logit, frame, color, depth, sharpness = parts
+
+        angle, turn_scores, addr_logits = orient(model, self.colors, planes, frame, color)
+        frame = torch.cat([frame, angle], -1)
+        fitted, nats = fit_frames(model, self.colors, planes, logit > ABSENT, frame, color, addr_logits)
+        if learning:  # it stops short of the fit, so that the networks' errors still cost something
+            frame = frame + 0.8 * (fitted - frame).detach()
+        else:  # a part is as sure as the pixels that it explains make it
+            frame = frame + (fitted - frame).detach()
+            logit = ((nats - PRICE) / NATS_PER_LOGIT).clamp(max=12).where(logit > ABSENT, ABSENT)
+        placement = Estimate(torch.cat([frame, depth], -1), pose_precision(sharpness, half))
         return NodeEvidence(logit, placement, addr_logits=addr_logits, turn_scores=turn_scores, color=color[..., 0])
 
     def proposals(self, planes: Planes, config: RICHConfig, most: int, learning: bool) -> list[Tensor]:
@@ -136,7 +146,7 @@ class PartNetworks(nn.Module):
     def describe(
         self, planes: Planes, image: Int[Tensor, " n"], frame: Float[Tensor, "n 4"], hue: Color, memory: TemplateMemory
     ) -> tuple[Float[Tensor, "n templates"], Estimate]:
-        """From the glimpse at each `frame`, of a part of this `hue`: its address, by attention over the memory, and z_what."""
+        """From the glimpse of each part of this `frame` and `hue`: its address, by attention, and z_what."""
         middle, _ = glimpse(planes, image, frame + frame.new_tensor([0, 0, math.log(MIDDLE), 0]), MIDDLE_SIDE)
         color = self.color_of(middle.flatten(2), hue)
         own, other = self.colors.masks(glimpse(planes, image, frame, _GLIMPSE)[0].flatten(2), color)

@@ -49,7 +49,7 @@ def suppress(
     novelty: float,
     most: int,
 ) -> Kept:
-    """Keep up to `most` of the `found` parts: each in turn, if the share `novelty` of its middle's colour is unclaimed."""
+    """Keep up to `most` of the `found` parts: each in turn, if the share `novelty` of its middle is unclaimed."""
     middle, rows = middle_points(frame), torch.arange(len(frame), device=frame.device)
     pixels, (x, y) = look(planes, frame, middle), placed(frame, middle).unbind(-1)
     in_one_row, weight = pixels.transpose(1, 2).flatten(2), salience(pixels)[:, :, 0]

@@ -29,17 +29,17 @@ log = logging.getLogger(__name__)
 def surprise(guide: TreeGuide, x: Images, sources: Sequence[Pixels] | None = None) -> list[dict[str, Any]]:
     """For each image, its `surprise` in nats and the `blame`, as in a line of `scores.jsonl`.
 
-    With the `matching` guide an image is as surprising as its worst object, less an allowance for their number: among
-    more objects, one is bound to be a little odd. With the `learned` guide it is as surprising as its worst place.
+    For a tree in a square, an image is as surprising as its worst object, less an allowance for their number: among
+    more objects, one is bound to be a little odd. For a tiled model it is as surprising as its worst place.
 
     Args:
-        guide: The `learned` guide, or the `matching` guide of a model with objects and parts.
+        guide: Of a tiled model, or of one with objects and parts.
         x: Images [n, 3, H, W] in [0, 1].
-        sources: For the `matching` guide, the shapes of the images before they were padded and resized, to report
+        sources: For a square model, the shapes of the images before they were padded and resized, to report
             places in their pixels.
 
     Returns:
-        For each image a dictionary. `blame` has the `object`, `part`, `fault`, `x` and `y`. With the `matching` guide
+        For each image a dictionary. `blame` has the `object`, `part`, `fault`, `x` and `y`. For a square model
         it is None if there is no object.
     """
     need(guide, TreeGuide, "surprise needs the guide of a RICH run")

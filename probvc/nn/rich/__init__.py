@@ -1,1 +1,1 @@
-"""RICH's tensor modules. `nodes` and `frames` serve both guides, `matching/` that one, and the rest `learned`."""
+"""RICH's tensor modules."""

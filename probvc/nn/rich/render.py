@@ -65,27 +65,6 @@ def owners(levels: Sequence[Nodes], decode: Decoder, size: int) -> Int[Tensor, "
     return (blank.long() - 1).scatter_(0, where[wins], owner[wins]).view(*images, size, size)
 
 
-@torch.no_grad()
-def paste(
-    canvas: Float[Tensor, "images 3 size size"],
-    image: Int[Tensor, " n"],
-    frame: Float[Tensor, "n 4"],
-    logits: Float[Tensor, "n 1 side side"],
-    colors: Float[Tensor, "n 3 _ _"],
-    counts: list[int],
-) -> None:
-    """Lay parts on `canvas[image]`, in runs of the lengths `counts`, each run wholly over the last.
-
-    The blend of Eq. 3 has gradients for depth, but it darkens what lies behind a soft edge, as no camera does.
-    """
-    size, flat = canvas.shape[-1], canvas.view(-1)
-    xs, ys, pixel = _windows(frame, foreground_radius(logits), size)
-    points = map_grid(invert(frame), xs, ys).flatten(2)
-    layers = _planes(image, pixel, size), to_mask(_read(logits, points)), _read(colors, points)
-    for where, mask, paint in zip(*(each.split(counts) for each in layers), strict=True):
-        flat.scatter_add_(0, where.flatten(), (mask * (paint - flat.take(where))).flatten())
-
-
 def _blend(levels: Sequence[Nodes], decode: Decoder, size: int) -> _Layers:
     shape = _leaf_shape(levels)
     degrees = shape[-len(levels) :]

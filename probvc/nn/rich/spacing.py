@@ -52,7 +52,7 @@ def _rings(frames: Float[Tensor, "*n parts 4"]) -> Int[Tensor, "*n parts parts"]
 
 
 def _strangers(alive: Tensor) -> Tensor:
-    """[*n, objects · parts, objects · parts]: whether two parts are there and have different parents; each pair once."""
+    """For each pair of an image's parts, once: whether both are there and have different parents."""
     objects, parts = alive.shape[-2:]
     parent, alive = torch.arange(objects * parts, device=alive.device) // parts, alive.flatten(-2)
     return alive[..., None] * alive[..., None, :] * (parent[:, None] < parent)

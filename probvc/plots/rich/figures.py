@@ -65,7 +65,7 @@ def draw_outlines(guide: RICHGuide, images: Source, folder: Path) -> None:
 
 
 def draw_trees(guide: RICHGuide, images: Source, folder: Path) -> None:
-    """The figures of a run of the `matching` guide."""
+    """The figures of a run of a square model."""
     model = guide.model
     parse_grid(model, guide, first_images(images, 8, guide)).save(folder / "parses.png")
     template_grid(model).save(folder / "templates.png")

@@ -1,7 +1,7 @@
 """Statistics of some training images, taken before the first step. They settle what a user would otherwise tune.
 
 Each image's smooth background is taken away, and the connected components of its foreground are measured. The
-smallest are usually lone parts: they give the parts' size, and sleep samples borrow them until templates have formed.
+smallest are usually lone parts: they give the parts' size, and show whether parts are textured.
 """
 
 import math
@@ -10,8 +10,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from jaxtyping import Float
-from numpy.typing import NDArray
-from scipy import ndimage
 from torch import Tensor
 
 from probvc.config.rich import SMALLEST_WINDOW, RICHConfig
@@ -27,10 +25,6 @@ class Statistics:
     config: RICHConfig
     """The given one, with everything that it left open settled."""
     backgrounds: Float[Tensor, "n 3 orders orders"]
-    backdrops: Float[Tensor, "some 3 size size"]
-    """What the smooth backgrounds leave unexplained, between the components."""
-    palette: Float[Tensor, "colors 3"]
-    """The contrast at the heart of each component."""
     cutouts: CutOuts
 
 
@@ -58,9 +52,7 @@ def measure(x: Float[Tensor, "n 3 size size"], config: RICHConfig) -> Statistics
         groups=replace(config.groups, size=config.groups.size or _window(2 * objects)),
         textured=shading + color_variance > 0.007 if config.textured is None else config.textured,
     )
-    palette = torch.from_numpy(np.array([each.heart for each in components] or np.eye(3), np.float32))
-    clear = torch.from_numpy(np.stack([_clear(each / strongest) for each in strength[:64]]))
-    return Statistics(config, vague.weights(z), contrast[:64] * clear[:, None], palette, cutouts)
+    return Statistics(config, vague.weights(z), cutouts)
 
 
 def _windows(every: list[Component], lone: list[Component], config: RICHConfig, half: float) -> tuple[float, float]:
@@ -74,11 +66,6 @@ def _windows(every: list[Component], lone: list[Component], config: RICHConfig, 
     if len(lone) > 0.7 * len(every):  # parts that do not touch leave no component of a whole object to measure
         reach = math.inf
     return size, config.objects.size or _window(np.clip(1.15 * reach, 2 * size, 3 * size))
-
-
-def _clear(strength: NDArray[np.float32]) -> NDArray[np.bool_]:
-    """The pixels that are neither strong foreground, nor fainter foreground that joins it, nor beside either."""
-    return ~ndimage.binary_dilation(ndimage.binary_propagation(strength > 0.3, mask=strength > 0.1), iterations=2)
 
 
 def _window(share: float) -> float:

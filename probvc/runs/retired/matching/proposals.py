@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Float
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits, logsigmoid
+from torch.nn.functional import logsigmoid
 
 from probvc.nn.networks import ConvEncoder, lattice
 
@@ -39,30 +39,6 @@ class Proposer(nn.Module):
         logit = 2 * out[..., 0] - 4  # presence starts sparse
         color = out[..., 4:].tanh() if self.signed else torch.sigmoid(2 * out[..., 4:])
         return Proposals(logit, self.anchors + self.spacing * out[..., 1:3], 0.3 * out[..., 3], color)
-
-    def loss(
-        self,
-        dense: Proposals,
-        present: Bool[Tensor, "glimpses n"],
-        position: Float[Tensor, "glimpses n 2"],
-        looks: tuple[Float[Tensor, "glimpses n"], Float[Tensor, "glimpses n 3"]] | None = None,
-    ) -> Tensor:
-        """How badly `dense` finds the true children, and their `looks` (log scale, colour) if they are leaves.
-
-        Every position near a child learns to report it.
-        """
-        distance = (self.anchors[:, None] - position[:, None]).norm(dim=-1)
-        distance, nearest = distance.where(present[:, None], torch.inf).min(-1)
-        child = torch.arange(len(nearest), device=nearest.device)[:, None], nearest
-        # A ring between "near" and "far" has no target for presence, but still points at the child.
-        distance = distance / self.spacing
-        near, far, pointing = distance < 0.85, distance > 1.1, distance < 1.35
-        loss = binary_cross_entropy_with_logits(dense.logit, near.to(distance), reduction="none") * (near | far)
-        loss = loss + 1.5 / self.spacing * (dense.position - position[child]).abs().sum(-1) * pointing
-        if looks is not None:
-            log_scale, color = (each[child] for each in looks)
-            loss = loss + (3 * (dense.log_scale - log_scale).abs() + 2 * (dense.color - color).abs().sum(-1)) * near
-        return loss.sum()
 
     def pick(self, dense: Proposals, count: int) -> tuple[Proposals, Float[Tensor, "glimpses count"]]:
         """The `count` best proposals of each glimpse, and their support. Each suppresses others of the same child.

@@ -15,16 +15,16 @@ from torch.nn.functional import pad
 from probvc.config import RICHConfig
 from probvc.distributions import Estimate
 from probvc.guides.rich.evidence import Evidence, Nested, NodeEvidence, map_nested, take
-from probvc.guides.rich.matching.heads import InnerHead, LeafHead
 from probvc.guides.rich.square import against_background, under_parent
 from probvc.models.rich import ChildPrior, Level, RICHModel
 from probvc.nn.networks import mlp
 from probvc.nn.rich.cells import Cells
 from probvc.nn.rich.frames import color_at, relative, wrap
-from probvc.nn.rich.matching.fitting import TemplateFitter
-from probvc.nn.rich.matching.search import Candidates, TopDownSearch
 from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.templates import TemplateMemory
+from probvc.runs.retired.matching.fitting import TemplateFitter
+from probvc.runs.retired.matching.heads import InnerHead, LeafHead
+from probvc.runs.retired.matching.search import Candidates, TopDownSearch
 
 InFront = Float[Tensor, "images nodes nodes"]
 """The log odds that one node covers another, against the reverse."""

@@ -10,9 +10,9 @@ from torch.nn.functional import pad
 from probvc.distributions import Estimate
 from probvc.guides.rich.evidence import NodeEvidence
 from probvc.nn.networks import mlp
-from probvc.nn.rich.matching.fitting import Fit
-from probvc.nn.rich.matching.search import Candidates
 from probvc.nn.rich.templates import COLOR_MEAN, COLOR_SCALE
+from probvc.runs.retired.matching.fitting import Fit
+from probvc.runs.retired.matching.search import Candidates
 
 
 class LeafHead(nn.Module):

@@ -81,7 +81,6 @@ class TemplateFitter:
         memory: TemplateMemory,
         sigma: float,
         max_angle: float,
-        coarse_first: bool = True,
     ) -> None:
         self.index, self.turns, templates = index, turns(images), memory.templates()
         turned = to_mask(self._at_each_turn(templates[:, :1]))
@@ -92,7 +91,7 @@ class TemplateFitter:
             return _Scale(side, images, shrink(templates, side), shrink(turned, side).flatten(1), pattern)
 
         self.fine = self.coarse = scale(SIDE, images)
-        if coarse_first and visible is None:
+        if visible is None:
             # The search for a template and its angle needs no detail, and takes a quarter of the work without it.
             self.coarse = scale(SIDE // 2, shrink(images, images.shape[-1] // 2))
         self.patterns, self.hue_tolerance = None, torch.full_like(memory.usage_bias, HUE_TOLERANCE)

@@ -12,7 +12,7 @@ from torch.nn.functional import avg_pool2d, logsigmoid, pad
 from probvc.config import RICHConfig
 from probvc.nn.networks import shrink
 from probvc.nn.rich.frames import compose, glimpse
-from probvc.nn.rich.matching.proposals import Proposals, Proposer
+from probvc.runs.retired.matching.proposals import Proposals, Proposer
 
 _WORTH_A_LOOK = -3.0
 _ABSENT = -10.0

@@ -1,1 +1,0 @@
-"""The `matching` guide's encoder."""
