@@ -25,8 +25,7 @@ SMALL = {
 def cut(monkeypatch):
     for name, value in SMALL.items():
         monkeypatch.setattr(name, value)
-    for module in "square.objective", "matching.objective", "learned.tree":
-        monkeypatch.setattr(f"probvc.training.rich.{module}.some_of", lambda images, _: some_of(images, 12))
+    monkeypatch.setattr("probvc.training.rich.square.objective.some_of", lambda images, _: some_of(images, 12))
     monkeypatch.setattr(factor_matrix, "__defaults__", (100,))
     for row in ROWS:
         monkeypatch.setitem(vars(row), "quick_images", 50 if row.quick_images > 1000 else 2)  # factors need 50

@@ -41,6 +41,8 @@ def test_a_stored_run_of_each_model_opens_scores_the_same_and_trains_on(model, t
     torch.testing.assert_close(next(iter(likeliest(run.guide, x).values())), top, atol=1e-4, rtol=1e-3)
     trace = poutine.trace(poutine.condition(run.model, latents)).get_trace(x)
     torch.testing.assert_close(trace.log_prob_sum(), log_joint, atol=0.05, rtol=1e-4)
+    if getattr(run.config.model, "retired", None) == "matching":  # which is no longer trained
+        return
 
     shutil.copytree(folder, tmp_path / "run")
     later = train(replace(run.config, steps=run.config.steps + 1), tmp_path / "run", resume=True)
@@ -58,10 +60,12 @@ def test_a_stored_run_of_format_2_scores_the_same_and_trains_on(guide, tmp_path)
     torch.testing.assert_close(likeliest(run.guide, x)["scene_what"], latents["scene_what"], atol=1e-4, rtol=1e-3)
     trace = poutine.trace(poutine.condition(run.model, latents)).get_trace(x)
     torch.testing.assert_close(trace.log_prob_sum(), log_joint, atol=0.05, rtol=1e-4)
+    if getattr(run.config.model, "retired", None) == "matching":  # which is no longer trained
+        return
 
     shutil.copytree(folder, tmp_path / "run")
     later = train(replace(run.config, steps=run.config.steps + 1), tmp_path / "run", resume=True)
-    assert (later.config.model.matches, later.config.model.tiled) == (guide == "matching", guide == "learned")
+    assert (later.config.model.retired, later.config.model.tiled) == (None, guide == "learned")
     assert not all(map(torch.equal, later.guide.parameters(), run.guide.parameters()))
 
 

@@ -35,12 +35,9 @@ WORKLOADS = Path(__file__).with_name("workloads.py")
 
 
 def steps(nuclei):
-    for name in "tiled", "tree", "matching", "vct":
+    for name in "tiled", "tree", "vct":
         config, weights = workload(name, str(nuclei / "train") if name == "tiled" else None)
-        with tempfile.TemporaryDirectory() as out:
-            if name == "tree":  # none is shipped, and a fresh one sees parts everywhere
-                probvc.training.train(replace(config, steps=config.steps // 2), weights := out)
-            step = late_steps(config, weights)
+        step = late_steps(config, weights)
         (seconds, rate, peak), shares = share_of_peak(step), python_shares(step)
         print(
             f"{name}: {1000 * seconds:.0f} ms a step, {config.batch_size / seconds:.0f} images/s; {rate / 1e9:.1f} "
@@ -73,18 +70,17 @@ def inference(_):
 
 
 def nodes(_):
-    config, weights = workload("matching")
-    objects, parts = replace(config.model.objects, grid=4), replace(config.model.parts, grid=4)
+    config, weights = workload("tree")
+    objects = replace(config.model.objects, grid=4)
     variants = {
         "128 x 128": {},
         "256 x 256 (4 times the pixels)": {"image_size": 256},
         "4 x 4 objects (4 times the nodes)": {"objects": objects},
-        "4 x 4 objects and parts (13.6 times the nodes)": {"objects": objects, "parts": parts},
     }
     models = (replace(config.model, **changes) for changes in variants.values())
     times = side_by_side(*(late_steps(replace(config, model=model), weights) for model in models))
     for label, seconds in zip(variants, times, strict=True):
-        print(f"matching step at {label}: {seconds / times[0]:.2f} times as long")
+        print(f"tree step at {label}: {seconds / times[0]:.2f} times as long")
 
 
 def pixels(nuclei):
@@ -130,7 +126,7 @@ def cores(nuclei):
         command = [sys.executable, *launcher, WORKLOADS, str(threads), *args]
         return float(subprocess.run(command, check=True, capture_output=True, text=True).stdout)
 
-    for args in ["tiled", nuclei / "train"], ["matching"], ["vct"]:
+    for args in ["tiled", nuclei / "train"], ["tree"], ["vct"]:
         rounds = [(rate(args), rate(args, threads=2), rate(args, processes=2)) for _ in range(3)]
         threads, processes = (median(each[column] / each[0] for each in rounds) for column in (1, 2))
         print(f"{args[0]}: two threads are {threads:.2f} times as fast as one, and two processes {processes:.2f}")

@@ -19,9 +19,8 @@ from probvc.training.stepper import Stepper
 def workload(name, images=None):
     """A default run's settings, and shipped weights for it, since a step's work depends on how much the guide finds."""
     return {
-        "tiled": (RICHTraining(model=RICHConfig(guide="learned", tiles=True), data=images or ""), "rich-nuclei"),
-        "tree": (RICHTraining(model=RICHConfig(guide="learned", tiles=False)), None),
-        "matching": (RICHTraining(model=RICHConfig(guide="matching"), data=images or "shapes2d"), "rich-shapes2d"),
+        "tiled": (RICHTraining(model=RICHConfig(tiles=True), data=images or ""), "rich-nuclei"),
+        "tree": (RICHTraining(model=RICHConfig(tiles=False), data=images or "shapes2d"), "rich-shapes2d"),
         "vct": (replace(default_config("vct", "room"), data=images or "room"), None),
     }[name]
 

@@ -72,10 +72,11 @@ PAPER_VCT = VCTTraining(
 
 
 _STROKES = RICHConfig(templates=24, shape_dim=2, max_angle=45, textured=False)
-_SOLIDS = RICHConfig(templates=16, shape_dim=2, max_angle=10, textured=True)
+_SOLIDS = RICHConfig(templates=16, shape_dim=2, max_angle=10, components=48, textured=True)
 
 
-DEFORMABLE, SOLID = RICHTraining(model=_STROKES, boundary_weight=1.0), RICHTraining(model=_SOLIDS)
+DEFORMABLE = RICHTraining(model=_STROKES, boundary_weight=1.0, steps=800)
+SOLID = RICHTraining(model=_SOLIDS, steps=800)
 
 
 RICH = {"rigid": RICHTraining(), "deformable": DEFORMABLE, "solid": SOLID}

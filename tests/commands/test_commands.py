@@ -41,7 +41,7 @@ assert "torch" not in sys.modules
 """
     root = SHIPPED.parents[1]
     assert (
-        "--sleep-weight"
+        "--boundary-weight"
         in subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True, cwd=root).stdout
     )
     assert (

@@ -126,7 +126,7 @@ MISTAKES = [
     ("array of numbers", lambda run, vct, x: metrics.mig("codes.npy", [[0]])),
     ("rows of images", lambda run, vct, x: plots.image_grid(run)),
     ("templates must be a whole number", lambda run, vct, x: config.RICHConfig(templates=2.5)),
-    ("one of learned, matching", lambda run, vct, x: config.RICHConfig(guide="learnt")),
+    ("one of brighter, darker", lambda run, vct, x: config.RICHConfig(polarity="bright")),
     ("model must be a VCTConfig", lambda run, vct, x: config.VCTTraining(model=config.RICHConfig())),
     ("temperature must be positive", lambda run, vct, x: probvc.distributions.Presence(x, 0)),
 ]

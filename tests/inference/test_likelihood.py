@@ -1,6 +1,5 @@
 import itertools
 import math
-from dataclasses import replace
 
 import pyro
 import pyro.distributions as dist
@@ -22,11 +21,11 @@ from probvc.nn.rich.layouts import Layouts
 DISCRETE = ("object_pres", "part_pres", "part_addr")
 
 
-@pytest.fixture(params=["learned", "matching"])
-def tiny(request):
+@pytest.fixture
+def tiny():
     """One object of up to four parts, two templates, and a likelihood weak enough for every tree to matter."""
     config = RICHConfig(16, 1.5, 4, LevelConfig(1.0, grid=1), LevelConfig(0.6), templates=2, components=2)
-    model = RICHModel(replace(config, guide=request.param, tiles=False))
+    model = RICHModel(config)
     model.memory.embeddings.data *= 4
     for level in model.levels:
         outputs = level.net.table.data if isinstance(level.net, Layouts) else level.net[-1].bias.data
@@ -79,9 +78,8 @@ def test_nll_with_the_real_guide_matches_plain_monte_carlo_over_the_prior(tiny):
     x = 0.1 * torch.rand(1, 3, 16, 16)
     guide = RICHGuide(tiny)
     guide.encoder.forward = lambda *args, read=guide.encoder.forward: _vague(read(*args))
-    if not tiny.config.matches:  # it looks again once a pose is drawn
-        guide.encoder.locate = under_parent
-        guide.encoder.glimpse = lambda *args, look=guide.encoder.glimpse: _weakened(look(*args))
+    guide.encoder.locate = under_parent
+    guide.encoder.glimpse = lambda *args, look=guide.encoder.glimpse: _weakened(look(*args))
     with torch.no_grad(), pyro.plate("draws", 4000, dim=-4):
         site = poutine.trace(tiny).get_trace(x).nodes["image"]
     marginal = site["fn"].log_prob(site["value"]).logsumexp(0).item() - math.log(4000)

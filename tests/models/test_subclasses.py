@@ -22,12 +22,11 @@ from probvc.models.rich.likelihood import CorrelatedHeavyTails, CorrelatedNormal
 from probvc.plots import parse_grid
 
 TREE = RICHConfig(image_size=32, width=4, templates=2, components=2, what_dim=2)
-MATCHING = replace(TREE, guide="matching")
-TILED = RICHConfig(guide="learned", width=4, templates=2, what_dim=2, object_size=17, scenes=0)
+TILED = RICHConfig(tiles=True, width=4, templates=2, what_dim=2, object_size=17, scenes=0)
 VAE = VAEConfig(image_size=32, width=4, latent_dim=2)
 JOINT = VCTConfig(image_size=32, tokenizer="joint", grid=2, width=4, hidden=8, concepts=2)
 MASKS = MaskConfig(image_size=32, width=4, hidden=8, concepts=2, starts=1)
-FORMS = pytest.mark.parametrize("config", [TREE, MATCHING, TILED], ids=["tree", "matching", "tiled"])
+FORMS = pytest.mark.parametrize("config", [TREE, TILED], ids=["tree", "tiled"])
 PRIORS = "scene", "pres", "pose", "addr", "what", "ratio"
 
 
@@ -109,7 +108,7 @@ def test_every_override_is_trained_saved_and_weighed(config, x, tmp_path):
     if not config.tiled:  # an untrained tree has no parts
         model.shift["pres"].data += 21
     before = {name: weight.clone() for name, weight in own_weights(guide).items()}
-    probvc.fit(model, guide, x, steps=3, batch_size=2, out=tmp_path, **({"dreams": 1} if config.matches else {}))
+    probvc.fit(model, guide, x, steps=3, batch_size=2, out=tmp_path)
     unmoved = {name for name, weight in own_weights(guide).items() if torch.equal(weight, before[name])}
     assert not unmoved
     assert (tmp_path / "figures/parses.png").exists()
@@ -208,8 +207,7 @@ def test_a_latent_that_the_guide_leaves_out_is_weighed_under_its_prior(x):
     torch.testing.assert_close(bound(idle, of_idle, x), bound(plain, guide, x))
 
 
-@pytest.mark.parametrize("config", [TREE, MATCHING])
-def test_a_tree_learns_from_an_encoder_of_ones_own(config, x):
+def test_a_tree_learns_from_an_encoder_of_ones_own(x):
     class Blind(nn.Module):
         def __init__(self):
             super().__init__()
@@ -230,8 +228,8 @@ def test_a_tree_learns_from_an_encoder_of_ones_own(config, x):
         def glimpse(self, model, evidence, seen, placed):
             return seen
 
-    run = probvc.fit(model := RICHModel(config), RICHGuide(model, encoder := Blind()), x, steps=2, batch_size=2)
-    assert encoder.loc.all() and not (config.matches and run.config.sleep_weight) and len(parse(run.guide, x)) == 2
+    run = probvc.fit(model := RICHModel(TREE), RICHGuide(model, encoder := Blind()), x, steps=2, batch_size=2)
+    assert encoder.loc.all() and len(parse(run.guide, x)) == 2
 
 
 def lit(self):

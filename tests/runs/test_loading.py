@@ -1,13 +1,14 @@
+import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 import torch
 from conftest import FORMAT_1, STORED
 
 import probvc
-from probvc.config import RICHConfig
-from probvc.inference import parse
+from probvc.inference import likeliest
 from probvc.models import RICHModel
 
 
@@ -27,16 +28,20 @@ def test_weights_stored_under_old_names_reach_todays_modules(name, old, new):
     assert all(torch.equal(loaded[key.replace(old, new)], stored[key]) for key in keys)
 
 
-def test_a_given_model_must_be_made_for_the_runs_guide(run, x):
-    with pytest.raises(probvc.InputError, match='RICHConfig\\(guide="matching"'):
-        probvc.load("rich-shapes2d", model=RICHModel())
-    given = probvc.load("rich-shapes2d", model=RICHModel(RICHConfig(guide="matching")))
-    assert parse(given, x) == parse(run, x)
+@pytest.mark.parametrize("name", ["rich-matching", "rich-tree"])
+def test_a_given_model_takes_a_run_whose_guide_is_retired(name):
+    run = probvc.load(STORED / "format-2" / name)
+    given = probvc.load(STORED / "format-2" / name, model=RICHModel(replace(run.config.model, retired=None)))
+    x = probvc.data.load("shapes2d", "test", run.config.model.image_size).images(range(2))
+    torch.testing.assert_close(likeliest(given, x), likeliest(run, x))
 
 
-def test_sleep_samples_sets_the_stored_key_and_chooses_the_matching_guide(cli, monkeypatch):
-    configs = []
-    monkeypatch.setattr("probvc.commands.train._train", lambda config, *_, **__: configs.append(config))
-    cli("train", "rich", "--data", "photos", "--sleep-samples", 16)
-    cli("train", "rich", "--data", "photos", "--sleep-samples", 3)
-    assert [(config.dreams, config.model.guide) for config in configs] == [(16, "matching"), (3, "matching")]
+def test_a_run_of_the_matching_guide_is_not_trained_or_saved_again(cli, tmp_path):
+    run = probvc.load(folder := shutil.copytree(FORMAT_1 / "rich", tmp_path / "run"))
+    for flags in ("--init", folder, "--out", tmp_path / "new"), ("--resume", "--steps", 20, "--out", folder):
+        status, _, message = cli("train", "rich", *flags)
+        assert status == 2 and "no longer trained" in message
+    with pytest.raises(probvc.InputError, match="no longer trained"):
+        probvc.fit(run.model, run.guide, "shapes2d", steps=1)
+    with pytest.raises(probvc.InputError, match="no longer trained"):
+        probvc.save(run.model, run.guide, tmp_path / "saved")

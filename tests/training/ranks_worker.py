@@ -25,8 +25,8 @@ VCT = VCTTraining(
 )
 OWN = VAETraining(VAEConfig(16, width=4, latent_dim=2), steps=2)
 CONFIGS = {
-    "rich": RICHTraining(init="rich-shapes2d", steps=4, batch_size=2, dreams=2, log_every=1),
-    "scratch": RICHTraining(steps=14, batch_size=1, dreams=2, log_every=1),
+    "rich": RICHTraining(init="rich-shapes2d", steps=4, batch_size=2, log_every=1),
+    "scratch": RICHTraining(steps=14, batch_size=1, log_every=1),
     "learned": RICHTraining(RICHConfig(tiles=True, width=8), "tetris", steps=3, batch_size=2, log_every=1),
     "ae": VCT,
     "vq": replace(VCT, model=replace(VCT.model, tokenizer="vq")),

@@ -23,7 +23,7 @@ from probvc.training import train
 KILLS = int(os.environ.get("PROBVC_KILLS", 2))
 TINY = VAETraining(model=VAEConfig(image_size=16, width=4, latent_dim=2), steps=4, batch_size=2, log_every=1)
 FLAGS = {
-    "rich": "--init rich-shapes2d --batch-size 2 --sleep-samples 2",
+    "rich": "--init rich-shapes2d --batch-size 2",
     "vct": "--model.image-size 32 --model.grid 2 --model.hidden 16 --model.width 8 --model.concepts 6 --batch-size 4",
 }
 posix = pytest.mark.skipif(sys.platform == "win32", reason="it needs POSIX signals and limits")

@@ -190,12 +190,12 @@ def test_a_run_of_a_subclass_never_opens_or_resumes_as_the_plain_model(cli, tmp_
 
 @pytest.mark.filterwarnings("ignore:.*requires_grad=False")
 def test_what_the_images_settle_reaches_a_given_model_and_the_command_line_opens_its_run(cli, tmp_path):
-    config = RICHConfig(image_size=32, width=4, templates=2, components=2, guide="matching")
+    config = RICHConfig(image_size=32, width=4, templates=2, components=2)
     x = 0.3 + 0.7 * probvc.data.load("shapes2d", size=32).images(range(8))
     np.save(data := tmp_path / "grey.npy", x.numpy())
     (model := RICHModel(config)).levels.requires_grad_(False)
     priors = [weight.clone() for weight in model.levels.parameters()]
-    run = probvc.fit(model, RICHGuide(model), data, steps=2, batch_size=1, dreams=1, out=tmp_path / "run")
+    run = probvc.fit(model, RICHGuide(model), data, steps=2, batch_size=1, out=tmp_path / "run")
     assert model.config == run.config.model and model.background is not None and model.config.parts.size
     assert all(map(torch.equal, priors, model.levels.parameters()))
 

@@ -3,6 +3,8 @@
 At sigma 0.3 a part's position is known to a tenth of a pixel, which no small network hits. Least squares does.
 """
 
+from typing import NamedTuple
+
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor
@@ -19,6 +21,14 @@ _DAMPING = 100.0  # the curvature that is added along every direction, since the
 _LONGEST_STEP = 0.12  # in half windows, in log size and in radians
 
 
+class Fit(NamedTuple):
+    frame: Float[Tensor, "images parts 4"]
+    curvature: Float[Tensor, "images parts 4"]
+    """Of the log-likelihood, as the frame moves, grows and turns. Turning a disc has none."""
+    nats: Float[Tensor, "images parts"]
+    """What each part gains on the pixels that it alone covers."""
+
+
 @torch.no_grad()
 def fit_frames(
     model: RICHModel,
@@ -28,12 +38,8 @@ def fit_frames(
     frames: Float[Tensor, "images parts 4"],
     color: Color,
     addr_logits: Float[Tensor, "images parts templates"],
-) -> tuple[Float[Tensor, "images parts 4"], Float[Tensor, "images parts"]]:
-    """Lay each `found` part's likeliest template on its own pixels, by Gauss-Newton steps.
-
-    Returns:
-        The new frames, and the nats that each part gains on the pixels that it alone covers.
-    """
+) -> Fit:
+    """Lay each `found` part's likeliest template on its own pixels, by Gauss-Newton steps."""
     config, image, frame, color = model.config, found.nonzero()[:, 0], frames[found], color[found]
     logits = model.memory.templates()[addr_logits[found].argmax(-1), :1]
     mask, jacobian = to_mask(logits).flatten(1), _jacobian(to_mask(logits)[:, 0])
@@ -45,11 +51,12 @@ def fit_frames(
         area = (frame[:, 2:3].exp() * config.image_size / SIDE) ** 2
         precision = clear * area * color[:, :3].square().sum(1) / config.sigma**2
         weighted = jacobian * precision[:, None]
-        curvature = weighted @ jacobian.mT + _DAMPING * torch.eye(4).to(frame)
-        step = torch.linalg.solve_ex(curvature, weighted @ (own - mask)[..., None]).result[..., 0]
+        curvature, slope = weighted @ jacobian.mT, weighted @ (own - mask)[..., None]
+        step = torch.linalg.solve_ex(curvature + _DAMPING * torch.eye(4).to(frame), slope).result[..., 0]
         frame = compose(frame, step.clamp(-_LONGEST_STEP, _LONGEST_STEP))
-    nats = 0.5 * (precision * mask * own**2).sum(1)
-    return frames.index_put((found,), frame), torch.zeros_like(frames[..., 0]).index_put((found,), nats)
+    fitted = frame, curvature.diagonal(dim1=1, dim2=2), 0.5 * (precision * mask * own**2).sum(1)
+    unfitted = frames, torch.zeros_like(frames), torch.zeros_like(frames[..., 0])
+    return Fit(*(rest.index_put((found,), each) for rest, each in zip(unfitted, fitted, strict=True)))
 
 
 def _jacobian(mask: Float[Tensor, "n side side"]) -> Float[Tensor, "n 4 points"]:

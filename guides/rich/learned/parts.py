@@ -27,6 +27,7 @@ ABSENT = -30.0  # log odds
 PRICE, NATS_PER_LOGIT = 20.0, 4.0  # a part's pixels are worth this many nats at even odds, and so many more for a logit
 _TRIED, _BELIEVED = -4.0, -1.0  # the least log odds of a part that is given a cell: while learning, and otherwise
 _GLIMPSE = 16
+_NATS_PER_POINT = 20  # what a wrong point of a glimpse usually costs
 _MOST_CELLS = 64  # across the image
 _BLANK = 0.05
 _ROUGH, _CENTRED = 0.35, 0.5  # the share of a part's middle that must be new: as proposed, and once it is corrected
@@ -81,13 +82,16 @@ class PartNetworks(nn.Module):
 
         angle, turn_scores, addr_logits = orient(model, self.colors, planes, frame, color)
         frame = torch.cat([frame, angle], -1)
-        fitted, nats = fit_frames(model, self.colors, planes, logit > ABSENT, frame, color, addr_logits)
-        if learning:  # it stops short of the fit, so that the networks' errors still cost something
-            frame = frame + 0.8 * (fitted - frame).detach()
-        else:  # a part is as sure as the pixels that it explains make it
-            frame = frame + (fitted - frame).detach()
-            logit = ((nats - PRICE) / NATS_PER_LOGIT).clamp(max=12).where(logit > ABSENT, ABSENT)
-        placement = Estimate(torch.cat([frame, depth], -1), pose_precision(sharpness, half))
+        fit = fit_frames(model, self.colors, planes, logit > ABSENT, frame, color, addr_logits)
+        # While learning it stops short of the fit, so that the networks' errors still cost something.
+        frame = frame + (0.8 if learning else 1) * (fit.frame - frame).detach()
+        if not learning:  # a part is as sure as the pixels that it explains make it
+            logit = ((fit.nats - PRICE) / NATS_PER_LOGIT).clamp(max=12).where(logit > ABSENT, ABSENT)
+
+        place, size, _, nearness = pose_precision(sharpness, half).split([2, 1, 1, 1], -1)
+        turn = (fit.curvature[..., 3:] + 4).log() + 4 * sharpness[..., 3:4].tanh()
+        placement = Estimate(torch.cat([frame, depth], -1), torch.cat([place, size, turn, nearness], -1))
+        turn_scores = 0.2 * turn_scores  # or noise would choose among a square's four turns, and not its layout
         return NodeEvidence(logit, placement, addr_logits=addr_logits, turn_scores=turn_scores, color=color[..., 0])
 
     def proposals(self, planes: Planes, config: RICHConfig, most: int, learning: bool) -> list[Tensor]:
@@ -153,8 +157,8 @@ class PartNetworks(nn.Module):
         with torch.no_grad():
             keys = shrink(to_mask(memory.templates()[:, :1]), _GLIMPSE).flatten(1)
         fits = 2 * ((1 - other) * own) @ keys.T - (1 - other) @ keys.square().T  # another part may hide this one
+        fits = fits + memory.usage_bias * memory.log_usage() / _NATS_PER_POINT
         addr_logits = 2 * (3 * self.log_attention).exp() * (fits - fits.amax(1, keepdim=True))
-        addr_logits = addr_logits + memory.usage_bias * memory.log_usage()
         what, sharpness = self.appearance(torch.cat([own, other], 1)).chunk(2, -1)
         z_color = (color[:, -3:, 0] - COLOR_MEAN) / COLOR_SCALE + 0.3 * what[:, :3]
         return addr_logits, Estimate(torch.cat([z_color, what[:, 3:]], 1), (4 + 2 * sharpness).clamp(-4, 10))

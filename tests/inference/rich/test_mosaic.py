@@ -10,7 +10,7 @@ from probvc.config import RICHConfig
 from probvc.inference.rich.learned.joins import strips
 from probvc.inference.rich.learned.mosaic import parse_in_tiles, tiles_of
 
-CONFIG = RICHConfig(guide="learned", object_size=8, scenes=0, image_shape=(80, 80))
+CONFIG = RICHConfig(tiles=True, object_size=8, scenes=0, image_shape=(80, 80))
 
 
 def discs(rng, height, width, step=14):

@@ -1,9 +1,5 @@
 """RICH's model and guide, as probabilistic programs."""
 
-import itertools
-from dataclasses import dataclass
-from functools import partial
-
 import pyro
 import pytest
 import torch
@@ -12,14 +8,10 @@ from pyro.infer import TraceMeanField_ELBO
 from torch.distributions import kl_divergence
 
 from probvc import InputError
-from probvc.config import LevelConfig, RICHConfig
-from probvc.guides import RICHGuide
-from probvc.guides.rich.matching import encoder
+from probvc.guides.rich.learned.fitting import fit_frames
 from probvc.inference import likeliest, parse, reconstruct
-from probvc.inference.latents import latents, trace_likeliest
-from probvc.models import RICHModel
+from probvc.inference.latents import latents
 from probvc.nn.rich.frames import wrap
-from probvc.nn.rich.matching.fitting import TemplateFitter
 from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.render import render
 
@@ -56,13 +48,6 @@ def test_every_site_but_the_mixture_has_a_closed_form_kl_and_the_same_order(run,
         assert kl_divergence(q.nodes[name]["fn"], p.nodes[name]["fn"]).min() > -1e-4
 
 
-def test_presence_starts_sparse_for_the_matching_guide(x):
-    model = RICHModel(RICHConfig(guide="matching"))
-    for program in (model, RICHGuide(model)):
-        sites = poutine.trace(program).get_trace(x).nodes
-        assert max(sites[name]["fn"].probs.max() for name in ("object_pres", "part_pres")) < 0.15
-
-
 def test_an_objects_appearance_tells_the_prior_where_its_parts_are(run, scenes):
     x = scenes.images(range(32))
     found = likeliest(run.guide, x)
@@ -84,38 +69,22 @@ def test_parts_stay_on_their_pixels_whatever_their_objects_pose(run, x):
     assert 64 * tree["part"].frame[..., :2].std(0)[alive].max() < 0.3
 
 
-def test_the_fit_recovers_a_rendered_part_and_its_curvature(run):
-    memory, template = run.model.memory, run.model.memory.usage.argmax()
-    truth = torch.tensor([[0.113, -0.207, -1.3, 0.4]])
+@torch.no_grad()
+def test_the_fit_recovers_a_rendered_part_its_curvature_and_its_gain(run):
+    memory, truth = run.model.memory, torch.tensor([[[0.113, -0.207, -1.3, 0.4]]])
+    addr, color = torch.eye(len(memory.usage))[memory.usage.argmax()], torch.tensor([0.8, 0.5, 0.2])
 
     def draw(frame):
-        addr, what = torch.eye(len(memory.usage))[template], torch.tensor([1.0, 0, -1])
-        return render([Nodes(torch.ones(1, 1), frame[None], torch.zeros(1, 1), what, addr=addr)], memory, 128)
+        return render([Nodes(torch.ones(1, 1), frame, torch.zeros(1, 1), (color - 0.5) / 0.3, addr=addr)], memory, 128)
 
-    with torch.no_grad():
-        fitter = TemplateFitter(draw(truth), None, torch.tensor([0]), memory, 0.3, torch.pi)
-        fit = fitter(
-            truth + torch.tensor([0.02, -0.02, 0.1, 1]),
-            torch.tensor([[0.7, 0.5, 0.3]]),
-            torch.tensor([True]),
-            torch.zeros(1, 3),
-        )
-        curvature = (draw(truth + torch.tensor([1e-3, 0, 0, 0])) - draw(truth)).square().sum() / (0.3 * 1e-3) ** 2
-    assert 64 * (fit.frame - truth)[0, :2].norm() < 0.1 and abs(fit.frame[0, 2] - truth[0, 2]) < 0.015
-    assert fit.template_scores.argmax() == template
-    assert fit.color[0].tolist() == pytest.approx([0.8, 0.5, 0.2], abs=0.03)
-    assert 0.25 < fit.frame_precision[0, 0] / curvature < 1.5
-
-
-def test_a_coarse_search_finds_what_a_fine_one_does(run, scenes, monkeypatch):
-    x = scenes.images(range(16))
-    fast = trace_likeliest(run.guide, x).nodes["_RETURN"]["value"]["part"]
-    monkeypatch.setattr(encoder, "TemplateFitter", partial(TemplateFitter, coarse_first=False))
-    tree = trace_likeliest(run.guide, x).nodes["_RETURN"]["value"]
-    alive = tree["object"].pres * tree["part"].pres > 0
-    apart = 64 * (fast.frame - tree["part"].frame)[alive][:, :2].norm(dim=-1)
-    assert 0 < apart.median() < 0.05 and apart.quantile(0.95) < 0.3
-    assert (fast.addr == tree["part"].addr).all(-1)[alive].float().mean() > 0.95
+    x, start, found = draw(truth), truth + torch.tensor([0.01, -0.01, 0.04, 0]), torch.ones(1, 1, dtype=torch.bool)
+    fit = fit_frames(
+        run.model, run.guide.encoder.parts.colors, x, found, start, color.view(1, 1, 3, 1), addr[None, None]
+    )
+    assert 64 * (fit.frame - truth)[..., :2].norm() < 0.15 and abs(fit.frame - truth)[..., 2] < 0.015
+    curvature = (draw(truth + torch.tensor([0, 0, 1e-3, 0])) - x).square().sum() / (0.3 * 1e-3) ** 2
+    assert 0.25 < fit.curvature[..., 2] / curvature < 1.5
+    assert fit.nats.item() == pytest.approx(x.square().sum() / (2 * 0.3**2), rel=0.15)
 
 
 def test_parses_agree_with_the_labels_and_redraw_the_image(run, scenes):
@@ -145,27 +114,6 @@ def test_a_blank_image_has_finite_gradients_and_a_black_one_no_objects(run, brig
     assert loss.isfinite() and all(
         each.grad.isfinite().all() for each in run.guide.parameters() if each.grad is not None
     )
-
-
-@pytest.mark.parametrize("names", [("part",), ("group", "object", "part")])
-def test_a_tree_of_another_depth_is_another_tuple_of_levels(names):
-    @dataclass(frozen=True)
-    class Config(RICHConfig):
-        @property
-        def levels(self):
-            return {
-                name: LevelConfig(0.6**depth, grid)
-                for depth, (name, grid) in enumerate(zip(names, itertools.cycle([2, 3])), 1)
-            }
-
-    model = RICHModel(Config(image_size=32, width=8, guide="matching"))
-    guide, x = RICHGuide(model), torch.rand(2, 3, 32, 32)
-    for proposer in guide.encoder.search.proposers:
-        proposer.head.bias.data[0] = 3  # every cell present
-    assert model(x).image.shape == x.shape
-    assert guide(x)["part"].pres.shape == (2, 4, 9, 4)[: len(names) + 1]
-    TraceMeanField_ELBO().differentiable_loss(model, guide, x).backward()
-    assert all(each.grad.isfinite().all() for each in guide.parameters())
 
 
 @pytest.mark.parametrize(

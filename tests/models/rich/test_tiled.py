@@ -113,7 +113,7 @@ def test_a_sliver_at_the_edge_is_no_object_but_half_of_one_is():
 @pytest.mark.parametrize(("dims", "scenes"), [((-1,), 1), ((-2, -1), 0)])
 def test_the_other_view_of_an_image_has_the_mirrored_cells(dims, scenes, monkeypatch):
     monkeypatch.setattr("probvc.guides.rich.learned.encoder.merge", lambda logit, pose, *_, **__: (logit, pose))
-    guide = RICHGuide(RICHModel(RICHConfig(guide="learned", width=8, scenes=scenes))).eval()
+    guide = RICHGuide(RICHModel(RICHConfig(tiles=True, width=8, scenes=scenes))).eval()
     x = torch.randn(1, 3, 24, 32)
     seen, mirrored = (guide.encoder.detect(each, guide.model).levels[0] for each in (x, x.flip(dims)))
     torch.testing.assert_close(mirrored.pres_logit.view(3, 4).flip(dims), seen.pres_logit.view(3, 4))
@@ -135,7 +135,7 @@ def test_duplicates_are_counted_by_how_nearly_they_coincide():
 
 @pytest.fixture
 def guide():
-    config = RICHConfig(guide="learned", width=8, object_size=10, scenes=2, image_shape=(20, 30))
+    config = RICHConfig(tiles=True, width=8, object_size=10, scenes=2, image_shape=(20, 30))
     return RICHGuide(RICHModel(config))
 
 

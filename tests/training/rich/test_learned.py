@@ -24,14 +24,14 @@ from probvc.inference.rich.learned.mosaic import tiles_of
 from probvc.metrics import Detection, match_centres, miou
 from probvc.models import RICHModel
 from probvc.training import loop, train
-from probvc.training.rich.choice import with_guide
+from probvc.training.rich.choice import with_form
 from probvc.training.rich.learned.components import usual_width
 from probvc.training.rich.learned.crops import Crops
 from probvc.training.rich.learned.scenes import fit_scene
 from probvc.training.rich.learned.siblings import find_siblings
 from probvc.training.rich.learned.statistics import read, settle
 
-TINY = RICHTraining(model=RICHConfig(guide="learned", width=8), steps=4, batch_size=2, save_every=2)
+TINY = RICHTraining(model=RICHConfig(tiles=True, width=8), steps=4, batch_size=2, save_every=2)
 
 
 def tray(rng, shape, width, ground=0.8, color=(0.3, 0.2, 0.5), tries=40):
@@ -55,7 +55,7 @@ def saved(folder, images):
 
 
 def estimated(folder, images):
-    return settle(probvc.data.load(saved(folder, images)), RICHConfig(guide="learned"))
+    return settle(probvc.data.load(saved(folder, images)), RICHConfig(tiles=True))
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +76,7 @@ def strip(tmp_path):
 @pytest.mark.full_budgets
 def test_the_elbo_teaches_it_to_find_and_outline_objects(trained, strip, cli, tmp_path):
     (folder, centres, labels), config = strip, probvc.load(trained).config.model
-    assert (config.guide, config.polarity, config.scenes) == ("learned", "darker", 0)
+    assert (config.tiles, config.polarity, config.scenes) == (True, "darker", 0)
     assert cli("parse", trained, folder, "--masks", "--out", tmp_path / "out")[0] == 0
     objects = json.loads((tmp_path / "out/scenes.jsonl").read_text())["objects"]
     found = np.array([(each["x"], each["y"]) for each in objects])
@@ -193,8 +193,6 @@ def test_a_scratch_is_surprising_and_blamed(trained):
 
 
 def test_mistakes_with_the_run_name_their_cause(trained, strip, cli, tmp_path):
-    message = cli("train", "rich", "--init", trained, "--guide", "matching", "--out", tmp_path / "new")[2]
-    assert "--init" in message and "--guide matching" in message and "--object-size" not in message
     assert "no kind '99'; choose from 0" in cli("parse", trained, strip[0], "--kinds", 99, "--out", tmp_path / "o")[2]
     moved = shutil.copytree(trained, tmp_path / "moved")
     stored = json.loads((moved / "config.json").read_text())
@@ -235,7 +233,7 @@ def test_a_run_prints_its_estimates_and_says_when_it_found_nothing(cli, tmp_path
 
 
 def test_stock_svi_moves_every_weight(strip):
-    guide = RICHGuide(model := RICHModel(RICHConfig(guide="learned", width=8, object_size=24)))
+    guide = RICHGuide(model := RICHModel(RICHConfig(tiles=True, width=8, object_size=24)))
     model.mode, before = "relaxed", {name: weight.clone() for name, weight in guide.named_parameters()}
     svi = SVI(model, guide, pyro.optim.Adam({"lr": 1e-3}), TraceMeanField_ELBO())
     for _ in range(2):
@@ -300,18 +298,18 @@ def test_objects_that_keep_to_the_middle_are_not_taken_for_a_scene(tmp_path):
     assert found.difference[:, 1, 28:36, 28:36].max() < -0.5
 
 
-def test_the_guide_is_chosen_by_the_flags_or_else_by_the_images(trained, cli, tmp_path):
+def test_the_form_is_chosen_by_the_flags_or_else_by_the_images(trained, cli, tmp_path):
     def chosen(folder, **settings):
         config = RICHTraining(data=str(folder), **settings)
-        return with_guide(config, probvc.data.load(folder)).model.guide
+        return with_form(config, probvc.data.load(folder)).model.tiled
 
     trays, sprites = trained.parent / "images", tmp_path / "sprites"
     cli("data", "export", "shapes2d", "--limit", 12, "--out", sprites)
-    assert [chosen(trays), chosen(sprites), chosen("room")] == ["learned", "matching", "matching"]
-    assert [chosen(trays, dreams=3), chosen(sprites, model=RICHConfig(object_size=20))] == ["matching", "learned"]
-    for flags in ("--guide", "learned", "--sleep-samples", 3), ("--object-size", 9, "--sleep-samples", 16):
-        status, _, message = cli("train", "rich", "--data", trays, *flags, "--out", tmp_path / "run")
-        assert status == 2 and "is for the learned guide" in message and not (tmp_path / "run").exists()
+    assert [chosen(trays), chosen(sprites), chosen("room")] == [True, False, False]
+    assert not chosen(trays, boundary_weight=1.0) and chosen(sprites, model=RICHConfig(object_size=20))
+    flags = "--object-size", 9, "--model.shape-dim", 2
+    status, _, message = cli("train", "rich", "--data", trays, *flags, "--out", tmp_path / "run")
+    assert status == 2 and "is for a tiled model" in message and not (tmp_path / "run").exists()
 
 
 def test_the_shipped_nuclei_run_counts_bright_blobs():

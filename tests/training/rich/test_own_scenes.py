@@ -21,10 +21,7 @@ from probvc.inference.rich.square.diagnosis import diagnose
 from probvc.models import RICHModel
 from probvc.nn.networks import lattice
 from probvc.nn.rich.background import Background
-from probvc.nn.rich.matching.fitting import TemplateFitter
-from probvc.nn.rich.nodes import Nodes
-from probvc.nn.rich.render import render
-from probvc.nn.rich.templates import SPREAD, TemplateMemory
+from probvc.nn.rich.templates import SPREAD
 from probvc.plots.grids import to_picture
 from probvc.training import train
 from probvc.training.rich.square.statistics import measure
@@ -93,20 +90,6 @@ def test_no_pair_of_parts_is_cut_out_as_one():
     assert len(found.cutouts.mask) == 0 and found.config.parts.size < 8 / 2**0.5 / SPREAD / 64
 
 
-def test_a_texture_tells_round_templates_apart_and_gives_their_angle():
-    memory, truth = TemplateMemory(2, 0, textured=True), torch.tensor([[0.1, -0.2, -1.2, 2.0]])
-    memory.embeddings.data[:], memory.color_variance[()] = 0, 0.05
-    memory.textures.data[0, 0, :7], memory.textures.data[1, 1, :, :7] = 0.3, 0.3
-    with torch.no_grad():
-        part = Nodes(torch.ones(1, 1), truth[None], torch.zeros(1, 1), torch.zeros(3), addr=torch.eye(2)[1])
-        fitter = TemplateFitter(render([part], memory, 128), None, torch.tensor([0]), memory, 0.3, torch.pi)
-        fit = fitter(
-            truth + torch.tensor([0.02, 0, 0, -2]), torch.full((1, 3), 0.4), torch.tensor([True]), torch.zeros(1, 3)
-        )
-    assert fit.template_scores[0].tolist() < [-50, 1] and fit.template_scores[0, 1] == 0
-    assert (fit.frame - truth).abs().max() < 0.04 and (fit.color - 0.5).abs().max() < 0.03
-
-
 @pytest.mark.full_budgets
 def test_dark_jpegs_on_light_paper_are_learned_with_no_flags(tmp_path, scenes):
     (folder := tmp_path / "images").mkdir()
@@ -114,7 +97,7 @@ def test_dark_jpegs_on_light_paper_are_learned_with_no_flags(tmp_path, scenes):
         for index, image in enumerate(on_paper(scenes.images(range(200)), lit(200))):
             to_picture(image.clamp(0, 1)).save(folder / f"{index}.jpg")
             labels.write(json.dumps({"image": f"{index}.jpg", "objects": scenes.objects(index)}) + "\n")
-    run = train(RICHTraining(data=str(folder), steps=110, batch_size=4, dreams=12), tmp_path / "run")
+    run = train(RICHTraining(data=str(folder), steps=110, batch_size=4), tmp_path / "run")
     images = probvc.data.load(folder, size=128)
     scores = evaluate(run, images, limit=64, likelihood_limit=0, samples=2)
     assert min(scores[f"{level}_{name}"] for level in ("object", "part") for name in ("precision", "recall")) > 0.8
@@ -138,14 +121,11 @@ TREES = {
 }
 
 
-@pytest.mark.parametrize("kind", ["learned", "matching"])
 @pytest.mark.parametrize("name", TREES)
-def test_any_tree_is_a_pyro_program_whose_parses_and_masks_agree(name, kind):
-    model, side = RICHModel(replace(TREES[name], guide=kind, tiles=False)), TREES[name].image_size
+def test_any_tree_is_a_pyro_program_whose_parses_and_masks_agree(name):
+    model, side = RICHModel(TREES[name]), TREES[name].image_size
     guide, x = RICHGuide(model), torch.rand(2, 3, side, side)
-    encoder = guide.encoder
-    for head in [encoder.parts.cell] if kind == "learned" else [each.head for each in encoder.search.proposers]:
-        head.bias.data[0] = 4  # every cell present
+    guide.encoder.parts.cell.bias.data[0] = 4  # every cell present
     loss = TraceMeanField_ELBO(2, vectorize_particles=True).differentiable_loss(model, guide, x)
     loss.backward()
     assert loss.isfinite() and all(each.grad.isfinite().all() for each in guide.parameters() if each.grad is not None)
@@ -158,14 +138,13 @@ def test_any_tree_is_a_pyro_program_whose_parses_and_masks_agree(name, kind):
         assert ("groups" in scene) == (name == "groups") == all("group" in item for item in scene["objects"])
 
 
-@pytest.mark.parametrize("guide", [["--guide", "learned"], ["--sleep-samples", 2]])
 @pytest.mark.parametrize(
     "flags", [["spair"], ["rich", "--model.depth", 3, "--model.objects.grid", 1, "--model.objects.slots", 3]]
 )
 @pytest.mark.figures
-def test_other_depths_train_resume_and_parse(cli, tmp_path, flags, guide):
+def test_other_depths_train_resume_and_parse(cli, tmp_path, flags):
     small = ["--model.image-size", 64, "--model.width", 8, "--batch-size", 2, "--out", tmp_path / "run"]
-    assert cli("train", *flags, *guide, *small, "--steps", 3)[0] == 0
+    assert cli("train", *flags, *small, "--steps", 3)[0] == 0
     assert cli("train", flags[0], "--resume", "--steps", 4, "--out", tmp_path / "run")[0] == 0
     assert cli("parse", tmp_path / "run", "shapes2d", "--limit", 1, "--masks", "--out", tmp_path / "parsed")[0] == 0
     status, _, error = cli(
@@ -217,5 +196,5 @@ def test_two_objects_may_share_a_quadrant_and_a_fifth_gets_a_warning(run, cli, t
 def test_a_run_that_found_nothing_says_so(run, scenes, tmp_path, caplog):
     assert diagnose(run.guide, scenes.images(range(32))) == ([], True)
     with caplog.at_level(logging.WARNING):
-        train(RICHTraining(model=RICHConfig(image_size=32, width=8), steps=1, batch_size=2, dreams=2), tmp_path)
+        train(RICHTraining(model=RICHConfig(image_size=32, width=8), steps=1, batch_size=2), tmp_path)
     assert "found nothing" in caplog.text and "--model.parts.size" in caplog.text

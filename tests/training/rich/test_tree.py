@@ -5,6 +5,7 @@ import math
 
 import pytest
 import torch
+from pyro import poutine
 from pyro.infer import SVI, TraceMeanField_ELBO
 from pyro.optim import ClippedAdam
 from torch.distributions import Normal, VonMises
@@ -15,7 +16,12 @@ from probvc.config import LevelConfig, RICHConfig
 from probvc.evaluation.rich.square import DetectionTally
 from probvc.guides import RICHGuide
 from probvc.guides.rich.learned import grouping
+from probvc.inference import parse
+from probvc.inference.latents import latents
+from probvc.inference.rich.generation import spread_out
 from probvc.models import RICHModel
+from probvc.models.rich.scene import flat_parts
+from probvc.nn.rich.spacing import Spacing
 
 
 def f1(guide, scenes):
@@ -63,8 +69,40 @@ def test_a_familys_score_is_the_literal_integral_over_its_parents_frame(max_angl
     assert scorer(frames[None], addr[None])[0].item() == pytest.approx(literal.item(), abs=0.1)
 
 
-def test_too_many_children_for_the_learned_guide_are_refused_or_go_to_the_matching_one():
-    wide = LevelConfig(grid=3)
-    assert RICHConfig(parts=wide).matches
+def test_more_children_than_the_guide_can_order_are_refused():
     with pytest.raises(probvc.InputError, match="up to 5 children"):
-        RICHConfig(parts=wide, guide="learned", tiles=False)
+        RICHConfig(parts=LevelConfig(grid=3))
+
+
+def test_touching_parts_of_one_colour_are_told_apart(run, scenes):
+    indices = [index for index in range(40) if [len(each["parts"]) for each in scenes.objects(index)] == [2]]
+    white = (scenes.images(indices).amax(1, keepdim=True) / 0.7).clamp(max=1).expand(-1, 3, -1, -1)
+    assert indices and all([len(each["parts"]) for each in scene["objects"]] == [2] for scene in parse(run, white))
+
+
+def test_spacing_charges_for_the_distances_that_the_images_avoid():
+    def pairs(distance):
+        """Two objects of one part each, whose half windows are 0.5."""
+        frames = torch.tensor([0, 0, math.log(0.5), 0]).repeat(len(distance), 2, 1, 1)
+        frames[:, 1, 0, 0] = distance
+        return frames, torch.ones(len(distance), 2, 1)
+
+    spacing, distance = Spacing(), 1.25 * torch.linspace(0, 1, 20_000).sqrt()  # as of points strewn over a plane
+    frames, alive = pairs(distance[distance > 0.5])
+    for _ in range(30):
+        spacing.count(frames, alive > 0)
+    frames, alive = pairs(torch.tensor([0.2, 0.8, 3.0]))
+    near, usual, far = spacing.charge(frames, alive).tolist()
+    assert near > 3 and 0 <= usual < 0.05 and far == 0
+    assert not spacing.charge(frames.transpose(1, 2), alive.mT).any()  # as siblings
+
+
+def test_samples_of_digits_are_not_piled():
+    model = probvc.load("rich-digits").model
+
+    def piled(values):
+        parts = flat_parts(poutine.condition(model, values)(batch_size=32).nodes)
+        return (model.spacing.charge(parts.frame, parts.pres) > 4).sum()
+
+    drawn = latents(poutine.trace(model).get_trace(batch_size=32))
+    assert piled(spread_out(model, drawn)) <= 1 and piled(drawn) >= 5

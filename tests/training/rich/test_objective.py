@@ -1,6 +1,4 @@
-import itertools
 import json
-import operator
 import os
 import signal
 from dataclasses import replace
@@ -10,8 +8,8 @@ import torch
 from pyro import poutine
 from pyro.infer import TraceMeanField_ELBO
 
-from probvc import InputError, Run
-from probvc.config import PRESETS, LevelConfig, RICHConfig, RICHTraining, SPAIRTraining, VAEConfig, VAETraining
+from probvc import InputError
+from probvc.config import PRESETS, RICHConfig, RICHTraining, VAEConfig, VAETraining
 from probvc.evaluation.scores import evaluate
 from probvc.inference import likeliest
 from probvc.models.rich import Scene
@@ -21,13 +19,10 @@ from probvc.plots.grids import to_picture
 from probvc.runs import replacing
 from probvc.runs.folder import RunFolder
 from probvc.training import train
-from probvc.training.rich.matching.objective import MatchingObjective, boundary_loss
-from probvc.training.rich.matching.replay import Replay
-from probvc.training.rich.matching.sleep import simulate
+from probvc.training.rich.square.objective import TreeObjective, boundary_loss
 from probvc.training.stepper import Stepper
 
-MATCHING = RICHConfig(guide="matching")
-SMALL = RICHTraining(replace(MATCHING, image_size=32, width=8), steps=6, batch_size=2, dreams=2, log_every=1)
+SMALL = RICHTraining(RICHConfig(image_size=32, width=8), steps=6, batch_size=2, log_every=1)
 
 
 def weights(folder):
@@ -38,51 +33,29 @@ def log(folder):
     return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
 
 
-@pytest.mark.full_budgets
-@pytest.mark.figures
-def test_a_short_run_learns_to_find_objects_and_parts(tmp_path, scenes):
-    config = RICHTraining(MATCHING, steps=120, batch_size=6, dreams=12)
-    fresh = MatchingObjective(config)
-    untrained = Run(fresh.model, fresh.guide, config)
-    before, after = (
-        evaluate(each, scenes, limit=96, likelihood_limit=16, samples=4)
-        for each in (untrained, train(config, tmp_path))
-    )
-    for level in ("object", "part"):
-        assert before[f"{level}_recall"] < 0.2
-        assert after[f"{level}_recall"] > 0.85 and after[f"{level}_precision"] > 0.85
-    assert after["nll_excess"] < 0.2 * before["nll_excess"]
-    assert {path.name for path in (tmp_path / "figures").iterdir()} == {
-        "parses.png",
-        "templates.png",
-        "samples.png",
-        "curves.png",
-    }
-
-
 def test_the_vae_learns(tmp_path):
     train(VAETraining(model=VAEConfig(image_size=32, width=8), steps=60, batch_size=16, lr=0.01), tmp_path)
     assert log(tmp_path)[-1]["loss"] < log(tmp_path)[0]["loss"] - 50
 
 
-def test_without_sleep_the_loss_is_pyros_elbo(run, x):
-    objective = MatchingObjective(replace(run.config, sleep_weight=0))
+def test_the_loss_is_pyros_elbo(run, x):
+    objective = TreeObjective(run.config)
     objective.guide.load_state_dict(run.guide.state_dict())
     torch.manual_seed(1)
     terms = objective(x, progress=1.0)
     run.model.mode = "relaxed"
+    run.guide.train()
     torch.manual_seed(1)
     assert terms["loss"].item() == pytest.approx(TraceMeanField_ELBO().loss(run.model, run.guide, x) / len(x))
-    assert "sleep" not in terms
 
 
 @pytest.mark.full_budgets
 def test_the_elbo_alone_repairs_a_damaged_prior_and_keeps_the_detection(run, scenes, tmp_path):
-    run.model.levels[1].net[-1].bias.data += 0.25 * torch.randn_like(run.model.levels[1].net[-1].bias)
+    run.model.levels[0].net[-1].bias.data += 0.5 * torch.randn_like(run.model.levels[0].net[-1].bias)
     (tmp_path / "damaged").mkdir()
     RunFolder(tmp_path / "damaged").write_config(run.config)
     torch.save(run.guide.state_dict(), tmp_path / "damaged" / "weights.pt")
-    config = replace(run.config, init=str(tmp_path / "damaged"), sleep_weight=0, steps=40, batch_size=6, lr=1e-3)
+    config = replace(run.config, init=str(tmp_path / "damaged"), steps=30, batch_size=6, lr=2e-3)
     before, after = (
         evaluate(each, scenes, limit=64, likelihood_limit=64, samples=2)
         for each in (run, train(config, tmp_path / "repaired"))
@@ -93,7 +66,7 @@ def test_the_elbo_alone_repairs_a_damaged_prior_and_keeps_the_detection(run, sce
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_stopped_and_resumed_run_equals_an_unbroken_one(tmp_path, monkeypatch, stop):
-    config = replace(SMALL, model=MATCHING, init="rich-shapes2d")  # trained, so that the replay fills
+    config = replace(SMALL, model=RICHConfig(), init="rich-shapes2d")  # trained, so that the running counts move
     train(config, tmp_path / "whole")
     step = Stepper.step
 
@@ -126,7 +99,7 @@ def test_a_run_is_never_overwritten_or_resumed_with_other_settings(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:Encountered NaN")
 def test_a_non_finite_step_is_skipped_and_many_stop_the_run(tmp_path, monkeypatch):
-    forward, bad_steps = MatchingObjective.forward, {2}
+    forward, bad_steps = TreeObjective.forward, {2}
 
     def spoil(self, x, progress):
         terms = forward(self, x, progress)
@@ -134,7 +107,7 @@ def test_a_non_finite_step_is_skipped_and_many_stop_the_run(tmp_path, monkeypatc
             terms | {"loss": terms["loss"] * torch.nan} if round(progress * self.config.steps) in bad_steps else terms
         )
 
-    monkeypatch.setattr(MatchingObjective, "forward", spoil)
+    monkeypatch.setattr(TreeObjective, "forward", spoil)
     train(SMALL, tmp_path / "once")
     assert log(tmp_path / "once")[-1]["skipped"] == 1
     bad_steps.update(range(30))
@@ -146,62 +119,8 @@ def test_a_non_finite_step_is_skipped_and_many_stop_the_run(tmp_path, monkeypatc
 @pytest.mark.figures
 def test_the_deformable_preset_trains_on_one_image(tmp_path, scenes):
     to_picture(scenes.images([1])[0]).save(tmp_path / "only.png")
-    train(
-        replace(PRESETS["rich"]["deformable"], data=str(tmp_path), steps=25, batch_size=1, dreams=6), tmp_path / "run"
-    )
+    train(replace(PRESETS["rich"]["deformable"], data=str(tmp_path), steps=5, batch_size=1), tmp_path / "run")
     assert log(tmp_path / "run")[-1]["skipped"] == 0 and "boundary" in log(tmp_path / "run")[-1]
-
-
-@pytest.mark.parametrize(
-    "config",
-    [
-        RICHTraining(),
-        SPAIRTraining(),
-        RICHTraining(occlusion=0.9),
-        RICHTraining(model=RICHConfig(depth=3, parts=LevelConfig(0.1), objects=LevelConfig(0.2, grid=1, slots=3))),
-    ],
-)
-def test_sleep_samples_show_their_parts_where_their_trees_say(config, scenes):
-    config = replace(config, model=replace(config.model, guide="matching"))
-    objective = MatchingObjective.for_images(replace(config, batch_size=1), scenes)
-    simulated = simulate(objective.model, objective.library, objective.replay, replace(config, dreams=32), 128, 0.0)
-    assert [len(level.present[0]) for level in simulated.levels] == list(
-        itertools.accumulate((level.degree for level in config.model.levels.values()), operator.mul)
-    )
-    present, position = simulated.levels[-1]
-    column, row = ((torch.view_as_real(position) + 1) * 64).long().clamp(0, 127).unbind(-1)
-    assert simulated.images.amax(1)[torch.arange(32)[:, None], row, column][present].min() > 0.2
-    for parents, children in itertools.pairwise(simulated.levels):
-        alive, where = (field.unflatten(1, (parents.present.shape[1], -1)) for field in children)
-        assert torch.equal(alive.any(-1), parents.present) and len(alive.sum(-1).unique()) > 2
-        torch.testing.assert_close(
-            ((where * alive).sum(-1) / alive.sum(-1))[parents.present], parents.position[parents.present]
-        )
-
-
-def test_a_wary_replay_recalls_only_layouts_that_recur():
-    replay = Replay(RICHConfig(), wary=True)
-    replay.written += len(replay.rows)
-    replay.rows[:, :2, 0], replay.rows[:, 1, 2] = 1, 0.25
-    replay.rows[:3, 1, 1] = torch.tensor([-0.5, 0.3, 0.6])  # three accidents, each of its own kind
-    replay.review()
-    assert (replay.weights < 0.5).nonzero().flatten().tolist() == [0, 1, 2]
-
-
-def test_replay_drops_an_object_whose_parse_lacks_a_part(run, scenes):
-    x = scenes.images(range(4))
-    found = likeliest(run.guide, x)
-
-    def sizes_remembered():
-        replay = Replay(run.config.model)
-        replay.remember(x, poutine.condition(run.model, found)(x), run.model.memory.rare())
-        return replay.rows[: replay.written, :, 0].sum(-1).tolist()
-
-    whole = sizes_remembered()
-    assert whole[0] == 2 or whole[1] == 2  # the first scene has a pair
-    cell = int((found["part_pres"] * found["object_pres"])[0].sum(-1).argmax())
-    found["part_pres"][0, cell, found["part_pres"][0, cell].argmax()] = 0
-    assert sorted([*sizes_remembered(), 2]) == sorted(whole)
 
 
 def test_the_boundary_loss_counts_only_the_parts_own_colour():
