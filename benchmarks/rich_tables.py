@@ -2,8 +2,7 @@
 
     python benchmarks/rich_tables.py shapes2d digits shapes3d
 
-The model `rich` has the matching guide, and `learned` is RICH with the learned one. A run that was stopped goes on
-where it left off, and one that is finished is only scored.
+A run that was stopped goes on where it left off, and one that is finished is only scored.
 """
 
 import dataclasses
@@ -23,12 +22,14 @@ from probvc.training import train
 def main(
     sets: tuple[Literal["shapes2d", "gaps", "digits", "shapes3d"], ...],
     /,
-    models: tuple[Literal["rich", "learned", "vae"], ...] = ("rich", "vae"),
+    models: tuple[Literal["rich", "vae"], ...] = ("rich", "vae"),
     experiments: tuple[Literal["all", "generalisation"], ...] = ("all", "generalisation"),
     seeds: tuple[int, ...] = (0,),
+    steps: int | None = None,
     vae_steps: int = default_config("vae").steps,
     limit: int | None = None,
     likelihood_limit: int = 1000,
+    samples: int = 50,
     out: Path = Path("runs/tables"),
     device: str = "auto",
 ) -> None:
@@ -39,16 +40,14 @@ def main(
             for model in models:
                 for seed in seeds:
                     config = default_config("vae" if model == "vae" else "rich", name)
-                    if model == "learned":
-                        config = dataclasses.replace(config, model=dataclasses.replace(config.model, guide="learned"))
-                    steps = vae_steps if model == "vae" else config.steps
-                    config = dataclasses.replace(config, data=name + trained_on, seed=seed, steps=steps)
+                    length = vae_steps if model == "vae" else steps or config.steps
+                    config = dataclasses.replace(config, data=name + trained_on, seed=seed, steps=length)
                     folder = out / f"{model}-{config.data}-{seed}"
                     run = train(config, folder, resume=(folder / "config.json").exists(), device=choose_device(device))
                     for counts in tested_on:
                         torch.manual_seed(0)
                         scenes = probvc.data.load(name + counts, "test")
-                        scores = evaluate(run, scenes, limit=limit, likelihood_limit=likelihood_limit)
+                        scores = evaluate(run, scenes, limit=limit, likelihood_limit=likelihood_limit, samples=samples)
                         row = ", ".join(f"{key} {value:.5g}" for key, value in scores.items())
                         print(f"{model}, seed {seed}, {config.data} -> {name + counts}: {row}", flush=True)
 

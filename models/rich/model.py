@@ -336,6 +336,7 @@ class RICHModel(Model):
 
     @torch.no_grad()
     def _count_usage(self, tree: dict[str, Nodes]) -> None:
+        self.spacing.count((parts := flat_parts(tree)).frame, parts.pres > 0.5)
         for level, (_, nodes, alive) in zip(self.levels, walk(tree), strict=True):
             if isinstance(level.appearance, Composite):
                 level.appearance.count(nodes.what[alive > 0.5])

@@ -1,6 +1,7 @@
 """The likeliest latents of any guide, and the images that any model draws: from those, or from its prior."""
 
 from contextlib import AbstractContextManager, nullcontext
+from functools import singledispatch
 from typing import Any
 
 import torch
@@ -126,7 +127,13 @@ def generate(model: Callee, count: int) -> Tensor:
     """
     count = whole_number(count, "count")
     with exact_samples(model):
-        return rendering(model, count)
+        return rendering(heeding_factors(unwrapped(model), model, count), count)
+
+
+@singledispatch
+def heeding_factors(model: object, program: Callee, count: int) -> Callee:
+    """Running a `program` forward ignores its `model`'s factors. A kind of model that has some registers its way."""
+    return program
 
 
 def exact_samples(model: Callee) -> AbstractContextManager[None]:

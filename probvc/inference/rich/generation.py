@@ -1,14 +1,54 @@
-"""Single objects from RICH's learned priors (Fig. 4)."""
+"""Samples from RICH's learned priors: scenes whose objects keep their distance, and single objects (Fig. 4)."""
+
+from typing import Any
 
 import torch
 from pyro import poutine
+from torch import Tensor
 
 from probvc import memory
 from probvc.errors import InputError, need, whole_number
-from probvc.inference.arguments import model_or_run
-from probvc.inference.latents import exact_samples, latents
+from probvc.inference.arguments import Callee, model_or_run
+from probvc.inference.latents import exact_samples, heeding_factors, latents
 from probvc.models.rich import RICHModel, Scene
+from probvc.models.rich.scene import flat_parts
 from probvc.nn.rich.tiles import OBJECT_WIDTH, STRIDE
+
+_MOVES = 60
+
+
+@heeding_factors.register
+def _with_overlap_charged(model: RICHModel, program: Callee, count: int) -> Callee:
+    if len(model.levels) < 2:
+        return program
+    trace, name = poutine.trace(program).get_trace(batch_size=count), f"{model.levels[0].name}_pose"
+    if name not in (drawn := latents(trace)):  # the caller has placed the objects
+        return program
+    given = {site: trace.nodes[site]["value"] for site in trace.observation_nodes}
+    return poutine.condition(program, drawn | {name: spread_out(model, given | drawn)[name]})
+
+
+@torch.no_grad()
+def spread_out(model: RICHModel, values: dict[str, Tensor]) -> dict[str, Tensor]:
+    """These latents, with the top level's poses drawn again from their prior times the factor for overlap.
+
+    Each Metropolis move proposes new poses, from the prior, for some of an image's nodes.
+    """
+    name = f"{model.levels[0].name}_pose"
+    pose, others = values[name], {site: value for site, value in values.items() if site != name}
+
+    def prior_and_charge(fixed: dict[str, Tensor]) -> tuple[Any, Tensor]:
+        with poutine.block(), poutine.trace() as tracer, model.images_plate(len(pose)):
+            parts = flat_parts(poutine.condition(model.sample_tree, fixed)())
+        return tracer.trace.nodes[name]["fn"], model.spacing.charge(parts.frame, parts.pres)
+
+    prior, charge = prior_and_charge(values)
+    for _ in range(_MOVES):
+        moved = pose.where(torch.rand_like(pose[..., :1]) > 0.3, prior.sample())
+        _, new_charge = prior_and_charge(others | {name: moved})
+        accepted = torch.rand_like(charge).log() < charge - new_charge
+        pose, charge = moved.where(accepted.view(-1, *[1] * (pose.dim() - 1)), pose), new_charge.where(accepted, charge)
+    return others | {name: pose}
 
 
 @model_or_run
