@@ -1,5 +1,6 @@
 """Score a run on a source of images: every metric that the source's labels allow."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor
 from probvc.config.registry import row_of
 from probvc.data.source import Source, unletterbox_labels
 from probvc.guides.base import Guide
+from probvc.inference.arguments import Callee
 from probvc.inference.batching import batches
 from probvc.inference.likelihood import Importance, check_samples, importance, nll_floor
 from probvc.metrics import Detection, fg_ari, miou, msc
@@ -55,13 +57,16 @@ def evaluate(
     return row_of(run.config).evaluate(run.module, source, budget)
 
 
-def likelihood_scores(guide: Guide, source: Source, budget: Budget) -> dict[str, float]:
-    """The ELBO and the importance-weighted NLL, in nats an image."""
+def likelihood_scores(
+    guide: Guide, source: Source, budget: Budget, proposal: Callable[[Tensor], Callee] | None = None
+) -> dict[str, float]:
+    """The ELBO and the importance-weighted NLL, in nats an image. `proposal(x)` gives a better guide for images `x`."""
     if not budget.weighed:
         return {"images": budget.images}
     model, device = guide.model, next(guide.parameters()).device
     chunks = (source.images(batch, device) for batch in batches(budget.weighed, "likelihood"))
-    weights = Importance(torch.cat([importance(model, guide, x, budget.samples).log_weights for x in chunks], 1))
+    draws = [importance(model, proposal(x) if proposal else guide, x, budget.samples) for x in chunks]
+    weights = Importance(torch.cat([each.log_weights for each in draws], 1))
     bounds = {"elbo": weights.elbo.mean().item(), "nll": weights.nll.mean().item()}
     if model.config.likelihood == "gaussian" and not overridden(model, "likelihood"):  # the floor is that Gaussian's
         bounds["nll_excess"] = bounds["nll"] - nll_floor(model.config.sigma, model.config.image_size)

@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,13 @@ from probvc.data.source import Objects, Source
 from probvc.evaluation.scores import Budget, detection_scores, likelihood_scores, mask_scores
 from probvc.guides.rich import RICHGuide
 from probvc.inference.batching import batches, over_images
+from probvc.inference.rich.ascent import recentred
 from probvc.inference.rich.parsing import masks
 from probvc.inference.rich.square.trees import Pixels
 from probvc.metrics import Detection, match_centres, purity
 from probvc.models.rich.scene import walk
 
+_ASCENT = 16  # steps: a bound on the likelihood needs more exact poses than a parse does
 _RADIUS = 10  # pixels of the model's image, as in the paper, or of 128 x 128 if it is smaller
 _LEAF_BYTES = 400  # the least that one sample of one part's latents takes, with their distributions
 
@@ -35,7 +38,9 @@ def tree_scores(guide: RICHGuide, source: Source, budget: Budget) -> dict[str, f
     if source.masks is not None and depth > 1 and budget.weighed:
         labels = over_images(lambda x: masks(guide, x).objects, source, range(budget.weighed), device, "masks")
         scores |= mask_scores(labels, source)
-    return scores | likelihood_scores(guide, source, budget)
+    steps = max(guide.model.config.ascent, _ASCENT)
+    proposal = partial(recentred, guide, steps=steps) if guide.model.config.ascent else None
+    return scores | likelihood_scores(guide, source, budget, proposal)
 
 
 class DetectionTally:

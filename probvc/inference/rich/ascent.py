@@ -20,7 +20,7 @@ from torch.distributions import constraints
 
 from probvc.distributions import logits_of
 from probvc.guides.rich import TreeGuide
-from probvc.inference.latents import likeliest_of, mask_option, trace_likeliest, trace_modes
+from probvc.inference.latents import likeliest_of, mask_option, trace_modes
 from probvc.models.images import visible_pixels
 from probvc.models.rich import RICHModel
 from probvc.nn.rich.nodes import alive
@@ -56,7 +56,12 @@ class Joint:
 @likeliest_of.register
 @torch.no_grad()
 def ascend(
-    model: RICHModel, guide: Callable[[], Any], x: Tensor, pixel_mask: Tensor | None = None, threshold: float = 0.5
+    model: RICHModel,
+    guide: Callable[[], Any],
+    x: Tensor,
+    pixel_mask: Tensor | None = None,
+    threshold: float = 0.5,
+    steps: int | None = None,
 ) -> Trace:
     """The trace of `guide`, which has its images already, at the latents to which the ascent leads.
 
@@ -76,7 +81,7 @@ def ascend(
         spreads = {name: site["fn"].stddev for name, site in sites.items() if _is_continuous(site)}
         for phase in K["plan"]:
             if phase == "c":
-                _climb(joint, spreads, model.config.ascent)
+                _climb(joint, spreads, steps or model.config.ascent)
                 continue
             occam = sum((s.log() + 0.92).sum(-1) for s in spreads.values()) * K["occam"] if K["occam"] else 0
             for depth, level in reversed(list(enumerate(model.levels))):
@@ -145,9 +150,9 @@ class _PresentAbove(Messenger):
             msg["value"] = (msg["fn"].probs > self.threshold).to(msg["fn"].probs)
 
 
-def recentred(guide: TreeGuide, x: Tensor) -> Callable[..., Any]:
+def recentred(guide: TreeGuide, x: Tensor, steps: int | None = None) -> Callable[..., Any]:
     """A guide for the images `x` alone: `guide`, with each latent's distribution moved to where the ascent led."""
-    found = _samples(trace_likeliest(guide, x))
+    found = _samples(ascend(guide.model, partial(guide, x), x, steps=steps))
     values = {name: site["value"] for name, site in found.items()}
     with torch.no_grad():  # where the guide would put each latent, given the ascent's values of those before it
         own = _samples(poutine.trace(poutine.condition(guide.forward, values)).get_trace(x))

@@ -27,14 +27,17 @@ class Spacing(nn.Module):
 
     def forward(self, frames: Float[Tensor, "*n parts 4"]) -> Float[Tensor, "*n parts parts"]:
         """The nats that each two parts pay if they have different parents."""
+        return pad(self.by_ring(), (0, 1))[_rings(frames)]
+
+    def by_ring(self) -> Float[Tensor, " rings"]:
         area = 2 * torch.arange(_RINGS).to(self.counts) + 1
         log_density = (self.counts / area + _FLOOR).log()
-        fullest = log_density.flip(0).cummax(0).values.flip(0)
-        return pad(fullest - log_density, (0, 1))[_rings(frames)]
+        return log_density.flip(0).cummax(0).values.flip(0) - log_density
 
     def charge(self, frames: Float[Tensor, "*n objects parts 4"], alive: Float[Tensor, "*n objects parts"]) -> Tensor:
-        """What each image [*n] pays."""
-        return (self(frames.flatten(-3, -2)) * _strangers(alive)).sum((-1, -2))
+        """What each image [*n] pays. A part outside it pays as for the innermost ring, or crowds would escape there."""
+        outside = (frames[..., :2].abs().amax(-1) > 1) * alive * self.by_ring()[0]
+        return (self(frames.flatten(-3, -2)) * _strangers(alive)).sum((-1, -2)) + outside.sum((-1, -2))
 
     @torch.no_grad()
     def count(self, frames: Float[Tensor, "*n objects parts 4"], alive: Bool[Tensor, "*n objects parts"]) -> None:

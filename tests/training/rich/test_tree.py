@@ -84,17 +84,17 @@ def test_spacing_charges_for_the_distances_that_the_images_avoid():
     def pairs(distance):
         """Two objects of one part each, whose half windows are 0.5."""
         frames = torch.tensor([0, 0, math.log(0.5), 0]).repeat(len(distance), 2, 1, 1)
-        frames[:, 1, 0, 0] = distance
+        frames[:, :, 0, 0] = distance[:, None] * torch.tensor([-0.5, 0.5])
         return frames, torch.ones(len(distance), 2, 1)
 
     spacing, distance = Spacing(), 1.25 * torch.linspace(0, 1, 20_000).sqrt()  # as of points strewn over a plane
     frames, alive = pairs(distance[distance > 0.5])
     for _ in range(30):
         spacing.count(frames, alive > 0)
-    frames, alive = pairs(torch.tensor([0.2, 0.8, 3.0]))
-    near, usual, far = spacing.charge(frames, alive).tolist()
-    assert near > 3 and 0 <= usual < 0.05 and far == 0
-    assert not spacing.charge(frames.transpose(1, 2), alive.mT).any()  # as siblings
+    frames, alive = pairs(torch.tensor([0.2, 0.8, 1.9, 2.1]))
+    near, usual, far, outside = spacing.charge(frames, alive).tolist()
+    assert near > 3 and 0 <= usual < 0.05 and far == 0 and outside > 6
+    assert not spacing.charge(frames.transpose(1, 2), alive.mT)[:3].any()  # as siblings
 
 
 def test_samples_of_digits_are_not_piled():
