@@ -42,6 +42,9 @@ class _Parts(NamedTuple):
     depth: Any = None
     sharpness: Any = None
 
+    def by_size(self, descending: bool) -> "_Parts":
+        return take(self, self.frame[..., 2].argsort(dim=1, descending=descending, stable=True))
+
 
 class PartNetworks(nn.Module):
     """`find` gives the evidence for presence and pose, and `describe`, once a pose is drawn, that for appearance."""
@@ -67,17 +70,18 @@ class PartNetworks(nn.Module):
             parts = take(parts, kept.place)
             return parts._replace(logit=parts.logit.where(kept.real, ABSENT), color=kept.color)
 
-        parts = distinct(_Parts(*self.proposals(planes, model.config, 16 * most, learning)), _ROUGH, 2 * most)
         # Only an outline that cannot deform, and that has been learned, can tell two parts of one hue from one.
         divides_hues = not learning and not model.config.shape_dim
+        parts = _Parts(*self.proposals(planes, model.config, 16 * most, learning))
+        # Then the smallest proposals go first, since a large one may span two parts.
+        parts = distinct(parts.by_size(descending=False) if divides_hues else parts, _ROUGH, 2 * most)
         for _ in range(2 if divides_hues else 1):
             frame, depth, sharpness = self.correct(
                 planes, parts.frame, parts.color, (parts.logit > ABSENT) & divides_hues
             )
             parts = parts._replace(frame=frame, depth=depth, sharpness=sharpness)
-            if divides_hues:  # the largest first, so that a part claims its own corners
-                parts = take(parts, frame[..., 2].argsort(dim=1, descending=True, stable=True))
-            parts = distinct(parts, _CENTRED, most)  # two may now have met
+            # Two may now have met. The largest goes first, so that a part claims its own corners.
+            parts = distinct(parts.by_size(descending=True) if divides_hues else parts, _CENTRED, most)
         logit, frame, color, depth, sharpness = parts
 
         angle, turn_scores, addr_logits = orient(model, self.colors, planes, frame, color)
