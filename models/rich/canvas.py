@@ -15,6 +15,7 @@ from probvc.models.rich.box_noise import box_noise_cost
 from probvc.models.rich.level import Composite, Level, Patch, Primitive
 from probvc.models.rich.likelihood import CorrelatedHeavyTails, CorrelatedNormal, OnBackground
 from probvc.models.rich.overlap import overlap
+from probvc.models.rich.scene import flat_parts
 from probvc.nn.codebook import Components
 from probvc.nn.rich.background import Background
 from probvc.nn.rich.cells import Cells
@@ -23,6 +24,7 @@ from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.patches import PatchMemory
 from probvc.nn.rich.render import render
 from probvc.nn.rich.scenery import Backdrop, Scenery, memory_shape
+from probvc.nn.rich.spacing import Spacing
 from probvc.nn.rich.templates import TemplateMemory
 from probvc.nn.rich.tiles import Shape, Tiles, model_shape, resample
 from probvc.nn.rich.tint import without_tint
@@ -63,6 +65,9 @@ class Canvas(ABC):
     def charges(self, model: "RICHModel", tree: dict[str, Nodes], shape: Shape) -> dict[str, Tensor]:
         """The default for `RICHModel.charges`."""
 
+    def follow(self, model: "RICHModel", tree: dict[str, Nodes]) -> None:  # noqa: B027
+        """Update any running averages of the charges with the tree of a training step."""
+
     @abstractmethod
     def sample_background(self, model: "RICHModel", shape: Shape) -> Backdrop | None:
         """What lies behind the nodes; None for black."""
@@ -95,11 +100,12 @@ class Square(Canvas):
         config, levels = model.config, []
         model.memory = TemplateMemory(config.templates, config.shape_dim, bool(config.textured))
         model.background = Background(self.background_dim) if config.background else None
+        model.spacing = Spacing()
         parent: int | Components = config.what_dim
         for name, dim, cells in _grids(config):
             appearance = Primitive(model.memory) if dim == -1 else Composite(config)
             levels.append(Level(name, dim, cells, parent, appearance))
-            if isinstance(appearance, Composite) and not config.matches:
+            if isinstance(appearance, Composite):
                 parent = appearance.components
         return levels
 
@@ -118,8 +124,17 @@ class Square(Canvas):
         return shape
 
     def charges(self, model: "RICHModel", tree: dict[str, Nodes], shape: Shape) -> dict[str, Tensor]:
-        noisy = model.ratio_noise and len(tree) > 1
-        return {"box_noise": box_noise_cost(tree, model.ratio_noise, model.config)} if noisy else {}
+        if len(tree) == 1:
+            return {}
+        parts = flat_parts(tree)
+        nats = {"overlap": model.spacing.charge(parts.frame, parts.pres)[(..., *[None] * len(tree))]}
+        if model.ratio_noise:
+            nats["box_noise"] = box_noise_cost(tree, model.ratio_noise, model.config)
+        return nats
+
+    def follow(self, model: "RICHModel", tree: dict[str, Nodes]) -> None:
+        parts = flat_parts(tree)
+        model.spacing.count(parts.frame, parts.pres > 0.5)
 
     def sample_background(self, model: "RICHModel", shape: Shape) -> Backdrop | None:
         if model.background is None:

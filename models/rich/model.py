@@ -22,6 +22,7 @@ from probvc.nn.rich.frames import compose
 from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.patches import PatchMemory
 from probvc.nn.rich.scenery import Backdrop, Scenery
+from probvc.nn.rich.spacing import Spacing
 from probvc.nn.rich.templates import TemplateMemory
 from probvc.nn.rich.tiles import Shape, resample
 
@@ -64,9 +65,10 @@ class RICHModel(Model):
     """
 
     config: RICHConfig
-    # The canvas supplies these: the first two for a square, and the others for tiles.
+    # The canvas supplies these: the first three for a square, and the others for tiles.
     memory: TemplateMemory
     background: Background | None
+    spacing: Spacing
     patches: PatchMemory
     scenery: Scenery
 
@@ -277,6 +279,7 @@ class RICHModel(Model):
     def _count_usage(self, tree: dict[str, Nodes]) -> None:
         for level, (_, nodes, alive) in zip(self.levels, walk(tree), strict=True):
             level.appearance.follow(nodes, alive)
+        self.canvas.follow(self, tree)
 
 
 def _shape_of(x: Tensor | None, otherwise: Any) -> Shape:

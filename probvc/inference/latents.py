@@ -139,7 +139,13 @@ def generate(model: Callee, count: int) -> Tensor:
     """
     count = whole_number(count, "count")
     with exact_samples(model):
-        return rendering(model, count)
+        return rendering(heeding_factors(unwrapped(model), model, count), count)
+
+
+@singledispatch
+def heeding_factors(model: object, program: Callee, count: int) -> Callee:
+    """Running a `program` forward ignores its `model`'s factors. A kind of model that has some registers its way."""
+    return program
 
 
 def exact_samples(model: Callee) -> AbstractContextManager[None]:

@@ -18,7 +18,7 @@ from torch.special import i0e
 
 from probvc.distributions import logits_of
 from probvc.guides.rich.evidence import NodeEvidence
-from probvc.guides.rich.learned.parts import ABSENT
+from probvc.guides.rich.learned.parts import ABSENT, NATS_PER_LOGIT, PRICE
 from probvc.models.rich import Composite, Primitive, RICHModel
 from probvc.nn.rich.partition import best_disjoint, membership, nearby_sets
 
@@ -115,7 +115,10 @@ class LayoutScorer:
         best = (score + self.preference).flatten(1).argmax(1)
         log_scale, across, along = (each.flatten(1).gather(1, best[:, None]) for each in (log_scale, across, along))
         frame = torch.cat([centre, log_scale + math.log(self.half_side), across.atan2(along)], 1)
-        return (score + self.log_share).flatten(1).logsumexp(1), Families(order[best // layouts], best % layouts, frame)
+        density = (score + self.log_share).flatten(1).logsumexp(1)
+        if self.depth == len(self.model.levels) - 2:  # as siblings, parts are spared their charges for overlap
+            density += self.model.spacing(frames).triu(1).sum((1, 2))
+        return density, Families(order[best // layouts], best % layouts, frame)
 
     def log_rate(self, centre: Float[Tensor, "n 2"]) -> Float[Tensor, " n"]:
         """The log of the number of parents to expect around each point, in a square whose side is `half_side`."""
@@ -136,7 +139,7 @@ def group(scorer: LayoutScorer, nodes: NodeEvidence, most: int) -> Families:
     """The likeliest parents [images, most] of `nodes` [images, n]. Those that are not needed have no children."""
     frames, logit, degree = nodes.placement.loc[..., :4], nodes.pres_logit, scorer.pres_logit.shape[1]
     addr_probs = frames[..., :0] if nodes.addr_logits is None else nodes.addr_logits.softmax(-1)
-    worth = 20 + 4 * logit  # the nats that are lost with a node that is left out; they stand for its pixels
+    worth = PRICE + NATS_PER_LOGIT * logit  # the nats that are lost with a node that is left out
 
     image = torch.arange(len(frames), device=frames.device)
     childless = Families(image.new_full((len(image), degree), -1), 0 * image, frames.new_zeros(len(image), 4))

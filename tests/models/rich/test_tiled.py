@@ -113,7 +113,7 @@ def test_duplicates_are_counted_by_how_nearly_they_coincide():
 
 @pytest.fixture
 def guide():
-    config = RICHConfig(guide="learned", width=8, object_size=10, scenes=2, image_shape=(20, 30))
+    config = RICHConfig(tiles=True, width=8, object_size=10, scenes=2, image_shape=(20, 30))
     return RICHGuide(RICHModel(config))
 
 
