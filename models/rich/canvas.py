@@ -190,7 +190,8 @@ class Tiled(Canvas):
         return Observed(without_tint(x) if model.scenery.is_grey else x, visible)
 
     def charges(self, model: "RICHModel", tree: dict[str, Nodes], shape: Shape) -> dict[str, Tensor]:
-        return {"overlap": model.config.overlap * overlap(tree["part"], shape)} if model.config.overlap else {}
+        nats = model.config.overlap
+        return {"overlap": nats * overlap(tree["part"], shape).sum(-1, keepdim=True)} if nats else {}
 
     def sample_background(self, model: "RICHModel", shape: Shape) -> Backdrop:
         scenery = model.scenery

@@ -1,40 +1,37 @@
-"""The charge on nodes that lie on top of each other."""
+"""The charge on a tiled model's nodes for lying on top of each other, or almost wholly beyond the image.
 
-import os
+The likelihood alone would buy a second node to patch the first one's texture, or draw a large object in pieces. What
+that gains grows with the square of the contrast, and steeply with the size, so the charge does too.
 
+Only presence gets a gradient from it. Given one for their poses, two nodes would step apart and share the object.
+"""
+
+import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from probvc.nn.rich.nodes import Nodes
-from probvc.nn.rich.tiles import DISC, USUAL_HALF
+from probvc.nn.rich.tiles import DISC, USUAL_HALF, Shape
 from probvc.nn.rich.windows import Present, close_pairs
 
-FORM, WIDTH, POSE = os.environ.get("FORM", "old"), float(os.environ.get("WIDTH", 1)), float(os.environ.get("POSE", 0))
-SZ, EDGE = float(os.environ.get("SZ", 1)), float(os.environ.get("EDGE", 0))
+_FREE = 0.9  # two nodes pay nothing beyond this share of the distance at which their ellipses would just touch
+_SHALLOWEST = 3.5  # pixels: a node that reaches less far into the image is no object of it, and pays as a pair does
 
 
-def overlap(nodes: Nodes, shape) -> Float[Tensor, "*images 1"]:
+def overlap(nodes: Nodes, shape: Shape) -> Float[Tensor, "*images cells"]:
+    """Each node's share of the charge. Two like nodes of the usual size and contrast, in one place, pay about 1."""
     present = Present.of(nodes)
     boxes, pres = present.boxes(nodes), present.take(nodes.pres, 0)
+    centre, radii, color = boxes.centre.detach(), DISC * boxes.half.detach(), present.take(nodes.what)[:, :3].detach()
+
     a, b = close_pairs(boxes)
-    centre, half = (each if POSE else each.detach() for each in (boxes.centre, boxes.half))
-    size = (half.prod(1).sqrt() / USUAL_HALF) ** SZ
-    if FORM == "old":
-        gap = (centre[a] - centre[b]) / (WIDTH * DISC * half[a].maximum(half[b]))
-        pairs = (-0.5 * gap.square().sum(1)).exp() * size[a] * size[b]
-    else:
-        apart = (((centre[a] - centre[b]) / (WIDTH * DISC * (half[a] + half[b]))).square().sum(1) + 1e-6).sqrt()
-        pairs = (2 * (1 - apart)).clamp(0, 1) * (size[a] * size[b] if "m" not in FORM else (1 + size[a].maximum(size[b]) ** 4) / 2)
-    if "c" in FORM:
-        color = present.take(nodes.what)[:, :3]
-        color = color if POSE else color.detach()
-        pairs = pairs * (0.1 + 0.25 * (color[a] * color[b]).sum(1).relu())
-    images = present.plates[:-1]
-    inside = centre.minimum(centre.new_tensor(shape[::-1]) - centre)
-    beyond = EDGE * pres * (3.5 - inside - DISC * half).sigmoid().amax(1)
-    return (
-        pres.new_zeros(images.numel())
-        .index_add(0, boxes.image, beyond)
-        .index_add(0, boxes.image[a], pres[a] * pres[b] * pairs)
-        .view(*images, 1)
-    )
+    apart = ((centre[a] - centre[b]) / (radii[a] + radii[b])).norm(dim=1)
+    depth = (2 - 2 * apart / _FREE).clamp(0, 1)
+    area = radii.prod(1) / (DISC * USUAL_HALF) ** 2
+    largeness = (1 + area[a].maximum(area[b]) ** 1.5) / 2
+    likeness = 0.1 + 0.25 * (color[a] * color[b]).sum(1).relu()
+    pairs = pres[a] * pres[b] * depth * largeness * likeness
+
+    reach = (centre.minimum(centre.new_tensor(shape[::-1]) - centre) + radii).amin(1)
+    own = pres * (_SHALLOWEST - reach).sigmoid()
+    return present.put(own.index_add(0, torch.cat([a, b]), pairs.repeat(2) / 2)[:, None])[..., 0]

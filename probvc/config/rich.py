@@ -99,10 +99,10 @@ class RICHConfig(ImageConfig):
     image_shape: tuple[int, int] | None = open_field(None)
     """The height and width of the scenes, and of samples. By default, the commonest among the images."""
     noise: float = open_field(0.0, 0)
-    """The noise in the contrast, as a multiple of sigma; 0 to estimate it from the objects' texture."""
+    """The noise in the contrast, as a multiple of sigma; 0 for 1.2."""
     tiles: bool | None = open_field(None)
     """Find whole objects in images of any size, rather than a tree in a square. By default the images decide."""
-    overlap: float = open_field(60.0, 0)
+    overlap: float = open_field(250.0, 0)
     """In a tiled model, the nats that two nodes pay for lying in one place. More of them split fewer objects."""
     ascent: int = open_field(4, 0, 1000)
     """Steps of ascent on the joint with which `parse` follows the guide's mode; 0 for that mode itself."""
@@ -144,7 +144,7 @@ class RICHConfig(ImageConfig):
     @property
     def contrast_sigma(self) -> float:
         """The scale of a tiled model's noise."""
-        return self.sigma * (self.noise or 1)
+        return self.sigma * (self.noise or 1.2)
 
     @property
     def usual_shape(self) -> tuple[int, int]:

@@ -5,6 +5,7 @@ latents then take a few gradient steps. Addresses, and the latents of whole imag
 model's `forward` is called, so this serves any subclass.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -23,12 +24,11 @@ from probvc.guides.rich import TreeGuide
 from probvc.inference.latents import likeliest_of, mask_option, trace_modes
 from probvc.models.images import visible_pixels
 from probvc.models.rich import RICHModel
-from probvc.nn.rich.nodes import alive
 
 _POSSIBLE = 0.03  # the least probability, under the guide, of a node that is tried
-_RATE = 2.0  # the length of the first step, in the guide's standard deviations
+_RATE = 3.0  # the length of the first step, in the guide's standard deviations
+_GENTLE = 0.3  # nats for each of those deviations: a gentler slope gives a shorter step
 _SURE = 12.0  # log odds beyond which nothing is told apart
-K = dict(rate=2.0, plan="pc", occam=0.0, mom=0.5, clip=0.3, rprop=0, last=0)
 
 
 class Joint:
@@ -37,8 +37,9 @@ class Joint:
     def __init__(self, model: RICHModel, start: Trace, x: Tensor, pixel_mask: Tensor | None) -> None:
         self.model, self.values = model, {name: site["value"] for name, site in _samples(start).items()}
         self.x, self.visible = model.observed(x, visible_pixels(pixel_mask, x))
+        self.shape = self.x.shape[2], self.x.shape[3]
         background = poutine.replay(model.canvas.sample_background, start)  # it is held, so it is drawn only once
-        self.behind = model.known_background or background(model, (self.x.shape[2], self.x.shape[3]))
+        self.behind = model.known_background or background(model, self.shape)
 
     def __call__(self, **changed: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """The joint with some values `changed`, and its gradient for each of those."""
@@ -65,7 +66,8 @@ def ascend(
 ) -> Trace:
     """The trace of `guide`, which has its images already, at the latents to which the ascent leads.
 
-    A presence's distribution there is its conditional given all other latents, and it is 1 above `threshold`.
+    A presence's distribution there is its conditional given the other latents, and it is 1 above `threshold`.
+    `steps` replaces the config's number of gradient steps.
     """
     presences = [f"{level.name}_pres" for level in model.levels]
     if not model.config.ascent:
@@ -74,60 +76,58 @@ def ascend(
     sites = {name: site for name, site in _samples(trace).items() if not site["is_observed"]}
     with poutine.block():
         joint = Joint(model, trace, x, pixel_mask)
-        shape = joint.x.shape[2], joint.x.shape[3]
-        logits = {name: logits_of(sites[name]["fn"]) for name in presences if name in sites}
-        possible = {name: joint.values[name] > 0 for name in logits}
-        joint.values |= {name: (each > 0).to(x) for name, each in logits.items()}
+        logits = _choose_presences(joint, {name: logits_of(sites[name]["fn"]) for name in presences if name in sites})
         spreads = {name: site["fn"].stddev for name, site in sites.items() if _is_continuous(site)}
-        for phase in K["plan"]:
-            if phase == "c":
-                _climb(joint, spreads, steps or model.config.ascent)
-                continue
-            occam = sum((s.log() + 0.92).sum(-1) for s in spreads.values()) * K["occam"] if K["occam"] else 0
-            for depth, level in reversed(list(enumerate(model.levels))):
-                if (name := presences[depth]) in logits:
-                    parents = alive([x.new_ones(()), *(joint.values[each] for each in presences[:depth])])[-1] > 0
-                    for cells in level.cells_over(shape).apart(x):
-                        logits[name] = _try_presence(joint, name, logits[name], cells & possible[name] & parents, occam)
-
+        _climb(joint, spreads, steps or model.config.ascent)
         joint.values |= {name: (each.sigmoid() > threshold).to(x) for name, each in logits.items()}
         with model.images_plate(len(x)), poutine.condition(data=joint.values), model.using("hard"):
-            trace.nodes["_RETURN"]["value"] = model.sample_tree(shape)
+            trace.nodes["_RETURN"]["value"] = model.sample_tree(joint.shape)
     for name, site in sites.items():
         site["value"], site["fn"] = joint.values[name], model.presence(logits[name]) if name in logits else site["fn"]
     return trace
 
 
-def _try_presence(joint: Joint, name: str, logits: Tensor, tried: Tensor, occam) -> Tensor:
-    """Let the joint decide on the nodes `tried`, which lie apart, and return the log odds of all.
+def _choose_presences(joint: Joint, logits: dict[str, Tensor]) -> dict[str, Tensor]:
+    """From the guide's log odds for the presences, the joint's. Nodes are tried a few at a time, from the leaves up.
 
     The joint is nearly quadratic in a presence, so its slope at one half is what the node gains by being there.
     """
-    if tried.any():
-        gain = joint(**{name: joint.values[name].masked_fill(tried, 0.5)})[1][name] + occam
-        logits = gain.clamp(-_SURE, _SURE).where(tried, logits)
-        joint.values[name] = (logits > 0).to(gain)
+    levels, values, logits = joint.model.levels, joint.values, dict(logits)
+    possible = {name: values[name] > 0 for name in logits}
+    values |= {name: (each > 0).to(joint.x) for name, each in logits.items()}
+    for depth in reversed(range(len(levels))):
+        *above, name = (f"{level.name}_pres" for level in levels[: depth + 1])
+        if name not in logits:  # the caller holds it fixed
+            continue
+        candidates = possible[name] & (math.prod(values[each] for each in above) > 0)
+        for cells in levels[depth].cells_over(joint.shape).apart(joint.x):
+            if (tried := cells & candidates).any():
+                gain = joint(**{name: values[name].masked_fill(tried, 0.5)})[1][name]
+                logits[name] = gain.clamp(-_SURE, _SURE).where(tried, logits[name])
+                values[name] = (logits[name] > 0).to(gain)
     return logits
 
 
 def _climb(joint: Joint, spreads: dict[str, Tensor], steps: int) -> None:
-    """Adam, in units of the guide's `spreads`. An image whose joint falls goes back to its best point."""
+    """Adam, in units of the guide's `spreads`. Each image keeps the best point that it has visited.
+
+    torch's own optimisers would import its compiler, which takes longer than a small parse.
+    """
+    if not spreads:
+        return
     start = {name: joint.values[name] for name in spreads}
-    offsets = [torch.zeros_like(each) for each in start.values()]
-    adam = torch.optim.Adam(offsets, betas=(K["mom"], 0.9), eps=K["clip"], maximize=True)
-    if K["rprop"]:
-        adam = torch.optim.Rprop(offsets, K["rate"], (0.5, K["rprop"]), maximize=True)
-    best = torch.full((len(joint.x),), -torch.inf).to(joint.x)
-    for step in range(steps if spreads else 0):
-        values = {name: start[name] + spreads[name] * offset for name, offset in zip(start, offsets, strict=True)}
+    offsets, speeds, powers = ({name: torch.zeros_like(each) for name, each in start.items()} for _ in range(3))
+    best = joint.x.new_full((len(joint.x),), -math.inf)
+    for step in range(steps):
+        values = {name: start[name] + spreads[name] * offsets[name] for name in start}
         density, slopes = joint(**values)
         better, best = density > best, best.fmax(density)
-        for name, offset in zip(start, offsets, strict=True):
-            joint.values[name] = values[name].where(better.view(-1, *[1] * (offset.dim() - 1)), joint.values[name])
-            offset.grad = spreads[name] * slopes[name]
-        if not K["rprop"]:
-            adam.param_groups[0]["lr"] = K["rate"] * (1 - step / steps)
-        adam.step()
+        for name, value in values.items():
+            joint.values[name] = value.where(better.view(-1, *[1] * (value.dim() - 1)), joint.values[name])
+            slope = spreads[name] * slopes[name]
+            speed = speeds[name].lerp_(slope, 0.5) / (1 - 0.5 ** (step + 1))
+            power = powers[name].lerp_(slope**2, 0.1) / (1 - 0.9 ** (step + 1))
+            offsets[name] += _RATE * (1 - step / steps) * speed / (power.sqrt() + _GENTLE)
 
 
 def _samples(trace: Trace) -> dict[str, Any]:
@@ -161,10 +161,12 @@ def recentred(guide: TreeGuide, x: Tensor, steps: int | None = None) -> Callable
         own = _samples(poutine.trace(poutine.condition(guide.forward, values)).get_trace(x))
     shifts = {name: values[name] - site["fn"].mean for name, site in own.items() if _is_continuous(site)}
     presences = {name: found[name]["fn"] for name in (f"{level.name}_pres" for level in guide.model.levels)}
-    return _Moved(shifts, presences)(partial(guide.forward))
+    return _Moved(shifts, presences)(guide.forward)
 
 
 class _Moved(Messenger):
+    """Shift the means of continuous sites, and replace the distributions of presences."""
+
     def __init__(self, shifts: dict[str, Tensor], presences: dict[str, Any]) -> None:
         super().__init__()
         self.shifts, self.presences = shifts, presences

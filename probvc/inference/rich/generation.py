@@ -1,5 +1,6 @@
 """Samples from RICH's learned priors: scenes whose objects keep their distance, and single objects (Fig. 4)."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -11,21 +12,23 @@ from probvc.errors import InputError, need, whole_number
 from probvc.inference.arguments import Callee, model_or_run
 from probvc.inference.latents import exact_samples, heeding_factors, latents
 from probvc.models.rich import RICHModel, Scene
+from probvc.models.rich.overlap import overlap
 from probvc.models.rich.scene import flat_parts
-from probvc.nn.rich.tiles import OBJECT_WIDTH, STRIDE
+from probvc.nn.rich.tiles import OBJECT_WIDTH, STRIDE, Tiles
 
-_MOVES = 60
+_MOVES, _SWEEPS = 60, 6
 
 
 @heeding_factors.register
 def _with_overlap_charged(model: RICHModel, program: Callee, count: int) -> Callee:
-    if len(model.levels) < 2:
+    if len(model.levels) < 2 and not (model.config.tiled and model.config.overlap):
         return program
     trace, name = poutine.trace(program).get_trace(batch_size=count), f"{model.levels[0].name}_pose"
     if name not in (drawn := latents(trace)):  # the caller has placed the objects
         return program
+    moves = _spread_over_tiles if model.config.tiled else spread_out
     given = {site: trace.nodes[site]["value"] for site in trace.observation_nodes}
-    return poutine.condition(program, drawn | {name: spread_out(model, given | drawn)[name]})
+    return poutine.condition(program, drawn | {name: moves(model, given | drawn)[name]})
 
 
 @torch.no_grad()
@@ -49,6 +52,27 @@ def spread_out(model: RICHModel, values: dict[str, Tensor]) -> dict[str, Tensor]
         accepted = torch.rand_like(charge).log() < charge - new_charge
         pose, charge = moved.where(accepted.view(-1, *[1] * (pose.dim() - 1)), pose), new_charge.where(accepted, charge)
     return others | {name: pose}
+
+
+@torch.no_grad()
+def _spread_over_tiles(model: RICHModel, values: dict[str, Tensor]) -> dict[str, Tensor]:
+    """`spread_out` for tiles. They are many, so nodes in cells that lie apart make their moves together."""
+    pose, shape = values["part_pose"], model.seen_as(model.config.usual_shape)
+
+    def prior_and_charges(pose: Tensor) -> tuple[Any, Tensor]:
+        with poutine.block(), poutine.trace() as tracer, model.images_plate(len(pose)):
+            nodes = poutine.condition(model.sample_tree, values | {"part_pose": pose})(shape)["part"]
+        with torch.enable_grad():  # a node's whole charge is the slope of the total in its presence
+            pres = nodes.pres.detach().requires_grad_()
+            total = model.config.overlap * overlap(replace(nodes, pres=pres), shape).sum()
+        return tracer.trace.nodes["part_pose"]["fn"], torch.autograd.grad(total, pres)[0]
+
+    for cells in Tiles(shape).apart(pose).repeat(_SWEEPS, 1):
+        prior, charge = prior_and_charges(pose)
+        moved = prior.sample().where(cells[:, None], pose)
+        accepted = torch.rand_like(charge).log() < charge - prior_and_charges(moved)[1]
+        pose = moved.where(accepted[..., None], pose)
+    return values | {"part_pose": pose}
 
 
 @model_or_run

@@ -15,6 +15,9 @@ from probvc.nn.networks import ascending
 
 Planes = Float[Tensor, "*n 3 height width"]
 
+OPPONENTS = torch.nn.functional.normalize(torch.tensor([[1.0, 1, 1], [1, -1, 0], [1, 1, -2]]), dim=1)
+"""Brightness, red against green, and yellow against blue: on these axes a diagonal prior can learn "grey"."""
+
 _HUE = 2.0
 _KNEE = 1.0  # differences above 1 / _KNEE of the unit are compressed
 SLOPE = _KNEE / math.asinh(_KNEE)  # of the compression, at zero

@@ -5,6 +5,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from probvc.nn.networks import lattice
+from probvc.nn.rich.contrast import OPPONENTS
 from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.tiles import DISC, Shape
 from probvc.nn.rich.windows import Present, composite
@@ -33,9 +34,7 @@ class PatchMemory(nn.Module):
         self.register_buffer("points", lattice(SIDE, torch.empty(0)).T.reshape(2, SIDE, SIDE), persistent=False)
         radius = self.points.norm(dim=0)
         self.register_buffer("disc", _SHARPNESS * (DISC - radius), persistent=False)
-        # Brightness, red against green, and yellow against blue: on these axes a diagonal prior can learn "grey".
-        axes = torch.tensor([[1.0, 1, 1], [1, -1, 0], [1, 1, -2]])
-        self.register_buffer("opponents", axes / axes.norm(dim=1, keepdim=True), persistent=False)
+        self.register_buffer("opponents", OPPONENTS.clone(), persistent=False)
 
     def forward(self, addr: Float[Tensor, "n templates"], what: Float[Tensor, "n what"]) -> Float[Tensor, "n 4 s s"]:
         """Each node's masked contrast, and then its mask."""

@@ -10,13 +10,14 @@ from torch.nn.functional import one_hot
 
 from probvc.config.rich import Polarity
 from probvc.nn.networks import principal_axes
-from probvc.nn.rich.contrast import Planes, from_contrast, levels, to_contrast
+from probvc.nn.rich.contrast import OPPONENTS, Planes, from_contrast, levels, to_contrast
 from probvc.nn.rich.lighting import TERMS, Weights, fit_light, light
 from probvc.nn.rich.tiles import Shape, resample
 
 _UNIT_SPREAD = 0.5  # the prior deviation of an image's log unit of contrast
 _WEAKEST, _STRONGEST = 0.6, 1.5  # the contrasts between which an image's usual object is shown
 _NOISIEST = 0.025  # the contrast to which a dim image's noise may be raised
+_LEAST_TINT = 0.001  # a quarter of a grey level
 _LEAST_SPREAD = 0.02  # of the light along any axis, so that images from another sitting stay possible
 
 
@@ -133,8 +134,13 @@ class Scenery(nn.Module):
         members = one_hot(scene, len(self.scenes)).to(weights)
         self.scene_logits.copy_((members.sum(0) + 1e-3).log())
         self.mean.copy_(torch.tensordot(members.T / members.sum(0).clamp(min=1)[:, None], weights, 1))
-        principal = principal_axes((weights - self.mean[scene]).flatten(1), _LEAST_SPREAD**2)
-        self.components.copy_(principal.view_as(self.components))
+        deviations = weights - self.mean[scene]
+        principal = principal_axes(deviations.flatten(1), _LEAST_SPREAD**2)
+        if (weights - weights[:, :1]).abs().max() < 1e-4 * weights.abs().max():  # grey images have no tinted light
+            grey = principal_axes(math.sqrt(3) * deviations[:, 0], _LEAST_SPREAD**2)
+            along = torch.stack([grey, *[_LEAST_TINT * torch.eye(TERMS).to(grey)] * 2])
+            principal = along[:, :, None] * OPPONENTS.to(grey)[:, None, :, None]
+        self.components.copy_(principal.reshape_as(self.components))
 
     def _nearest_scene(self, x: Tensor) -> Tensor:
         shape = (min(x.shape[2], 64), min(x.shape[3], 64))

@@ -12,13 +12,15 @@ from torch.nn.functional import grid_sample
 from probvc.config import RICHConfig
 from probvc.guides import RICHGuide
 from probvc.inference import generate, importance, likeliest, reconstruct
+from probvc.inference.latents import heeding_factors
 from probvc.models import RICHModel
+from probvc.models.rich.overlap import overlap
 from probvc.models.rich.likelihood import CorrelatedNormal, OnBackground
 from probvc.nn.rich.contrast import from_contrast, to_contrast
 from probvc.nn.rich.filling import filled_in
 from probvc.nn.rich.lighting import fit_light, light
 from probvc.nn.rich.nodes import Nodes
-from probvc.nn.rich.scenery import Backdrop
+from probvc.nn.rich.scenery import Backdrop, Scenery, Separation
 from probvc.nn.rich.windows import Boxes, composite, glimpses
 
 
@@ -100,15 +102,38 @@ def test_the_light_is_found_behind_objects_that_cover_most_of_it(polarity, sign)
     assert (found - ramp).abs().max() < 0.03
 
 
-def test_duplicates_are_counted_by_how_nearly_they_coincide():
-    def count(gap, pres):
-        frame = torch.tensor([[[20.0, 20, math.log(9.5), 0], [20 + gap, 20, math.log(9.5), 0]]])
-        nodes = Nodes(torch.tensor([pres]), frame, torch.zeros(1, 2), torch.zeros(1, 2, 3), torch.ones(1, 2, 2))
-        return count_duplicates(nodes).item()
+def test_overlap_is_charged_by_its_depth_the_nodes_size_and_their_likeness():
+    def charge(gap, pres=(1.0, 1.0), half=9.5, hue=(2, 0, 0), left=40):
+        frame = torch.tensor([[[left, 40, math.log(half), 0], [left + gap, 40, math.log(half), 0]]])
+        what = torch.tensor([[(2.0, 0, 0), hue]])
+        nodes = Nodes(torch.tensor([pres]), frame, torch.zeros(1, 2), what, torch.ones(1, 2, 2))
+        return overlap(nodes, (80, 120)).sum().item()
 
-    assert [count(0, [1, 0.5]), count(0.75 * 9.5, [1.0, 1]), count(0, [1.0, 0])] == pytest.approx(
-        [0.5, 0.6065, 0], 1e-3
-    )
+    touching = 2 * 0.75 * 9.5
+    assert [charge(0), charge(0, (1, 0.5)), charge(0, (1.0, 0)), charge(touching)] == pytest.approx([1.1, 0.55, 0, 0])
+    assert 0 < charge(0.7 * touching) < charge(0.6 * touching) < charge(0)
+    assert charge(0, hue=(0, 2, 0)) == pytest.approx(0.1) and charge(0, half=19) > 2 * charge(0)
+    half_inside, sliver = (charge(50, (1.0, 0), left=x) for x in (0, -7))
+    assert half_inside < 0.05 and sliver > 0.9
+
+
+def test_generated_nodes_keep_apart():
+    torch.manual_seed(0)
+    model = RICHModel(RICHConfig(tiles=True, image_shape=(64, 64)))
+
+    def charge(program):
+        return -poutine.trace(program).get_trace(batch_size=16).nodes["overlap"]["fn"].log_factor.mean()
+
+    assert charge(heeding_factors(model, model, 16)) < 0.2 * charge(model)
+
+
+def test_the_light_of_grey_images_is_grey():
+    scenery, weights = Scenery(0, (1, 1), "brighter", 0.3), 0.1 * torch.randn(40, 1, 15).expand(-1, 3, -1)
+    scenery.learn_prior(torch.zeros(40, dtype=torch.long), weights)
+    drawn = scenery(torch.ones(50, 1), None, torch.randn(50, 45), (8, 8))
+    assert drawn.std(1).max() < 0.01 and drawn.std(0).mean() > 0.1
+    z = scenery.z_light(Separation(torch.zeros(40, dtype=torch.long), None, weights, None))
+    torch.testing.assert_close(scenery(torch.ones(40, 1), None, z, (8, 8)), light(weights, (8, 8)), atol=1e-4, rtol=0)
 
 
 @pytest.fixture

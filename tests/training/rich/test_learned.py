@@ -11,7 +11,6 @@ import pytest
 import torch
 from PIL import Image
 from pyro.infer import SVI, TraceMeanField_ELBO
-from scipy import ndimage
 
 import probvc
 from probvc.config import RICHConfig, RICHTraining
@@ -253,15 +252,6 @@ def test_a_frame_stays_in_the_scene_and_a_solid_thing_of_its_size_does_not():
     x[range(10), 0, 100, range(0, 200, 20)] = 1  # something must move, to give the unit of contrast
     scene = fit_scene(x, 14)[0][0]
     assert scene[:, 41, 45].tolist() == [1, 1, 1] and not scene[..., 140:160].any()
-
-
-def test_textured_objects_get_more_noise_than_smooth_ones(tmp_path):
-    rng = np.random.default_rng(0)
-    image, _, labels = tray(rng, (120, 160), 17, 0.1, (0.6, 0.6, 0.6))
-    speckled = image + (labels > 0)[..., None] * rng.integers(-80, 80, (120, 160, 1))
-    blurred = ndimage.gaussian_filter(image, (1, 1, 0))
-    noises = [estimated(tmp_path / str(n), [x.astype(np.uint8)])[0].noise for n, x in enumerate([blurred, speckled])]
-    assert noises[0] < 0.8 and noises[1] > 1.2
 
 
 def test_scenes_are_remembered_with_what_comes_and_goes_but_without_objects(tmp_path):

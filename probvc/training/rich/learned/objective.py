@@ -25,6 +25,9 @@ from probvc.training.rich.learned.kinds import find_kinds
 from probvc.training.rich.typical import typical_fit
 
 _UNIT = 0.01  # of contrast, in the crops: so small that any object on mid-grey stays between 0 and 1
+# A relaxed presence of one half pays for neighbours that it may never have. At the charge's full weight, the guide
+# would then learn to draw two objects that touch as one.
+_OVERLAP_WEIGHT = 0.15
 
 log = logging.getLogger(__name__)
 
@@ -79,7 +82,7 @@ class LearnedObjective(Objective):
         warm_up = weight_sites({"scene_what", "part_pose", "part_addr", "part_what"}, 0.1 + 0.9 * warmth)
         ground = Backdrop(x.new_full((len(x), 1, *x.shape[1:]), 0.5), x.new_full((1, 1, 1), _UNIT))
         scenes = []
-        model = warm_up(weight_sites({"overlap"}, warmth)(lambda x: scenes.append(self.model.forward(x))))
+        model = warm_up(weight_sites({"overlap"}, _OVERLAP_WEIGHT * warmth)(lambda x: scenes.append(self.model.forward(x))))
         with self.model.using("relaxed"), self.model.given(ground):
             surrogate = negative_elbo(model, warm_up(self.guide.forward), ground.with_contrast(x[:, None])[:, 0])
         objects = (scenes[0].nodes["part"].pres > 0.5).sum() / len(x)

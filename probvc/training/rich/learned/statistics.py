@@ -2,12 +2,10 @@
 
 import math
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 import torch
-from scipy import ndimage
 from torch import Tensor
 from torch.nn.functional import max_pool2d
 
@@ -15,7 +13,6 @@ from probvc.config import RICHConfig
 from probvc.config.rich import SMALLEST_OBJECT, Polarity
 from probvc.data import Source
 from probvc.inference.batching import spread, whole_image
-from probvc.models.rich.likelihood import CorrelatedNormal
 from probvc.nn.rich.contrast import own_unit
 from probvc.nn.rich.scenery import Scenery, memory_shape
 from probvc.nn.rich.tiles import OBJECT_WIDTH, Shape, model_shape, resample
@@ -26,7 +23,6 @@ _IMAGES, _MEASURED = 160, 40
 _PIXELS = 2**24  # in the images that are held at once
 _SIDE = 320  # images are first measured at this size, and again at a larger one if their objects are lost there
 _FEWEST_PIXELS = 8
-_USUAL_TEXTURE, _NOISE = 0.13, (0.7, 1.25)  # the texture at which the noise is sigma, and the noise's range
 
 
 class Sample:
@@ -70,8 +66,7 @@ def settle(images: Source, config: RICHConfig) -> tuple[RICHConfig, Scenery]:
         seen.append(_middle(scenery.separate(x).difference))
     contrast = config.contrast or round(float(torch.cat([own_unit(each) for each in seen]).median()), 3)
     scenery.usual_unit = contrast
-    noise = config.noise or estimate_noise([scenery.standardise(each)[1][0] for each in seen])
-    found = {"object_size": size, "scenes": len(groups), "contrast": contrast, "noise": noise}
+    found = {"object_size": size, "scenes": len(groups), "contrast": contrast}
     return replace(config, polarity=polarity, image_shape=sample.shape, **found), scenery  # type: ignore[arg-type]
 
 
@@ -80,7 +75,7 @@ def describe(config: RICHConfig) -> str:
     scenes = "one fixed scene" if config.scenes == 1 else f"{config.scenes} fixed scenes"
     kind = {"brighter": "dark", "darker": "bright"}.get(config.polarity or "", "plain")
     return (
-        f"object size {config.object_size:g} pixels; contrast {config.contrast:g}; noise {config.noise:g}; "
+        f"object size {config.object_size:g} pixels; contrast {config.contrast:g}; "
         f"background {scenes if config.scenes else kind}, under smoothly varying light"
     )
 
@@ -95,22 +90,6 @@ def estimate_polarity(images: list[Tensor]) -> Polarity:
         leanings.append(float((offset * offset.abs()).sum() / (offset.square().sum() + 1e-9)))
     leaning = np.median(leanings)
     return "brighter" if leaning > 0.7 else "darker" if leaning < -0.7 else "either"
-
-
-def estimate_noise(contrasts: list[Tensor]) -> float:
-    """The noise for objects with as much texture as those in these images [3, height, width].
-
-    Nodes cannot draw all of a texture. Where the noise does not cover the rest, further nodes are bought to patch it;
-    where it is more than that, touching objects merge. Texture is what a median filter takes away.
-    """
-    texture = area = 0.0
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        filtered = pool.map(lambda contrast: ndimage.median_filter(contrast.numpy(), (1, 5, 5)), contrasts)
-    for contrast, smooth in zip(contrasts, map(torch.from_numpy, filtered), strict=True):
-        noise = CorrelatedNormal(smooth, 1.0)
-        texture += 2 * float(noise.log_prob(smooth) - noise.log_prob(contrast))
-        area += float((contrast.norm(dim=0) > 0.3).sum())
-    return round(float(np.clip(np.cbrt(texture / area / _USUAL_TEXTURE), *_NOISE)), 2) if area else 1.0
 
 
 def _middle(x: Tensor, side: int = 512) -> Tensor:
