@@ -26,7 +26,9 @@ class Fit(NamedTuple):
     curvature: Float[Tensor, "images parts 4"]
     """Of the log-likelihood, as the frame moves, grows and turns. Turning a disc has none."""
     nats: Float[Tensor, "images parts"]
-    """What each part gains on the pixels that it alone covers."""
+    """What each part gains on those pixels of its hue that it alone covers ..."""
+    misfit: Float[Tensor, "images parts"]
+    """... and what it loses by covering the background."""
 
 
 @torch.no_grad()
@@ -54,8 +56,9 @@ def fit_frames(
         curvature, slope = weighted @ jacobian.mT, weighted @ (own - mask)[..., None]
         step = torch.linalg.solve_ex(curvature + _DAMPING * torch.eye(4).to(frame), slope).result[..., 0]
         frame = compose(frame, step.clamp(-_LONGEST_STEP, _LONGEST_STEP))
-    fitted = frame, curvature.diagonal(dim1=1, dim2=2), 0.5 * (precision * mask * own**2).sum(1)
-    unfitted = frames, torch.zeros_like(frames), torch.zeros_like(frames[..., 0])
+    nats, misfit = (0.5 * (precision * mask * each**2).sum(1) for each in (own, mask - own))
+    fitted = frame, curvature.diagonal(dim1=1, dim2=2), nats, misfit
+    unfitted = frames, torch.zeros_like(frames), *[torch.zeros_like(frames[..., 0])] * 2
     return Fit(*(rest.index_put((found,), each) for rest, each in zip(unfitted, fitted, strict=True)))
 
 

@@ -25,7 +25,6 @@ from probvc.nn.rich.partition import best_disjoint, membership, nearby_sets
 _REACH = 0.8  # how far a child may lie from its siblings' mean, in its parent's half sides
 _PLACE_BLUR, _SIZE_BLUR = 0.02, 0.05  # how well a child's place, in that unit, and its log size are known at best
 _SCALE = 0.1  # the deviation of a parent's log size
-_CLUSTERING = 1.5  # nats: parents stand nearer each other than their prior knows, and must not be joined for that
 
 
 class Families(NamedTuple):
@@ -135,8 +134,12 @@ class LayoutScorer:
 
 
 @torch.no_grad()
-def group(scorer: LayoutScorer, nodes: NodeEvidence, most: int) -> Families:
-    """The likeliest parents [images, most] of `nodes` [images, n]. Those that are not needed have no children."""
+def group(scorer: LayoutScorer, nodes: NodeEvidence, most: int, bonus: float) -> Families:
+    """The likeliest parents [images, most] of `nodes` [images, n]. Those that are not needed have no children.
+
+    Each parent gets a `bonus`, in nats: parents stand nearer each other than their prior knows, and must not be joined
+    for that.
+    """
     frames, logit, degree = nodes.placement.loc[..., :4], nodes.pres_logit, scorer.pres_logit.shape[1]
     addr_probs = frames[..., :0] if nodes.addr_logits is None else nodes.addr_logits.softmax(-1)
     worth = PRICE + NATS_PER_LOGIT * logit  # the nats that are lost with a node that is left out
@@ -148,7 +151,7 @@ def group(scorer: LayoutScorer, nodes: NodeEvidence, most: int) -> Families:
         if len(image):
             score, fit = scorer(frames[image[:, None], members], addr_probs[image[:, None], members])
             images.append(image)
-            gains.append(score + _CLUSTERING + worth[image[:, None], members].sum(1))
+            gains.append(score + bonus + worth[image[:, None], members].sum(1))
             families.append(fit._replace(children=pad(members, (1, 0), value=-1).gather(1, fit.children + 1)))
 
     image, candidates = torch.cat(images), Families(*map(torch.cat, zip(*families, strict=True)))

@@ -14,6 +14,7 @@ from probvc.models.rich import Composite, RICHModel
 from probvc.nn.rich.frames import relative
 
 _CERTAIN = 12.0  # log odds
+_BONUS_WHILE_LEARNING = 1.5  # more than later, or layouts would learn chance neighbours
 
 
 class Edges(NamedTuple):
@@ -27,6 +28,9 @@ class Edges(NamedTuple):
 class ParentHead(nn.Module):
     """Groups the nodes below `depth`. For each layout it learns how sure a parent's pose and box are, and a margin."""
 
+    bonus = 0.5
+    """As for `group`."""
+
     def __init__(self, depth: int, layouts: int) -> None:
         super().__init__()
         self.depth = depth
@@ -35,7 +39,7 @@ class ParentHead(nn.Module):
 
     def forward(self, model: RICHModel, nodes: NodeEvidence, most: int, learning: bool) -> tuple[NodeEvidence, Edges]:
         scorer = LayoutScorer(model, self.depth, learning)
-        children, layout, frame = group(scorer, nodes, most)
+        children, layout, frame = group(scorer, nodes, most, _BONUS_WHILE_LEARNING if learning else self.bonus)
         filled, children = children >= 0, children.clamp(min=0)
         logit, placement = take([nodes.pres_logit, nodes.placement.loc], children)
 

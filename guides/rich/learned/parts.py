@@ -11,7 +11,7 @@ from torch.nn.functional import layer_norm, max_pool2d, pad
 
 from probvc.config import RICHConfig
 from probvc.distributions import Estimate
-from probvc.guides.rich.evidence import NodeEvidence, take
+from probvc.guides.rich.evidence import NodeEvidence, map_nested, take
 from probvc.guides.rich.learned.colors import MIDDLE, MIDDLE_SIDE, Color, ColorFilter, Pixels, Planes, Upright, look
 from probvc.guides.rich.learned.fitting import fit_frames
 from probvc.guides.rich.learned.orientation import orient
@@ -25,6 +25,7 @@ from probvc.nn.rich.tiles import STRIDE, resample
 
 ABSENT = -30.0  # log odds
 PRICE, NATS_PER_LOGIT = 20.0, 4.0  # a part's pixels are worth this many nats at even odds, and so many more for a logit
+_FRAGMENT = 100.0  # the nats that a further part must gain, for a patch of one hue to be divided
 _TRIED, _BELIEVED = -4.0, -1.0  # the least log odds of a part that is given a cell: while learning, and otherwise
 _GLIMPSE = 16
 _NATS_PER_POINT = 20  # what a wrong point of a glimpse usually costs
@@ -42,8 +43,10 @@ class _Parts(NamedTuple):
     depth: Any = None
     sharpness: Any = None
 
-    def by_size(self, descending: bool) -> "_Parts":
-        return take(self, self.frame[..., 2].argsort(dim=1, descending=descending, stable=True))
+    def by_size(self, images: Bool[Tensor, " images"], descending: bool) -> "_Parts":
+        """Sorted in these `images`, and as they were in the others."""
+        log_size = self.frame[..., 2] * images[:, None]
+        return take(self, log_size.argsort(dim=1, descending=descending, stable=True))
 
 
 class PartNetworks(nn.Module):
@@ -62,7 +65,24 @@ class PartNetworks(nn.Module):
         self.log_attention = nn.Parameter(torch.zeros(()))
 
     def find(self, planes: Planes, model: RICHModel, most: int, learning: bool) -> NodeEvidence:
-        """Up to `most` parts of each image. The other places are `ABSENT`."""
+        """Up to `most` parts of each image. The other places are `ABSENT`.
+
+        A patch of one hue may be one part or several. Only templates that are rigid, and have been learned, can tell.
+        With those, each image is read in both ways, and keeps the reading that explains more of it.
+        """
+        parts = _Parts(*self.proposals(planes, model.config, 16 * most, learning))
+        images = torch.arange(len(planes), device=planes.device)
+        if learning or model.config.shape_dim:
+            return self._read(planes, model, parts, images < 0, most, learning)[0]
+        twice, divided = images.repeat(2), torch.cat([images < 0, images >= 0])
+        found, gain = self._read(planes[twice], model, map_nested(lambda each: each[twice], parts), divided, most, False)
+        better = images + len(images) * gain.view(2, -1).argmax(0)
+        return map_nested(lambda each: each[better], found)
+
+    def _read(
+        self, planes: Planes, model: RICHModel, parts: _Parts, divided: Tensor, most: int, learning: bool
+    ) -> tuple[NodeEvidence, Float[Tensor, " images"]]:
+        """The evidence for the proposed `parts`, and the nats that they gain. In `divided` images they share hues."""
         half = model.config.levels["part"].size
 
         def distinct(parts: _Parts, novelty: float, most: int) -> _Parts:
@@ -70,18 +90,13 @@ class PartNetworks(nn.Module):
             parts = take(parts, kept.place)
             return parts._replace(logit=parts.logit.where(kept.real, ABSENT), color=kept.color)
 
-        # Only an outline that cannot deform, and that has been learned, can tell two parts of one hue from one.
-        divides_hues = not learning and not model.config.shape_dim
-        parts = _Parts(*self.proposals(planes, model.config, 16 * most, learning))
-        # Then the smallest proposals go first, since a large one may span two parts.
-        parts = distinct(parts.by_size(descending=False) if divides_hues else parts, _ROUGH, 2 * most)
-        for _ in range(2 if divides_hues else 1):
-            frame, depth, sharpness = self.correct(
-                planes, parts.frame, parts.color, (parts.logit > ABSENT) & divides_hues
-            )
+        parts = distinct(parts.by_size(divided, descending=False), _ROUGH, 2 * most)  # a large one may span two parts
+        for _ in range(2 if divided.any() else 1):
+            rivals = (parts.logit > ABSENT) & divided[:, None]
+            frame, depth, sharpness = self.correct(planes, parts.frame, parts.color, rivals)
             parts = parts._replace(frame=frame, depth=depth, sharpness=sharpness)
             # Two may now have met. The largest goes first, so that a part claims its own corners.
-            parts = distinct(parts.by_size(descending=True) if divides_hues else parts, _CENTRED, most)
+            parts = distinct(parts.by_size(divided, descending=True), _CENTRED, most)
         logit, frame, color, depth, sharpness = parts
 
         angle, turn_scores, addr_logits = orient(model, self.colors, planes, frame, color)
@@ -96,7 +111,8 @@ class PartNetworks(nn.Module):
         turn = (fit.curvature[..., 3:] + 4).log() + 4 * sharpness[..., 3:4].tanh()
         placement = Estimate(torch.cat([frame, depth], -1), torch.cat([place, size, turn, nearness], -1))
         turn_scores = 0.2 * turn_scores  # or noise would choose among a square's four turns, and not its layout
-        return NodeEvidence(logit, placement, addr_logits=addr_logits, turn_scores=turn_scores, color=color[..., 0])
+        found = NodeEvidence(logit, placement, addr_logits=addr_logits, turn_scores=turn_scores, color=color[..., 0])
+        return found, ((fit.nats - fit.misfit - _FRAGMENT) * (logit > ABSENT)).sum(1)
 
     def proposals(self, planes: Planes, config: RICHConfig, most: int, learning: bool) -> list[Tensor]:
         """The log odds and the frames of up to `most` cells' parts, from the surest."""

@@ -1,7 +1,10 @@
 """What opens and applies stored runs whose guide is no longer trained. Only the loader imports it."""
 
+from typing import cast
+
 from probvc.guides.rich import RICHGuide
 from probvc.guides.rich.learned import TreeEncoder
+from probvc.guides.rich.learned.parents import ParentHead
 from probvc.nn.networks import mlp
 from probvc.runs.retired.matching.encoder import MatchingEncoder
 from probvc.runs.retired.tree import Format2Parts
@@ -12,6 +15,8 @@ def restore(guide: RICHGuide) -> None:
     model, encoder, like = guide.model, guide.encoder, next(guide.parameters())
     if model.config.retired == "tree" and isinstance(encoder, TreeEncoder):
         encoder.parts = Format2Parts(model.config).to(like)
+        for head in encoder.parents:
+            cast(ParentHead, head).bonus = 1.5
     if model.config.retired == "matching":
         for level in model.levels[1:]:  # a network reads the parent's z_what, where today's model has layouts
             level.net = mlp(model.config.what_dim, 128, level.priors * sum(level.sizes)).to(like)

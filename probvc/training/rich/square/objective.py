@@ -93,7 +93,8 @@ class TreeObjective(Objective):
         self._count_usage(self._scene)
         if progress < 0.5 and step % 10 == 0:  # or two shapes may share a template while others lie idle
             memory.reseed()
-        memory.usage_bias.fill_(4 * ramp(progress, 0.5, 0.6))  # then copies of one shape die out
+        if memory.textures is None:  # then copies of one shape die out; with textures, like outlines need not be copies
+            memory.usage_bias.fill_(4 * ramp(progress, 0.5, 0.6))
         memory.deformation_weight.fill_(ramp(progress, 0.3, 0.4))
 
     def check(self, images: Source) -> bool:
