@@ -24,7 +24,9 @@ def overlap(nodes: Nodes, shape) -> Float[Tensor, "*images 1"]:
         pairs = (-0.5 * gap.square().sum(1)).exp() * size[a] * size[b]
     else:
         apart = (((centre[a] - centre[b]) / (WIDTH * DISC * (half[a] + half[b]))).square().sum(1) + 1e-6).sqrt()
-        pairs = (2 * (1 - apart)).clamp(0, 1) * (size[a] * size[b] if "m" not in FORM else (1 + size[a].maximum(size[b]) ** 4) / 2)
+        pairs = (2 * (1 - apart)).clamp(0, 1) * (
+            size[a] * size[b] if "m" not in FORM else (1 + size[a].maximum(size[b]) ** 4) / 2
+        )
     if "c" in FORM:
         color = present.take(nodes.what)[:, :3]
         color = color if POSE else color.detach()

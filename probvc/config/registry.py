@@ -64,6 +64,8 @@ class Row:
     """guide(model)."""
     choose: Lazy[Callable[..., TrainingConfig] | None] = Lazy()
     """choose(config, images, built=False) settles whatever `when` asks about, before training."""
+    restore: Lazy[Callable[..., None] | None] = Lazy()
+    """restore(guide) gives a stored run any retired modules, before it loads their weights."""
     objective: Lazy[type[Objective]] = Lazy("training.objective:Objective")
     figures: Lazy[Callable[..., None]] = Lazy("plots.figures:draw_reconstructions")
     """figures(guide, images, folder) saves pictures at each checkpoint."""
@@ -126,6 +128,7 @@ def _rich(name: str, config: type[RICHTraining], own: Mapping[str, TrainingConfi
             **shared,
         ),
         Row(
+            restore="runs.retired:restore",
             objective="training.rich.square.objective:TreeObjective",
             figures="plots.rich.figures:draw_trees",
             evaluate="evaluation.rich.square:tree_scores",

@@ -21,7 +21,6 @@ from probvc.inference.latents import generate
 from probvc.machine import seeded, usable_device
 from probvc.models.program import Model
 from probvc.plots.grids import image_grid
-from probvc.runs import retired
 from probvc.runs.folder import RunFolder
 from probvc.runs.own import adopted, in_words
 
@@ -112,8 +111,8 @@ def load(
         if model is not None and row.model is not None:
             need(model, row.model, f"{folder.path} needs a {row.model.__name__}")
         module = row.build(config) if model is None else adopted(model, guide or row.guide(model), config)
-        if getattr(config.model, "retired", None):
-            retired.restore(cast(Any, module))
+        if row.restore:
+            row.restore(module)
     if getattr(config.model, "voting", False) and type(module.encoder) is LearnedEncoder:
         with torch.random.fork_rng(devices=[]):
             module.encoder = VotingEncoder(module.model.config)

@@ -75,7 +75,9 @@ class PartNetworks(nn.Module):
         if learning or model.config.shape_dim:
             return self._read(planes, model, parts, images < 0, most, learning)[0]
         twice, divided = images.repeat(2), torch.cat([images < 0, images >= 0])
-        found, gain = self._read(planes[twice], model, map_nested(lambda each: each[twice], parts), divided, most, False)
+        found, gain = self._read(
+            planes[twice], model, map_nested(lambda each: each[twice], parts), divided, most, False
+        )
         better = images + len(images) * gain.view(2, -1).argmax(0)
         return map_nested(lambda each: each[better], found)
 

@@ -24,7 +24,7 @@ def _with_overlap_charged(model: RICHModel, program: Callee, count: int) -> Call
     trace, name = poutine.trace(program).get_trace(batch_size=count), f"{model.levels[0].name}_pose"
     if name not in (drawn := latents(trace)):  # the caller has placed the objects
         return program
-    given = {site: trace.nodes[site]["value"] for site in trace.observation_nodes}
+    given: dict[str, Any] = {site: trace.nodes[site]["value"] for site in trace.observation_nodes}
     return poutine.condition(program, drawn | {name: spread_out(model, given | drawn)[name]})
 
 
