@@ -49,15 +49,14 @@ def test_the_loss_is_pyros_elbo(run, x):
     assert terms["loss"].item() == pytest.approx(TraceMeanField_ELBO().loss(run.model, run.guide, x) / len(x))
 
 
-@pytest.mark.full_budgets
 def test_the_elbo_alone_repairs_a_damaged_prior_and_keeps_the_detection(run, scenes, tmp_path):
     run.model.levels[0].net[-1].bias.data += 0.5 * torch.randn_like(run.model.levels[0].net[-1].bias)
     (tmp_path / "damaged").mkdir()
     RunFolder(tmp_path / "damaged").write_config(run.config)
     torch.save(run.guide.state_dict(), tmp_path / "damaged" / "weights.pt")
-    config = replace(run.config, init=str(tmp_path / "damaged"), steps=30, batch_size=6, lr=2e-3)
+    config = replace(run.config, init=str(tmp_path / "damaged"), steps=20, batch_size=4, lr=4e-3)
     before, after = (
-        evaluate(each, scenes, limit=64, likelihood_limit=64, samples=2)
+        evaluate(each, scenes, limit=32, likelihood_limit=8, samples=2)
         for each in (run, train(config, tmp_path / "repaired"))
     )
     assert after["elbo"] > before["elbo"] + 10

@@ -123,7 +123,7 @@ TREES = {
 
 @pytest.mark.parametrize("name", TREES)
 def test_any_tree_is_a_pyro_program_whose_parses_and_masks_agree(name):
-    model, side = RICHModel(TREES[name]), TREES[name].image_size
+    model, side = RICHModel(replace(TREES[name], sigma=0.01)), TREES[name].image_size
     guide, x = RICHGuide(model), torch.rand(2, 3, side, side)
     guide.encoder.parts.cell.bias.data[0] = 4  # every cell present
     loss = TraceMeanField_ELBO(2, vectorize_particles=True).differentiable_loss(model, guide, x)
@@ -196,5 +196,8 @@ def test_two_objects_may_share_a_quadrant_and_a_fifth_gets_a_warning(run, cli, t
 def test_a_run_that_found_nothing_says_so(run, scenes, tmp_path, caplog):
     assert diagnose(run.guide, scenes.images(range(32))) == ([], True)
     with caplog.at_level(logging.WARNING):
-        train(RICHTraining(model=RICHConfig(image_size=32, width=8), steps=1, batch_size=2), tmp_path)
+        train(
+            RICHTraining(model=RICHConfig(image_size=32, width=8, parts=LevelConfig(0.02)), steps=1, batch_size=2),
+            tmp_path,
+        )
     assert "found nothing" in caplog.text and "--model.parts.size" in caplog.text
