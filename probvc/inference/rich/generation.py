@@ -27,7 +27,7 @@ def _with_overlap_charged(model: RICHModel, program: Callee, count: int) -> Call
     if name not in (drawn := latents(trace)):  # the caller has placed the objects
         return program
     moves = _spread_over_tiles if model.config.tiled else spread_out
-    given = {site: trace.nodes[site]["value"] for site in trace.observation_nodes}
+    given: dict[str, Any] = {site: trace.nodes[site]["value"] for site in trace.observation_nodes}
     return poutine.condition(program, drawn | {name: moves(model, given | drawn)[name]})
 
 

@@ -14,8 +14,8 @@ from probvc.guides import RICHGuide
 from probvc.inference import generate, importance, likeliest, reconstruct
 from probvc.inference.latents import heeding_factors
 from probvc.models import RICHModel
-from probvc.models.rich.overlap import overlap
 from probvc.models.rich.likelihood import CorrelatedNormal, OnBackground
+from probvc.models.rich.overlap import overlap
 from probvc.nn.rich.contrast import from_contrast, to_contrast
 from probvc.nn.rich.filling import filled_in
 from probvc.nn.rich.lighting import fit_light, light
