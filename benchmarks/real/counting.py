@@ -60,14 +60,11 @@ def scores(run, folder, split, limit):
     kinds = {kind for row in table.values() for kind in row}
     called = {kind: kind if taught else max(table, key=lambda name: table[name][kind]) for kind in kinds}
     recalls = [sum(n for kind, n in row.items() if called[kind] == name) / row.total() for name, row in table.items()]
-    true, mean, low, high = np.array(counts).T
-    return score(centres, truth) | {
-        "count_error": abs(mean - true).mean(),
-        "coverage": np.mean((low <= true) & (true <= high)),
-        "width": np.mean(high - low),
-        "kinds": len(kinds),
-        "balanced_accuracy": np.mean(recalls),
-    }
+    true, mean, low, high = np.array(counts, float).T  # None, as for an image that is refused, becomes NaN
+    figures = {"count_error": np.nanmean(abs(mean - true)), "refused": np.isnan(mean).sum()}
+    if taught:
+        figures |= {"coverage": np.mean((low <= true) & (true <= high)), "width": np.nanmean(high - low)}
+    return score(centres, truth) | figures | {"kinds": len(kinds), "balanced_accuracy": np.mean(recalls)}
 
 
 def main(

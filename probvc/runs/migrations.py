@@ -27,7 +27,7 @@ ADDED: dict[int, dict[str, Any]] = {
 }
 """For each format, the settings that it added, with the values under which older runs behave as they did."""
 
-ADDED_TO_FINDINGS: dict[str, dict[str, Any]] = {"lesson": {"untaught_say": 0.0}}
+ADDED_TO_FINDINGS: dict[str, dict[str, Any]] = {"lesson": {"untaught_say": 0.0}, "typical_fit": {"rarest": 0.0}}
 """Likewise, for what a guide keeps beside the settings."""
 
 DROPPED_FROM_FINDINGS = {"progress": ("processes",)}

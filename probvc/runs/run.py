@@ -15,6 +15,7 @@ from probvc.data import is_held
 from probvc.errors import InputError, need
 from probvc.guides.base import Guide
 from probvc.guides.pair import Pair
+from probvc.guides.rich import RICHGuide
 from probvc.guides.rich.learned import LearnedEncoder
 from probvc.guides.rich.voting import VotingEncoder
 from probvc.inference.latents import generate
@@ -113,8 +114,7 @@ def load(
         module = row.build(config) if model is None else adopted(model, guide or row.guide(model), config)
         if row.restore:
             row.restore(module)
-    if getattr(config.model, "voting", False) and type(module.encoder) is LearnedEncoder:
-        with torch.random.fork_rng(devices=[]):
+        if isinstance(module, RICHGuide) and module.model.config.voting and type(module.encoder) is LearnedEncoder:
             module.encoder = VotingEncoder(module.model.config)
     folder.read_weights(module)
     findings = module.findings if isinstance(module, Guide) else {}

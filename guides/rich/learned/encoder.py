@@ -1,4 +1,4 @@
-"""The encoder of the `learned` guide: take the background away, look in every cell, and glimpse what is there."""
+"""A tiled model's encoder: take the background away, look in every cell, and glimpse what is there."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext

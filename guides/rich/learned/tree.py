@@ -1,4 +1,4 @@
-"""The `learned` guide's encoder for a tree: find the parts, then group them level by level from the bottom up."""
+"""A tree's encoder: find the parts, then group them level by level from the bottom up."""
 
 import math
 from functools import partial

@@ -24,11 +24,18 @@ from probvc.guides.rich import TreeGuide
 from probvc.inference.latents import likeliest_of, mask_option, trace_modes
 from probvc.models.images import visible_pixels
 from probvc.models.rich import RICHModel
+from probvc.nn.rich.scenery import Backdrop
+from probvc.nn.rich.tiles import Shape
 
 _POSSIBLE = 0.03  # the least probability, under the guide, of a node that is tried
 _RATE = 3.0  # the length of the first step, in the guide's standard deviations
 _GENTLE = 0.3  # nats for each of those deviations: a gentler slope gives a shorter step
 _SURE = 12.0  # log odds beyond which nothing is told apart
+
+
+def background_in(model: RICHModel, trace: Trace, shape: Shape) -> Backdrop | None:
+    """What lies behind the nodes of a guide's trace, in images of `shape` at the model's scale."""
+    return model.known_background or poutine.replay(model.canvas.sample_background, trace)(model, shape)
 
 
 class Joint:
@@ -38,8 +45,7 @@ class Joint:
         self.model, self.values = model, {name: site["value"] for name, site in _samples(start).items()}
         self.x, self.visible = model.observed(x, visible_pixels(pixel_mask, x))
         self.shape = self.x.shape[2], self.x.shape[3]
-        background = poutine.replay(model.canvas.sample_background, start)  # it is held, so it is drawn only once
-        self.behind = model.known_background or background(model, self.shape)
+        self.behind = background_in(model, start, self.shape)  # it is held, so it is drawn only once
 
     def __call__(self, **changed: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """The joint with some values `changed`, and its gradient for each of those."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from jaxtyping import Float
@@ -13,8 +13,10 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 from probvc.guides.rich.typical import Misfit
+from probvc.inference.rich.ascent import background_in
 from probvc.inference.rich.traces import presence_of, tree_of
 from probvc.models.rich import RICHModel
+from probvc.nn.rich.scenery import Backdrop
 from probvc.nn.rich.tiles import DISC, USUAL_HALF
 from probvc.nn.rich.windows import Boxes, Present, close_pairs
 
@@ -61,8 +63,7 @@ class Fit(NamedTuple):
 def tiled_fits(model: RICHModel, trace: Trace, x: Tensor) -> list[Fit]:
     """From a trace of a tiled model's guide on the images `x`, whatever threshold it was run with."""
     x = model.observed(x).x
-    behind = model.known_background or poutine.replay(model.canvas.sample_background, trace)(model, x.shape[2:])
-    contrast = behind.contrast_of(x[:, None])[:, 0]
+    contrast = cast(Backdrop, background_in(model, trace, (x.shape[2], x.shape[3]))).contrast_of(x[:, None])[:, 0]
     nodes = replace(tree_of(trace)["part"], pres=(presence_of(trace) > 0.5).to(contrast))
     drawn = model.patches.render(nodes, (contrast.shape[2], contrast.shape[3]))
     sites: Any = trace.nodes

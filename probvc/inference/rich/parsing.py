@@ -51,7 +51,7 @@ class Masks(NamedTuple):
 def parse(guide: Callable[..., Any], x: Images, *, pixel_mask: Tensor | None = None) -> list[dict[str, Any]]:
     """RICH's likeliest parse of each image, as in a line of `scenes.jsonl`, in the pixels of `x`.
 
-    A notebook shows the list, or any one of its parses, as a picture. The `learned` guide takes a large image in tiles.
+    A notebook shows the list, or any one of its parses, as a picture. A tiled model takes a large image in tiles.
 
     Args:
         guide: A RICH guide, or the result of `refine`.
@@ -113,7 +113,7 @@ def verdict(guide: TreeGuide, fit: Fit, pixels: NDArray[Any]) -> dict[str, Any]:
     own = guide.amortised if isinstance(guide, RefinedGuide) else guide
     if own.typical_fit is None:
         return {}
-    return refused(tiled_problem(own.typical_fit, own.model.config, fit, pixels, partial(fit_of, own)))
+    return refused(tiled_problem(own.typical_fit, own.model, fit, pixels, partial(fit_of, own)))
 
 
 def tree_verdicts(guide: TreeGuide, trace: Trace, x: Tensor, scenes: list[dict[str, Any]]) -> list[dict[str, Any]]:

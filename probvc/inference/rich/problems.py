@@ -16,11 +16,11 @@ from probvc.data.formats.stacks import COLOURS
 from probvc.data.source import as_bytes
 from probvc.guides.rich.typical import TypicalFit
 from probvc.inference.rich.fit import Fit
+from probvc.models.rich import RICHModel
 
 Measure = Callable[[NDArray[Any]], Fit]
 """Parses an image [height, width, 3]."""
 
-_DOUBTFUL = 0.6  # of the limit: the distance from the usual misfit beyond which altered copies are tried
 _MUCH_BETTER = 0.3  # of the image's own distance
 _SAME_COUNT = 0.1
 _MOST_WIDTHS = 40  # of objects, along each side of the part of an image that is altered
@@ -34,17 +34,17 @@ _SYMPTOMS = {
 }
 
 
-def tiled_problem(typical: TypicalFit, config: RICHConfig, fit: Fit, pixels: NDArray[Any], measure: Measure) -> str:
+def tiled_problem(typical: TypicalFit, model: RICHModel, fit: Fit, pixels: NDArray[Any], measure: Measure) -> str:
     """Why a tiled run cannot count this image, or nothing if it can."""
     distance = _distance(typical, fit)
-    if distance <= _DOUBTFUL * typical.limit:
+    if distance <= typical.doubtful:
         return ""
     symptom = _symptom(typical, fit) if distance > typical.limit else ""
-    middle = as_bytes(_middle(pixels, round(_MOST_WIDTHS * config.object_size)))
+    middle = as_bytes(_middle(pixels, round(_MOST_WIDTHS * model.config.object_size)))
     own = fit if middle.shape == pixels.shape else measure(middle)
-    if _distance(typical, own) <= _DOUBTFUL * typical.limit:  # any trouble lies elsewhere in the image
+    if _distance(typical, own) <= typical.doubtful:  # any trouble lies elsewhere in the image
         return symptom
-    for cause, altered in _alterations(middle, config):
+    for cause, altered in _alterations(middle, model):
         other = measure(altered)
         if other.nodes and _distance(typical, other) <= _MUCH_BETTER * _distance(typical, own):
             same_count = abs(own.nodes - other.nodes) <= _SAME_COUNT * other.nodes
@@ -73,11 +73,12 @@ def _symptom(typical: TypicalFit, fit: Fit) -> str:
     return f"it is unlike the training images: {', and '.join(_SYMPTOMS[name] for name in worst[:2])}"
 
 
-def _alterations(pixels: NDArray[np.uint8], config: RICHConfig) -> Iterator[tuple[str, NDArray[np.uint8]]]:
+def _alterations(pixels: NDArray[np.uint8], model: RICHModel) -> Iterator[tuple[str, NDArray[np.uint8]]]:
     """Each possible cause, and the image as it would be without it."""
+    config = model.config
     learned = f"objects {config.polarity} than the background" if config.polarity != "either" else "the opposite"
     yield f"its contrast seems inverted: the run learned {learned}", 255 - pixels
-    for index, colour in enumerate(COLOURS if np.ptp(pixels, -1).any() else ()):
+    for index, colour in enumerate(COLOURS if model.scenery.is_grey and np.ptp(pixels, -1).any() else ()):
         yield f"it has several colours, of which the run can read one; try --channel {colour}", pixels[..., [index] * 3]
     picture = Image.fromarray(pixels)
     for zoom in 1 / 2, 1 / 3, 1 / 5, 2, 3:

@@ -136,7 +136,7 @@ class Scenery(nn.Module):
         self.mean.copy_(torch.tensordot(members.T / members.sum(0).clamp(min=1)[:, None], weights, 1))
         deviations = weights - self.mean[scene]
         principal = principal_axes(deviations.flatten(1), _LEAST_SPREAD**2)
-        if (weights - weights[:, :1]).abs().max() < 1e-4 * weights.abs().max():  # grey images have no tinted light
+        if self.is_grey:  # then no light is tinted
             grey = principal_axes(math.sqrt(3) * deviations[:, 0], _LEAST_SPREAD**2)
             along = torch.stack([grey, *[_LEAST_TINT * torch.eye(TERMS).to(grey)] * 2])
             principal = along[:, :, None] * OPPONENTS.to(grey)[:, None, :, None]

@@ -57,7 +57,7 @@ def template_pictures(model: RICHModel) -> list[Image.Image]:
 
 
 def draw_outlines(guide: RICHGuide, images: Source, folder: Path) -> None:
-    """The figures of a run of the `learned` guide, which merges cells only outside training."""
+    """The figures of a tiled run, whose samples are exact only outside training."""
     parse_sheet(guide.model, guide.eval(), whole_images(images, 6, guide)).save(folder / "parses.png")
     guide.train()
     template_grid(guide.model).save(folder / "templates.png")

@@ -12,7 +12,7 @@ from probvc.inference.latents import trace_likeliest
 from probvc.inference.rich.fit import tree_fits
 from probvc.inference.rich.parsing import fit_of
 
-_MOST_IMAGES, _MOST_PIXELS = 200, 2**24  # pixels at the model's scale
+_MOST_IMAGES, _MOST_PIXELS = 200, 2**23  # pixels at the model's scale
 
 
 @torch.no_grad()

@@ -221,16 +221,24 @@ def test_a_run_prints_its_estimates_and_says_when_it_found_nothing(cli, tmp_path
     blank = saved(tmp_path / "blank", [np.full((40, 50, 3), 90, np.uint8)])
     flags = "--object-size", 9, "--steps", 1, "--model.width", 8
     assert cli("train", "rich", "--data", blank, *flags, "--out", tmp_path / "run")[0] == 0
-    assert "guide learned; object size 9 pixels" in caplog.text
+    assert "tiles; object size 9 pixels" in caplog.text
     assert "found nothing" in caplog.text and "--object-size" in caplog.text
 
 
-def test_stock_svi_moves_every_weight(strip):
-    guide = RICHGuide(model := RICHModel(RICHConfig(tiles=True, width=8, object_size=24)))
-    model.mode, before = "relaxed", {name: weight.clone() for name, weight in guide.named_parameters()}
-    svi = SVI(model, guide, pyro.optim.Adam({"lr": 1e-3}), TraceMeanField_ELBO())
-    for _ in range(2):
-        svi.step(probvc.data.load(strip[0]).images([0]))
+def test_stock_svi_teaches_a_fresh_model_to_find_objects():
+    rng = np.random.default_rng(0)
+    guide = RICHGuide(model := RICHModel(RICHConfig(tiles=True, width=16, object_size=17)))
+    pixels, centres, _ = tray(rng, (96, 160), 15, 0.1, (0.5, 0.5, 0.5), 20)
+
+    def f1():
+        found = [(each["x"], each["y"]) for each in parse(guide, as_tensor(pixels))[0]["objects"]]
+        return Detection.of(found, centres, match_centres(found, centres, 1.5)).f1
+
+    untrained, before = f1(), {name: weight.clone() for name, weight in guide.named_parameters()}
+    svi = SVI(model, guide, pyro.optim.ClippedAdam({"lr": 2e-3}), TraceMeanField_ELBO())
+    for _ in range(150):
+        svi.step(as_tensor(np.stack([tray(rng, (48, 48), 15, 0.1, (0.5, 0.5, 0.5), 3)[0] for _ in range(4)])))
+    assert untrained < 0.6 and f1() > 0.9
     assert not [name for name, weight in guide.named_parameters() if torch.equal(weight, before[name])]
 
 

@@ -1,1 +1,1 @@
-"""Inference that only a run of the `learned` guide has."""
+"""Inference that only a tiled run has."""

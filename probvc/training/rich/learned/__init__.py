@@ -1,1 +1,1 @@
-"""Training of the `learned` guide: statistics of the images, then the ELBO of their crops."""
+"""Training of a tiled model: statistics of the images, then the ELBO of their crops."""

@@ -17,7 +17,7 @@ from probvc.inference.latents import trace_likeliest
 from probvc.inference.rich.learned.mosaic import at_once
 from probvc.inference.rich.parsing import outlines_of
 
-_MOST_IMAGES, _MOST_OBJECTS, _MOST_PIXELS = 128, 2500, 2**23  # pixels at the model's scale
+_MOST_IMAGES, _MOST_OBJECTS, _MOST_PIXELS = 128, 2500, 2**22  # pixels at the model's scale
 _BATCH_SHARE = 0.25  # of a parse's batch, since a whole one would be the peak of training's memory
 _OBJECTS_PER_KIND = 10
 _CLUSTERED = 5  # the first features: size, elongation and colour

@@ -1,4 +1,4 @@
-"""The objective of the `learned` guide: Pyro's ELBO on crops of real images."""
+"""A tiled model's objective: Pyro's ELBO on crops of real images."""
 
 import logging
 from collections.abc import Callable
@@ -68,7 +68,7 @@ class LearnedObjective(Objective):
         return objective
 
     def describe(self) -> str:
-        return f"guide learned; {statistics.describe(self.config.model)}"
+        return f"tiles; {statistics.describe(self.config.model)}"
 
     def measured(self) -> dict[str, Tensor]:
         return self.model.scenery.state_dict(prefix="model.scenery.")
