@@ -84,7 +84,7 @@ def test_the_fit_recovers_a_rendered_part_its_curvature_and_its_gain(run):
     assert 64 * (fit.frame - truth)[..., :2].norm() < 0.15 and abs(fit.frame - truth)[..., 2] < 0.015
     curvature = (draw(truth + torch.tensor([0, 0, 1e-3, 0])) - x).square().sum() / (0.3 * 1e-3) ** 2
     assert 0.25 < fit.curvature[..., 2] / curvature < 1.5
-    assert fit.nats.item() == pytest.approx(x.square().sum().item() / (2 * 0.3**2), rel=0.15)
+    assert 0.6 < fit.nats / (x.square().sum() / (2 * 0.3**2)) < 1.1 and fit.misfit < 0.05 * fit.nats
 
 
 def test_parses_agree_with_the_labels_and_redraw_the_image(run, scenes):

@@ -44,6 +44,8 @@ class Designs(NamedTuple):
     variance: Float[Tensor, "... 3"]
     """Of each coordinate of the position, of the log size, and of the angle."""
     addr_probs: Tensor
+    scaling: Tensor
+    """The most by which an object's own log size differs from the usual one: two deviations."""
 
     @classmethod
     @torch.no_grad()
@@ -70,7 +72,8 @@ class Designs(NamedTuple):
         logits = fields[0].flatten(0, -2)
         slots = logits.topk(min(logits.shape[1], max(2, int((logits > -3).sum(1).max())))).indices
         rows = torch.arange(len(slots), device=slots.device)[:, None]
-        return cls(*(field.flatten(0, len(model.levels) - 1)[rows, slots] for field in fields))
+        scaling = 2 * objects.frame[..., 2].std()
+        return cls(*(field.flatten(0, len(model.levels) - 1)[rows, slots] for field in fields), scaling=scaling)
 
 
 class _Verdict(NamedTuple):
@@ -111,8 +114,9 @@ def surprise_of(guide: TreeGuide, evidence: Evidence, sources: Sequence[Pixels])
 def _judge(designs: Designs, frame: Float[Tensor, "parts 4"], addr: Tensor, turn_scores: Tensor) -> _Verdict:
     """Lay every design over one object in every likely way. Tensors are [designs, ways, parts, slots]."""
     position, count = torch.complex(frame[:, 0], frame[:, 1]), len(frame)
-    turn, expected = _alignments(designs.position, position)
+    turn, expected = _alignments(designs, position, frame[:, 2])
     logit, log_size, angle = (field[:, None, None] for field in (designs.pres_logit, designs.log_size, designs.angle))
+    log_size = log_size + turn.abs().log()[..., None, None]
     by_place, by_size, by_angle = designs.variance[:, None, None].unbind(-1)
 
     # What each further turn of a part would cost it, given that its symmetries come free.
@@ -148,12 +152,15 @@ def _judge(designs: Designs, frame: Float[Tensor, "parts 4"], addr: Tensor, turn
 
 
 def _alignments(
-    slots: Complex[Tensor, "designs slots"], parts: Complex[Tensor, " parts"]
+    designs: Designs, parts: Complex[Tensor, " parts"], log_size: Float[Tensor, " parts"]
 ) -> tuple[Complex[Tensor, "designs ways"], Complex[Tensor, "designs ways slots"]]:
-    """The turns that lay two of a design's slots over two of the parts, and where all of its slots then lie."""
+    """The turns and scales that lay two of a design's slots over two of the parts, and where all its slots then lie."""
+    slots = designs.position
     pairs = list(itertools.combinations(range(len(parts)), 2))[:_PAIRS]
     ways = [(*pair, *two) for pair in pairs for two in itertools.permutations(range(slots.shape[1]), 2)]
     i, j, a, b = torch.tensor(ways or [(0, 0, slot, slot) for slot in range(slots.shape[1])], device=parts.device).T
-    turn = torch.exp(1j * ((parts[j] - parts[i]).angle() - (slots[:, b] - slots[:, a]).angle()))
+    larger = (log_size[i] + log_size[j] - designs.log_size[:, a] - designs.log_size[:, b]) / 2
+    larger = larger.clamp(-designs.scaling, designs.scaling)
+    turn = torch.exp(larger + 1j * ((parts[j] - parts[i]).angle() - (slots[:, b] - slots[:, a]).angle()))
     middle = (slots[:, a] + slots[:, b]) / 2
     return turn, ((parts[i] + parts[j]) / 2)[:, None] + turn[..., None] * (slots[:, None] - middle[..., None])
