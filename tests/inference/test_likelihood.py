@@ -27,6 +27,7 @@ def tiny():
     config = RICHConfig(16, 1.5, 4, LevelConfig(1.0, grid=1), LevelConfig(0.6), templates=2, components=2)
     model = RICHModel(config)
     model.memory.embeddings.data *= 4
+    model.levels[0].appearance.components.log_scale.data += 2.5  # so that one Gaussian covers the mixture
     for level in model.levels:
         outputs = level.net.table.data if isinstance(level.net, Layouts) else level.net[-1].bias.data
         outputs.view(-1, sum(level.sizes))[:, 0] = 0.12 if isinstance(level.net, Layouts) else 0.6
