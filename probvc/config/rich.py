@@ -102,7 +102,7 @@ class RICHConfig(ImageConfig):
     """The noise in the contrast, as a multiple of sigma; 0 for 1.2."""
     tiles: bool | None = open_field(None)
     """Find whole objects in images of any size, rather than a tree in a square. By default the images decide."""
-    overlap: float = open_field(250.0, 0)
+    overlap: float = open_field(160.0, 0)
     """In a tiled model, the nats that two nodes pay for lying in one place. More of them split fewer objects."""
     ascent: int = open_field(4, 0, 1000)
     """Steps of ascent on the joint with which `parse` follows the guide's mode; 0 for that mode itself."""

@@ -1,12 +1,15 @@
 """RICH's likeliest tree: the guide's mode, and then ascent on the model's own joint density.
 
 Each node that the guide thought possible is first made present just if that raises the joint. The nodes' continuous
-latents then take a few gradient steps. Addresses, and the latents of whole images, stay at their modes. Only the
-model's `forward` is called, so this serves any subclass.
+latents then take a few gradient steps, and among tiles, one node is tried in the place of several that overlap.
+Addresses, and the latents of whole images, stay at their modes. Only the model's `forward` gives the density, so this
+serves any subclass.
 """
 
+import copy
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,18 +21,22 @@ from pyro.poutine.trace_struct import Trace
 from pyro.poutine.util import prune_subsample_sites
 from torch import Tensor
 from torch.distributions import constraints
+from torch.nn.functional import pad
 
 from probvc.distributions import logits_of
 from probvc.guides.rich import TreeGuide
 from probvc.inference.latents import likeliest_of, mask_option, trace_modes
 from probvc.models.images import visible_pixels
 from probvc.models.rich import RICHModel
+from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.scenery import Backdrop
-from probvc.nn.rich.tiles import Shape
+from probvc.nn.rich.tiles import Shape, Tiles
+from probvc.nn.rich.unions import unions
 
 _POSSIBLE = 0.03  # the least probability, under the guide, of a node that is tried
 _RATE = 3.0  # the length of the first step, in the guide's standard deviations
 _GENTLE = 0.3  # nats for each of those deviations: a gentler slope gives a shorter step
+_UNION_SPREAD = 0.04, 0.04, 0.015, 0.015, 0.1  # of a union's pose, of which the guide knows nothing
 _SURE = 12.0  # log odds beyond which nothing is told apart
 
 
@@ -46,6 +53,10 @@ class Joint:
         self.x, self.visible = model.observed(x, visible_pixels(pixel_mask, x))
         self.shape = self.x.shape[2], self.x.shape[3]
         self.behind = background_in(model, start, self.shape)  # it is held, so it is drawn only once
+
+    def tree(self) -> dict[str, Nodes]:
+        with self.model.images_plate(len(self.x)), poutine.condition(data=self.values), self.model.using("hard"):
+            return self.model.sample_tree(self.shape)
 
     def __call__(self, **changed: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """The joint with some values `changed`, and its gradient for each of those."""
@@ -85,9 +96,11 @@ def ascend(
         logits = _choose_presences(joint, {name: logits_of(sites[name]["fn"]) for name in presences if name in sites})
         spreads = {name: site["fn"].stddev for name, site in sites.items() if _is_continuous(site)}
         _climb(joint, spreads, steps or model.config.ascent)
+        if isinstance(model.levels[-1].cells, Tiles) and {"part_pres", "part_pose"} <= sites.keys():
+            likely = sites["part_pres"]["fn"].probs > 0.5
+            logits["part_pres"] = _try_unions(joint, guide, spreads, likely, logits["part_pres"])
         joint.values |= {name: (each.sigmoid() > threshold).to(x) for name, each in logits.items()}
-        with model.images_plate(len(x)), poutine.condition(data=joint.values), model.using("hard"):
-            trace.nodes["_RETURN"]["value"] = model.sample_tree(joint.shape)
+        trace.nodes["_RETURN"]["value"] = joint.tree()
     for name, site in sites.items():
         site["value"], site["fn"] = joint.values[name], model.presence(logits[name]) if name in logits else site["fn"]
     return trace
@@ -114,6 +127,46 @@ def _choose_presences(joint: Joint, logits: dict[str, Tensor]) -> dict[str, Tens
     return logits
 
 
+def _try_unions(
+    joint: Joint, guide: Callable[[], Any], spreads: dict[str, Tensor], likely: Tensor, logits: Tensor
+) -> Tensor:
+    """Put one node in the place of several that overlap, wherever that raises the joint. Returns the new log odds.
+
+    Nodes that the guide found `likely` count among the several, since the joint may have dropped half of an object.
+    The unions climb in a copy of the scene. Each is then faded in as its members fade out, and judged half-way.
+    """
+    pres, poses = joint.values["part_pres"], joint.values["part_pose"].clone()
+    nodes = replace(joint.tree()["part"], pres=pres.masked_fill(likely, 1))
+    members, cluster, place, pose = unions(nodes, Tiles(joint.shape))
+    if not len(place):
+        return logits
+    is_new = torch.zeros_like(pres, dtype=torch.bool).put_(place, torch.ones_like(place, dtype=torch.bool))
+    poses.view(-1, 5)[place] = pad(pose, (0, 1))
+    given = {"part_pres": pres.flatten().index_fill(0, members, 0).view_as(pres) + is_new, "part_pose": poses}
+    proposed = _samples(trace_modes(poutine.condition(guide, given)))  # the guide describes what lies in each box
+
+    def with_new(values: dict[str, Tensor], new: dict[str, Tensor]) -> dict[str, Tensor]:
+        of_nodes = (name for name in values if len(proposed[name]["cond_indep_stack"]) > 1 and name != "part_pres")
+        return values | {name: new[name].where(_like(is_new, values[name]), values[name]) for name in of_nodes}
+
+    other = copy.copy(joint)
+    other.values = with_new(joint.values, {name: site["value"] for name, site in proposed.items()}) | given
+    own = {name: proposed[name]["fn"].stddev for name in spreads} | {"part_pose": poses.new_tensor(_UNION_SPREAD)}
+    _climb(other, with_new(spreads, own), joint.model.config.ascent)
+    joint.values = with_new(joint.values, other.values)
+
+    slope = joint(part_pres=(pres + given["part_pres"]) / 2)[1]["part_pres"].flatten()
+    gain = slope[place].index_add(0, cluster, -(slope * pres.flatten())[members])
+    joined, logits = gain > 0, logits.flatten().clone()
+    logits[place[joined]], logits[members[joined[cluster]]] = _SURE, -_SURE
+    return logits.view_as(pres)
+
+
+def _like(chosen: Tensor, value: Tensor) -> Tensor:
+    """`chosen`, with a further dimension of 1 for each that `value` has beyond it."""
+    return chosen.view(*chosen.shape, *[1] * (value.dim() - chosen.dim()))
+
+
 def _climb(joint: Joint, spreads: dict[str, Tensor], steps: int) -> None:
     """Adam, in units of the guide's `spreads`. Each image keeps the best point that it has visited.
 
@@ -129,7 +182,7 @@ def _climb(joint: Joint, spreads: dict[str, Tensor], steps: int) -> None:
         density, slopes = joint(**values)
         better, best = density > best, best.fmax(density)
         for name, value in values.items():
-            joint.values[name] = value.where(better.view(-1, *[1] * (value.dim() - 1)), joint.values[name])
+            joint.values[name] = value.where(_like(better, value), joint.values[name])
             slope = spreads[name] * slopes[name]
             speed = speeds[name].lerp_(slope, 0.5) / (1 - 0.5 ** (step + 1))
             power = powers[name].lerp_(slope**2, 0.1) / (1 - 0.9 ** (step + 1))

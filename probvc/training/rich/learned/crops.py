@@ -22,7 +22,7 @@ _SIDE = 64
 _MOST_IMAGES, _MOST_PIXELS = 1500, 2**26  # so many pixels take 400 MB of disk
 _BYTES_TO_SEPARATE = 150  # for each pixel
 _EMPTY_KEPT = 0.15  # the chance that a crop with nothing in it is used
-_ZOOM, _GAIN, _FADING = 0.25, 0.25, 0.6  # how far a crop's log scale and log contrast vary, and its hue may fade
+_ZOOM, _GAIN, _FADING = 0.2, 0.25, 0.6  # how far a crop's log scale and log contrast vary, and its hue may fade
 
 
 class Crops:
