@@ -72,8 +72,8 @@ class Designs(NamedTuple):
         logits = fields[0].flatten(0, -2)
         slots = logits.topk(min(logits.shape[1], max(2, int((logits > -3).sum(1).max())))).indices
         rows = torch.arange(len(slots), device=slots.device)[:, None]
-        scaling = 2 * objects.frame[..., 2].std()
-        return cls(*(field.flatten(0, len(model.levels) - 1)[rows, slots] for field in fields), scaling=scaling)
+        by_slot = (field.flatten(0, len(model.levels) - 1)[rows, slots] for field in fields)
+        return cls._make([*by_slot, 2 * objects.frame[..., 2].std()])
 
 
 class _Verdict(NamedTuple):
