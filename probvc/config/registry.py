@@ -111,6 +111,7 @@ def _rich(name: str, config: type[RICHTraining], own: Mapping[str, TrainingConfi
         model="models.rich:RICHModel",
         guide="guides.rich:RICHGuide",
         choose="training.rich.choice:with_form",
+        restore="runs.retired:restore",
         report="report.rich:tree_sections",
         parse="commands.rich:parse_objects",
         edit_object="commands.rich:edit_tree",
@@ -128,7 +129,6 @@ def _rich(name: str, config: type[RICHTraining], own: Mapping[str, TrainingConfi
             **shared,
         ),
         Row(
-            restore="runs.retired:restore",
             objective="training.rich.square.objective:TreeObjective",
             figures="plots.rich.figures:draw_trees",
             evaluate="evaluation.rich.square:tree_scores",

@@ -15,9 +15,6 @@ from probvc.data import is_held
 from probvc.errors import InputError, need
 from probvc.guides.base import Guide
 from probvc.guides.pair import Pair
-from probvc.guides.rich import RICHGuide
-from probvc.guides.rich.learned import LearnedEncoder
-from probvc.guides.rich.voting import VotingEncoder
 from probvc.inference.latents import generate
 from probvc.machine import seeded, usable_device
 from probvc.models.program import Model
@@ -114,8 +111,6 @@ def load(
         module = row.build(config) if model is None else adopted(model, guide or row.guide(model), config)
         if row.restore:
             row.restore(module)
-        if isinstance(module, RICHGuide) and module.model.config.voting and type(module.encoder) is LearnedEncoder:
-            module.encoder = VotingEncoder(module.model.config)
     folder.read_weights(module)
     findings = module.findings if isinstance(module, Guide) else {}
     for name, finding in (dict.fromkeys(findings) | folder.read_findings(findings)).items():  # none of another run's

@@ -3,16 +3,19 @@
 from typing import cast
 
 from probvc.guides.rich import RICHGuide
-from probvc.guides.rich.learned import TreeEncoder
+from probvc.guides.rich.learned import LearnedEncoder, TreeEncoder
 from probvc.guides.rich.learned.parents import ParentHead
+from probvc.guides.rich.voting import VotingEncoder
 from probvc.nn.networks import mlp
 from probvc.runs.retired.matching.encoder import MatchingEncoder
 from probvc.runs.retired.tree import Format2Parts
 
 
 def restore(guide: RICHGuide) -> None:
-    """Give `guide` and its model the modules that `config.retired` names. A caller's own encoder stays."""
+    """Give `guide` and its model the modules that their config names. A caller's own encoder stays."""
     model, encoder, like = guide.model, guide.encoder, next(guide.parameters())
+    if model.config.voting and type(encoder) is LearnedEncoder:
+        guide.encoder = VotingEncoder(model.config).to(like)
     if model.config.retired == "tree" and isinstance(encoder, TreeEncoder):
         encoder.parts = Format2Parts(model.config).to(like)
         for head in encoder.parents:

@@ -73,7 +73,7 @@ class Designs(NamedTuple):
         slots = logits.topk(min(logits.shape[1], max(2, int((logits > -3).sum(1).max())))).indices
         rows = torch.arange(len(slots), device=slots.device)[:, None]
         scaling = 2 * objects.frame[..., 2].std()
-        return cls(*(field.flatten(0, len(model.levels) - 1)[rows, slots] for field in fields), scaling=scaling)
+        return cls(*[*(field.flatten(0, len(model.levels) - 1)[rows, slots] for field in fields), scaling])
 
 
 class _Verdict(NamedTuple):
