@@ -4,6 +4,7 @@ import math
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import torch
 from pyro.distributions import Independent, TorchDistribution
 from torch import Tensor
@@ -96,16 +97,16 @@ class PartlySeen(OverImages):
             return (down.T @ (down @ image @ across.T / spectrum**2) @ across).where(~self.visible, 0)
 
         def dot(a: Tensor, b: Tensor) -> Tensor:
-            return (a * b).sum((-2, -1), keepdim=True) + 1e-20
+            return (a * b).sum((-2, -1), keepdim=True)
 
         solution, residual = torch.zeros_like(error), -precision(error)
         direction, size = residual, dot(residual, residual)
         for _ in range(_SOLVER_STEPS):
             change = precision(direction)
-            step = size / dot(direction, change)
+            step = size / (dot(direction, change) + 1e-20)
             solution, residual = solution + step * direction, residual - step * change
             size, before = dot(residual, residual), size
-            direction = residual + size / before * direction
+            direction = residual + size / (before + 1e-20) * direction
         return solution
 
 
@@ -145,7 +146,7 @@ class OnBackground(OverImages):
     def __init__(self, contrast: TorchDistribution, behind: Backdrop, visible: Tensor | None = None) -> None:
         self.contrast, self.behind, self.visible = contrast, behind, visible
         self.has_rsample = contrast.has_rsample
-        batch_shape = torch.broadcast_shapes(contrast.batch_shape, *(each.shape[:-3] for each in behind))
+        batch_shape = torch.Size(np.broadcast_shapes(contrast.batch_shape, *(each.shape[:-3] for each in behind)))
         super().__init__(batch_shape + contrast.event_shape)
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> "OnBackground":

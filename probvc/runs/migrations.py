@@ -49,5 +49,7 @@ def _with_one_guide(settings: dict[str, Any], version: int) -> dict[str, Any]:
     """RICH's settings, less those of the matching guide's trainer, and with the name of any retired guide."""
     model = settings["model"]
     matching = model.pop("guide", "matching") == "matching"
+    if version < 3 and model.get("tiles"):
+        model["noise"] = model["noise"] or 1.0
     model["retired"] = "matching" if matching else "tree" if version < 3 and not model.get("tiles") else None
     return {name: value for name, value in settings.items() if name not in ("sleep_weight", "dreams", "occlusion")}

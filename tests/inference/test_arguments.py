@@ -118,8 +118,6 @@ MISTAKES = [
     ("a move is two numbers", lambda run, vct, x: Edit.of(run, x[0]).move(0, by=3)),
     ("pixel_mask must have shape", lambda run, vct, x: parse(run, x, pixel_mask=torch.ones(128))),
     ("nothing in between", lambda run, vct, x: parse(run, x, pixel_mask=torch.rand(128, 128))),
-    ("tiled RICH takes no", lambda run, vct, x: parse(load(TILED), x, pixel_mask=torch.ones(128, 128))),
-    ("tiled RICH takes no", lambda run, vct, x: masks(load(TILED), x, pixel_mask=torch.ones(128, 128))),
     ("was refined with", lambda run, vct, x: parse(refine(run, x, 0), x, pixel_mask=torch.eye(128))),
     ("finite NLLs", lambda run, vct, x: compare([1, float("nan")], [1, 2])),
     ("results of nll", lambda run, vct, x: compare(run, vct)),

@@ -123,7 +123,7 @@ def test_every_override_is_trained_saved_and_weighed(config, x, tmp_path):
 
 @FORMS
 def test_parses_refinement_and_figures_follow_the_overrides(config, x):
-    guide = EverythingGuide(model := Everything(config)).eval()
+    guide = EverythingGuide(model := Everything(replace(config, ascent=0))).eval()  # so that the guide decides
     # The learned tree's posterior over presence is its detector's alone.
     presence = model.shift["pres"].data if config != TREE else guide.encoder.parts.cell.bias.data[0]
     presence += 50
@@ -238,8 +238,6 @@ def lit(self):
 
 LIT = {"image_latents": lit, "likelihood": lambda self, image, light: dist.Normal(image, 1.0).to_event(3)}
 WRONG = {
-    "never call Mine.forward": (RICHModel, TILED, {"forward": lambda self, x: None}, {}),
-    "never call MyGuide.read": (RICHModel, TILED, {}, {"read": lambda self, x: None}),
     "never call Mine.likelihood": (
         VCTModel,
         VCTConfig(width=4, hidden=8),

@@ -44,7 +44,9 @@ def test_a_tree_trained_by_svi_opens_in_a_verb_and_is_never_replaced_unasked(cli
     assert_same_weights(probvc.load(run).guide, other)
 
 
-@pytest.mark.parametrize("name", ["format-1/rich", "format-1/vct", "format-2/rich-learned", "format-2/vct-unmixed"])
+@pytest.mark.parametrize(
+    "name", ["format-2/rich-tree", "format-1/vct", "format-2/rich-learned", "format-2/vct-unmixed"]
+)
 def test_a_loaded_run_is_saved_whole(name, tmp_path):
     run = probvc.load(STORED / name)
     probvc.save(run.model, run.guide, tmp_path)

@@ -37,6 +37,7 @@ _POSSIBLE = 0.03  # the least probability, under the guide, of a node that is tr
 _RATE = 3.0  # the length of the first step, in the guide's standard deviations
 _GENTLE = 0.3  # nats for each of those deviations: a gentler slope gives a shorter step
 _UNION_SPREAD = 0.04, 0.04, 0.015, 0.015, 0.1  # of a union's pose, of which the guide knows nothing
+_TEMPER = 5.0  # nats for each unit of log odds: real errors are less independent than any likelihood here knows
 _SURE = 12.0  # log odds beyond which nothing is told apart
 
 
@@ -83,7 +84,7 @@ def ascend(
 ) -> Trace:
     """The trace of `guide`, which has its images already, at the latents to which the ascent leads.
 
-    A presence's distribution there is its conditional given the other latents, and it is 1 above `threshold`.
+    A presence's distribution there is its tempered conditional given the other latents, and it is 1 above `threshold`.
     `steps` replaces the config's number of gradient steps.
     """
     presences = [f"{level.name}_pres" for level in model.levels]
@@ -122,7 +123,7 @@ def _choose_presences(joint: Joint, logits: dict[str, Tensor]) -> dict[str, Tens
         for cells in levels[depth].cells_over(joint.shape).apart(joint.x):
             if (tried := cells & candidates).any():
                 gain = joint(**{name: values[name].masked_fill(tried, 0.5)})[1][name]
-                logits[name] = gain.clamp(-_SURE, _SURE).where(tried, logits[name])
+                logits[name] = (gain / _TEMPER).clamp(-_SURE, _SURE).where(tried, logits[name])
                 values[name] = (logits[name] > 0).to(gain)
     return logits
 

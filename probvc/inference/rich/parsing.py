@@ -32,8 +32,9 @@ from probvc.inference.rich.problems import tiled_problem, tree_problem
 from probvc.inference.rich.refinement import refine
 from probvc.inference.rich.square.trees import Pixels, add_boxes, masks_of, records
 from probvc.inference.rich.traces import presence_of, tree_of
-from probvc.models.images import Images, as_images
+from probvc.models.images import Images, as_images, visible_pixels
 from probvc.models.program import overridden
+from probvc.nn.rich.filling import filled_in
 from probvc.nn.rich.flatfield import local_background
 from probvc.nn.rich.tiles import OBJECT_WIDTH
 
@@ -88,7 +89,10 @@ def _parse_tiled(guide: TreeGuide, x: Tensor, pixel_mask: Tensor | None) -> list
     else:
         with quickly(guide):
             trace = trace_likeliest(guide, x, pixel_mask)
-        scenes = outlines_of(guide, trace, x).records(presence_of(trace), x)
+        visible = visible_pixels(pixel_mask, x)
+        scenes = outlines_of(guide, trace, x).records(
+            presence_of(trace), x if visible is None else filled_in(x, visible)
+        )
         if pixel_mask is not None:  # the run was measured on whole images
             return [assembled(scene, guide.siblings)[0] for scene in scenes]
         scenes = [scene | {"fit": fit} for scene, fit in zip(scenes, tiled_fits(guide.model, trace, x), strict=True)]

@@ -35,7 +35,7 @@ def test_any_exposure_and_any_one_stain_give_the_count(nuclei, gain, tint):
 
 @pytest.mark.parametrize(
     ("altered", "cause"),
-    [(1 - well(), "inverted"), (interpolate(well(), scale_factor=3, mode="bilinear"), "much larger")],
+    [(1 - well(), "inverted"), (interpolate(well()[..., :72, :72], scale_factor=5, mode="bilinear"), "much larger")],
 )
 def test_an_image_unlike_the_run_s_has_no_count_but_a_cause(nuclei, altered, cause, caplog):
     (scene,) = parse(nuclei, altered)

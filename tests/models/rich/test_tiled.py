@@ -161,6 +161,7 @@ def test_an_absent_nodes_latents_change_no_pixel(guide):
     assert torch.equal(poutine.condition(guide.model, latents)(batch_size=2).image, first["_RETURN"]["value"].image)
 
 
+@torch.no_grad()
 def test_importance_weights_are_the_densities_of_model_and_guide_and_nothing_else(guide):
     x = torch.rand(1, 3, 20, 30)
     torch.manual_seed(1)

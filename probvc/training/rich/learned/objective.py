@@ -45,6 +45,12 @@ class LearnedObjective(Objective):
     """Only `for_images` gives it these."""
 
     @classmethod
+    def inherit(cls, config: RICHTraining) -> RICHTraining:
+        """A run whose cells vote goes on from its weights under the usual model and encoder."""
+        usual = replace(config.model, voting=False, overlap=RICHConfig.overlap, ascent=RICHConfig.ascent)
+        return replace(config, model=usual) if config.model.voting else config
+
+    @classmethod
     def following(cls, config: RICHTraining, start: RICHTraining) -> RICHTraining:
         """What was measured on other images is measured again, unless a flag has changed it."""
         if absolute(config.data) == absolute(start.data):
@@ -56,9 +62,7 @@ class LearnedObjective(Objective):
 
     @classmethod
     def for_images(cls, config: RICHTraining, images: Source, guide: RICHGuide | None = None) -> Self:
-        settled, scenery = statistics.settle(images, config.model)
-        if settled.voting:  # training goes on from those weights, under the usual model and encoder
-            settled = replace(settled, voting=False, overlap=RICHConfig.overlap, ascent=RICHConfig.ascent)
+        settled, scenery = statistics.settle(images, cls.inherit(config).model)
         if guide is not None and isinstance(before := guide.encoder, VotingEncoder):
             guide.encoder = LearnedEncoder(settled).to(before.cell.weight)
             guide.encoder.load_state_dict(before.state_dict(), strict=False)
