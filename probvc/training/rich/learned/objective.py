@@ -3,9 +3,10 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from probvc.config import RICHConfig, RICHTraining
 from probvc.config.rich import ONLY_FOR
@@ -18,6 +19,7 @@ from probvc.inference.rich.learned.diagnosis import diagnose
 from probvc.models.rich import RICHModel
 from probvc.nn.optimizer import split_for_muon
 from probvc.nn.rich.scenery import Backdrop
+from probvc.training import ranks
 from probvc.training.objective import Group, Objective, negative_elbo, ramp, weight_sites
 from probvc.training.rich.learned import statistics
 from probvc.training.rich.learned.crops import Crops
@@ -28,6 +30,7 @@ _UNIT = 0.01  # of contrast, in the crops: so small that any object on mid-grey 
 # A relaxed presence of one half pays for neighbours that it may never have. At the charge's full weight, the guide
 # would then learn to draw two objects that touch as one.
 _OVERLAP_WEIGHT = 0.05
+_FEWEST = 0.1  # nodes in a crop; most crops are chosen to hold something
 
 log = logging.getLogger(__name__)
 
@@ -91,8 +94,20 @@ class LearnedObjective(Objective):
         )
         with self.model.using("relaxed"), self.model.given(ground):
             surrogate = negative_elbo(model, warm_up(self.guide.forward), ground.with_contrast(x[:, None])[:, 0])
-        objects = (scenes[0].nodes["part"].pres > 0.5).sum() / len(x)
-        return {"loss": surrogate, "surrogate": surrogate, "objects": objects}
+        self._objects = (scenes[0].nodes["part"].pres > 0.5).sum(1).float()
+        return {"loss": surrogate, "surrogate": surrogate, "objects": self._objects.mean()}
+
+    @torch.no_grad()
+    def after_step(self, step: int, progress: float) -> None:
+        """Where objects are few and unlike the first discs, every node may die before it has learned to draw them.
+
+        An absent node gets no gradient, so the weights that give presence then go half-way back to zero.
+        """
+        if progress < 0.5 and ranks.gather(self._objects).mean() < _FEWEST:
+            prior, encoder = cast(nn.Sequential, self.model.levels[0].net)[-1], self.guide.encoder
+            for layer in [prior, encoder.cell] if isinstance(encoder, LearnedEncoder) else [prior]:
+                for weights in layer.parameters():
+                    weights[0] /= 2
 
     def parameter_groups(self) -> list[Group]:
         encoder = self.guide.encoder
