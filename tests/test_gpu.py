@@ -70,6 +70,8 @@ def test_latents_have_the_density_and_the_picture_that_they_have_on_the_cpu(gpu,
 @pytest.mark.parametrize("name", TINY)
 def test_a_run_moves_between_devices_and_leaves_the_callers_random_numbers(gpu, name, tmp_path):
     config, before = replace(RunFolder(name).read_config(), steps=3), torch.cuda.get_rng_state(gpu)
+    if getattr(config.model, "retired", None):  # a fresh model of its sizes has today's guide
+        config = replace(config, model=replace(config.model, retired=None))
     assert train(config, tmp_path, device=gpu).device == gpu
     first = train(replace(config, steps=4), tmp_path, resume=True)
     last = train(replace(config, steps=5), tmp_path, resume=True, device=gpu)

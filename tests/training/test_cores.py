@@ -60,12 +60,13 @@ def test_seeds_train_at_once_and_all_save_when_stopped(cli):
         os.kill(os.getpid(), signal.SIGINT)
 
     torch.set_num_threads(2)
-    over = threading.Event()
+    over, before = threading.Event(), signal.signal(signal.SIGINT, signal.default_int_handler)  # a job may ignore it
     threading.Thread(target=stop_once_both_train).start()
     try:
         assert cli(*VAE, "--seeds", 0, 1, 2, "--steps", 5000, "--save-every", 5000, "--out", "many")[0] == 130
     finally:
         over.set()
+        signal.signal(signal.SIGINT, before)
     assert not multiprocessing.active_children() and not Path("many/seed-2").exists()
     assert all(RunFolder(f"many/seed-{seed}").stopped_at() > 0 for seed in (0, 1))
 

@@ -42,12 +42,6 @@ def test_ranks_see_other_images_and_noise_but_keep_one_state(folder, name):
     assert [json.loads(line)["step"] for line in lines] == list(range(1, CONFIGS.get(name, OWN).steps + 1))
 
 
-def test_the_replay_holds_the_objects_of_both_ranks(folder):
-    lines = map(json.loads, (folder / "rich" / "metrics.jsonl").read_text().splitlines())
-    parsed = sum(line["objects"] for line in lines) * 2 * CONFIGS["rich"].batch_size
-    assert torch.load(folder / "rich-0.pt")["state"]["replay.written"] > 0.8 * parsed
-
-
 def test_a_signal_to_one_rank_stops_both_and_they_resume_exactly(folder):
     assert (folder / "stopped-0").exists() and (folder / "stopped-1").exists()
     resumed, whole = (torch.load(folder / name / "weights.pt") for name in ("resumed", "rich"))

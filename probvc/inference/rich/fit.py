@@ -81,7 +81,11 @@ def tree_fits(model: RICHModel, trace: Trace, x: Tensor) -> list[Fit]:
     """From a trace of a tree's guide on the images `x`. Its priors are learned, so only the pixels are judged."""
     scene = poutine.replay(model.forward, trace)(batch_size=len(x))
     behind = 0 if scene.background is None else scene.background
-    return [Fit(*row) for row in _energies(x - behind, scene.image - behind).tolist()]
+    sums = _energies(x - behind, scene.image - behind)
+    # The usual pixel is background, so its energy counts as unexplained even where nodes have been laid over it.
+    ground = ((x - behind).square().sum(1).flatten(1).median(1).values - _HAZE) * sums[:, 0] - sums[:, 4]
+    sums[:, 2] = sums[:, 2].maximum(ground)
+    return [Fit(*row) for row in sums.tolist()]
 
 
 def _energies(seen: Tensor, drawn: Tensor) -> Float[Tensor, "n 5"]:
