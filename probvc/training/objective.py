@@ -60,6 +60,11 @@ class Objective(nn.Module):
         return config
 
     @classmethod
+    def as_trained(cls, config: Any) -> Any:
+        """`config`, less any setting of a stored run that training does not keep."""
+        return config
+
+    @classmethod
     def following(cls, config: Any, start: Any) -> Any:
         """`config`, for a new run that begins with the weights of a run whose settings were `start`."""
         return config

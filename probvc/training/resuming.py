@@ -4,6 +4,7 @@ import dataclasses
 import logging
 
 from probvc.config.base import TrainingConfig
+from probvc.config.registry import row_of
 from probvc.config.stored import differences, settle
 from probvc.errors import InputError
 from probvc.runs.folder import RunFolder
@@ -27,7 +28,7 @@ def same_settings(out: RunFolder, config: TrainingConfig, own: dict[str, str]) -
     config = dataclasses.replace(config, conventions=stored.conventions)  # and goes on reading its data as it did
     config = settle(config, stored)
     before, now = (dataclasses.replace(each, model=each.model.absolute()) for each in (stored, config))
-    if changes := differences(before, now):
+    if changes := differences(*(row_of(each).objective.as_trained(each) for each in (before, now))):
         advice = f"To go on with these, start a new run with --init {folder.path}"
         if folder is not out:
             advice = f"To give it up, and resume the run in {out.path} itself, delete that folder"

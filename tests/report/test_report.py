@@ -92,6 +92,7 @@ def fading(tmp_path):
 def test_the_command_on_the_page_writes_its_table(cli, visit, fading, tmp_path, monkeypatch):
     lesson = Lesson(gain=1.1, dispersion=0.3, seen=40, freedom=4)  # so that the table has intervals too
     monkeypatch.setattr(RICHGuide, "lesson", property(lambda _: lesson, lambda *_: None))
+    monkeypatch.setattr("probvc.inference.rich.ascent._TEMPER", 60)  # and many objects are doubtful
     monkeypatch.chdir(tmp_path)
     page = visit(written(cli, tmp_path, "rich-nuclei", "--data", fading.name, "--channel=-b", "--region", "dish.roi"))
     monkeypatch.chdir(fading)  # the command works from anywhere

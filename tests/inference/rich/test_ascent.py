@@ -34,8 +34,8 @@ def without_ascent(run, x):
 
 @pytest.mark.parametrize("name", ["rich-nuclei", "rich-shapes2d"])
 def test_it_raises_the_joint_and_leaves_no_gradient_behind(name, x):
-    run, x = probvc.load(name), discs() if name == "rich-nuclei" else x[:1]
-    run.model.config = replace(run.model.config, ascent=12)
+    run, x = probvc.load(name), discs() if name == "rich-nuclei" else x
+    run.model.config = replace(run.model.config, ascent=16)
     assert joint(run.model, likeliest(run, x), x) > joint(run.model, without_ascent(run, x), x)
     assert all(weight.grad is None for weight in run.guide.parameters())
 

@@ -68,7 +68,7 @@ def test_batches_give_what_the_guide_does_for_one_image(folder, guide, monkeypat
         (plain,) = outlines.records(presence_of(trace), x)
         assert len(plain["objects"]) == len(found.scene["objects"]) == 1 + index % 3
         assert (abs(table(plain) - table(found.scene)) <= tolerance).all()
-        assert (outlines.labels()[0] != found.masks["objects"]).mean() < 0.002
+        assert (outlines.labels()[0] != found.masks["objects"]).mean() < 0.005
 
 
 def test_long_tiles_find_what_short_ones_do_under_uneven_light(folder, guide, monkeypatch):

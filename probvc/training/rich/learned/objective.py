@@ -48,7 +48,7 @@ class LearnedObjective(Objective):
     """Only `for_images` gives it these."""
 
     @classmethod
-    def inherit(cls, config: RICHTraining) -> RICHTraining:
+    def as_trained(cls, config: RICHTraining) -> RICHTraining:
         """A run whose cells vote goes on from its weights under the usual model and encoder."""
         usual = replace(config.model, voting=False, overlap=RICHConfig.overlap, ascent=RICHConfig.ascent)
         return replace(config, model=usual) if config.model.voting else config
@@ -65,7 +65,7 @@ class LearnedObjective(Objective):
 
     @classmethod
     def for_images(cls, config: RICHTraining, images: Source, guide: RICHGuide | None = None) -> Self:
-        settled, scenery = statistics.settle(images, cls.inherit(config).model)
+        settled, scenery = statistics.settle(images, cls.as_trained(config).model)
         if guide is not None and isinstance(before := guide.encoder, VotingEncoder):
             guide.encoder = LearnedEncoder(settled).to(before.cell.weight)
             guide.encoder.load_state_dict(before.state_dict(), strict=False)
