@@ -3,6 +3,7 @@ import json
 import pickle
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ import probvc
 from probvc.guides import RICHGuide
 from probvc.guides.rich.lesson import Lesson
 from probvc.inference.rich.finding import find
+from probvc.runs.folder import SHIPPED
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
 
@@ -92,9 +94,10 @@ def fading(tmp_path):
 def test_the_command_on_the_page_writes_its_table(cli, visit, fading, tmp_path, monkeypatch):
     lesson = Lesson(gain=1.1, dispersion=0.3, seen=40, freedom=4)  # so that the table has intervals too
     monkeypatch.setattr(RICHGuide, "lesson", property(lambda _: lesson, lambda *_: None))
-    monkeypatch.setattr("probvc.inference.rich.ascent._TEMPER", 60)  # and many objects are doubtful
+    run = shutil.copytree(SHIPPED / "rich-nuclei", tmp_path / "run")  # without its ascent, many objects are doubtful
+    (run / "config.json").write_text((run / "config.json").read_text().replace('"ascent": 4', '"ascent": 0'))
     monkeypatch.chdir(tmp_path)
-    page = visit(written(cli, tmp_path, "rich-nuclei", "--data", fading.name, "--channel=-b", "--region", "dish.roi"))
+    page = visit(written(cli, tmp_path, run, "--data", fading.name, "--channel=-b", "--region", "dish.roi"))
     monkeypatch.chdir(fading)  # the command works from anywhere
 
     def check():

@@ -72,6 +72,7 @@ def test_every_model_fits_saves_loads_resumes_and_is_evaluated(name, tmp_path, m
         stored = RunFolder(name).read_config()
         if getattr(stored.model, "retired", None):  # a fresh model of its sizes has today's guide
             stored = replace(stored, model=replace(stored.model, retired=None))
+        stored = row_of(stored).objective.as_trained(stored)
         data = probvc.data.load(stored.data, "validation").images(range(8))
         settings = {item.name: getattr(stored, item.name) for item in fields(stored)}
         settings = {key: value for key, value in settings.items() if key not in ("model", "data")}
