@@ -190,7 +190,7 @@ class Tiled(Canvas):
         return Observed(without_tint(x) if model.scenery.is_grey else x, visible)
 
     def charges(self, model: "RICHModel", tree: dict[str, Nodes], shape: Shape) -> dict[str, Tensor]:
-        nats = model.config.overlap
+        nats = model.config.overlap_nats
         return {"overlap": nats * overlap(tree["part"], shape).sum(-1, keepdim=True)} if nats else {}
 
     def sample_background(self, model: "RICHModel", shape: Shape) -> Backdrop:

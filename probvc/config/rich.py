@@ -99,7 +99,7 @@ class RICHConfig(ImageConfig):
     image_shape: tuple[int, int] | None = open_field(None)
     """The height and width of the scenes, and of samples. By default, the commonest among the images."""
     noise: float = open_field(0.0, 0)
-    """The noise in the contrast, as a multiple of sigma; 0 for 1.2."""
+    """The noise in the contrast, as a multiple of sigma; 0 for 1.2, or less on a scene that repeats exactly."""
     tiles: bool | None = open_field(None)
     """Find whole objects in images of any size, rather than a tree in a square. By default the images decide."""
     overlap: float = open_field(160.0, 0)
@@ -145,6 +145,11 @@ class RICHConfig(ImageConfig):
     def contrast_sigma(self) -> float:
         """The scale of a tiled model's noise."""
         return self.sigma * (self.noise or 1.2)
+
+    @property
+    def overlap_nats(self) -> float:
+        """`overlap` is for the default noise. Under less noise a split gains more, and so pays more."""
+        return self.overlap * (RICHConfig.sigma * 1.2 / self.contrast_sigma) ** 2
 
     @property
     def usual_shape(self) -> tuple[int, int]:

@@ -95,7 +95,9 @@ def test_the_command_on_the_page_writes_its_table(cli, visit, fading, tmp_path, 
     lesson = Lesson(gain=1.1, dispersion=0.3, seen=40, freedom=4)  # so that the table has intervals too
     monkeypatch.setattr(RICHGuide, "lesson", property(lambda _: lesson, lambda *_: None))
     run = shutil.copytree(SHIPPED / "rich-nuclei", tmp_path / "run")  # without its ascent, many objects are doubtful
-    (run / "config.json").write_text((run / "config.json").read_text().replace('"ascent": 4', '"ascent": 0'))
+    stored = json.loads((run / "config.json").read_text())
+    stored["config"]["model"]["ascent"], stored["typical_fit"]["rarest"] = 0, stored["typical_fit"]["limit"]
+    (run / "config.json").write_text(json.dumps(stored))
     monkeypatch.chdir(tmp_path)
     page = visit(written(cli, tmp_path, run, "--data", fading.name, "--channel=-b", "--region", "dish.roi"))
     monkeypatch.chdir(fading)  # the command works from anywhere

@@ -23,6 +23,8 @@ _IMAGES, _MEASURED = 160, 40
 _PIXELS = 2**24  # in the images that are held at once
 _SIDE = 320  # images are first measured at this size, and again at a larger one if their objects are lost there
 _FEWEST_PIXELS = 8
+# A scene that repeats to a tenth of a grey level has no haze, and under the usual noise its thin sprites are lost.
+_EXACT, _LEAST_NOISE = 0.1 / 255, 0.7
 
 
 class Sample:
@@ -66,7 +68,9 @@ def settle(images: Source, config: RICHConfig) -> tuple[RICHConfig, Scenery]:
         seen.append(_middle(scenery.separate(x).difference))
     contrast = config.contrast or round(float(torch.cat([own_unit(each) for each in seen]).median()), 3)
     scenery.usual_unit = contrast
-    found = {"object_size": size, "scenes": len(groups), "contrast": contrast}
+    exact = groups and np.median([float(each.abs().median()) for each in seen]) < _EXACT
+    noise = config.noise or (_LEAST_NOISE if exact else 0.0)
+    found = {"object_size": size, "scenes": len(groups), "contrast": contrast, "noise": noise}
     return replace(config, polarity=polarity, image_shape=sample.shape, **found), scenery  # type: ignore[arg-type]
 
 
