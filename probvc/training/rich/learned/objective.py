@@ -101,13 +101,13 @@ class LearnedObjective(Objective):
     def after_step(self, step: int, progress: float) -> None:
         """Where objects are few and unlike the first discs, every node may die before it has learned to draw them.
 
-        An absent node gets no gradient, so the weights that give presence then go half-way back to zero.
+        An absent node gets no gradient, so the weights that give presence then go back to zero.
         """
         if progress < 0.5 and ranks.gather(self._objects).mean() < _FEWEST:
             prior, encoder = cast(nn.Sequential, self.model.levels[0].net)[-1], self.guide.encoder
             for layer in [prior, encoder.cell] if isinstance(encoder, LearnedEncoder) else [prior]:
                 for weights in layer.parameters():
-                    weights[0] /= 2
+                    weights[0] = 0
 
     def parameter_groups(self) -> list[Group]:
         encoder = self.guide.encoder
