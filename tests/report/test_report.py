@@ -96,7 +96,8 @@ def test_the_command_on_the_page_writes_its_table(cli, visit, fading, tmp_path, 
     monkeypatch.setattr(RICHGuide, "lesson", property(lambda _: lesson, lambda *_: None))
     run = shutil.copytree(SHIPPED / "rich-nuclei", tmp_path / "run")  # without its ascent, many objects are doubtful
     stored = json.loads((run / "config.json").read_text())
-    stored["config"]["model"]["ascent"], stored["typical_fit"]["rarest"] = 0, stored["typical_fit"]["limit"]
+    stored["config"]["model"]["ascent"] = 0
+    stored["typical_fit"] |= {"limit": 7.0, "rarest": 7.0}  # and all images are explained less well
     (run / "config.json").write_text(json.dumps(stored))
     monkeypatch.chdir(tmp_path)
     page = visit(written(cli, tmp_path, run, "--data", fading.name, "--channel=-b", "--region", "dish.roi"))

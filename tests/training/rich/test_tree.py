@@ -37,8 +37,7 @@ def test_plain_pyro_trains_a_fresh_model_and_guide(scenes):
     for x in itertools.islice(DataLoader(probvc.data.load("shapes2d"), 4), 100):
         svi.step(x)
     after = f1(guide, scenes)
-    print(before, after)
-    assert after["part"] > max(0.85, before["part"] + 0.2) and after["object"] > max(0.7, before["object"] + 0.1)
+    assert all(1 - after[level] < min(0.06, (1 - before[level]) / 3) for level in ("object", "part"))
 
 
 @pytest.mark.parametrize("max_angle", [180, 45])
