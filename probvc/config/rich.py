@@ -11,6 +11,7 @@ from probvc.errors import InputError
 
 SMALLEST_WINDOW = 0.02
 SMALLEST_OBJECT = 4.0
+_USUAL_NOISE = 1.2  # in a tiled model's contrast, as a multiple of sigma
 
 Polarity = Literal["brighter", "darker", "either"]
 
@@ -144,12 +145,12 @@ class RICHConfig(ImageConfig):
     @property
     def contrast_sigma(self) -> float:
         """The scale of a tiled model's noise."""
-        return self.sigma * (self.noise or 1.2)
+        return self.sigma * (self.noise or _USUAL_NOISE)
 
     @property
     def overlap_nats(self) -> float:
         """`overlap` is for the default noise. Under less noise a split gains more, and so pays more."""
-        return self.overlap * (RICHConfig.sigma * 1.2 / self.contrast_sigma) ** 2
+        return self.overlap * (RICHConfig.sigma * _USUAL_NOISE / self.contrast_sigma) ** 2
 
     @property
     def usual_shape(self) -> tuple[int, int]:
