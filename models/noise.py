@@ -22,11 +22,11 @@ def noise(family: Family, loc: Tensor, scale: float) -> dist.TorchDistribution:
     return dist.Laplace(loc, scale) if family == "laplace" else dist.Normal(loc, scale)
 
 
-def pixel_noise(config: ImageConfig, image: Tensor) -> dist.TorchDistribution:
-    """The independent noise that `config` names, around images [..., 3, H, W]."""
+def pixel_noise(config: ImageConfig, image: Tensor, scale: float | None = None) -> dist.TorchDistribution:
+    """The independent noise that `config` names, around images [..., 3, H, W]. By default its `scale` is sigma."""
     if config.likelihood == "gaussian":
-        return ImageNormal(image, config.sigma)
-    return noise(config.likelihood, image, config.sigma).to_event(3)
+        return ImageNormal(image, scale or config.sigma)
+    return noise(config.likelihood, image, scale or config.sigma).to_event(3)
 
 
 def over_images(likelihood: Any, image: Tensor) -> dist.TorchDistribution:

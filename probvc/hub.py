@@ -13,10 +13,11 @@ import torch
 from einops import rearrange
 from jaxtyping import Float
 from torch import Tensor
-from torch.nn.functional import adaptive_avg_pool2d, interpolate, normalize
+from torch.nn.functional import adaptive_avg_pool2d, interpolate, layer_norm, normalize
 
 from probvc.data import cache
 from probvc.errors import InputError
+from probvc.machine import has_bfloat16
 
 _BATCH = 16
 _MOST_EXTRA_TOKENS = 8  # class tokens and registers
@@ -96,6 +97,19 @@ class HubEncoder:
         else:  # SigLIP
             pooled = vision.head(alone)
         return rearrange(normalize(pooled), "(n y x) c -> n c y x", n=len(x), y=hidden.shape[-1])
+
+    @torch.no_grad()
+    def inner_features(self, x: Float[Tensor, "1 3 height width"]) -> Float[Tensor, "1 features rows columns"]:
+        """From two thirds of the way up, for an image at its own scale. Later layers know more of the whole."""
+        network = getattr(self.network, "vision_model", self.network).to(x.device)
+        patch = getattr(network.config, "patch_size", 1)
+        grid = [max(1, round(side / patch)) for side in x.shape[2:]]
+        pixels = (interpolate(x, [patch * each for each in grid], mode="bilinear") - self.mean.to(x)) / self.std.to(x)
+        with torch.autocast("cpu", torch.bfloat16, has_bfloat16(x.device)):
+            layers = network(pixel_values=pixels, output_hidden_states=True, interpolate_pos_encoding=True).hidden_states
+        if (hidden := layers[round(2 * (len(layers) - 1) / 3)].float()).dim() == 4:
+            return hidden
+        return layer_norm(hidden, hidden.shape[-1:])[:, -grid[0] * grid[1] :].mT.unflatten(-1, grid)
 
     def _try_out(self) -> Tensor:
         """The features of a test image, from an encoder that gives the same ones twice."""

@@ -14,6 +14,7 @@ from probvc.distributions import Either, Estimate, ladder, logits_of
 from probvc.errors import InputError, need
 from probvc.guides.base import Guide
 from probvc.guides.rich.evidence import BackgroundEvidence, Encoder, Evidence, map_nested
+from probvc.guides.rich.figures import FigureEncoder
 from probvc.guides.rich.kinds import Kinds
 from probvc.guides.rich.learned import LearnedEncoder, TreeEncoder
 from probvc.guides.rich.lesson import Lesson
@@ -63,7 +64,7 @@ class RICHGuide(Guide):
         super().__init__(model)
         if encoder is None:
             config = model.config
-            encoder = (LearnedEncoder if config.tiled else TreeEncoder)(config)
+            encoder = (FigureEncoder if config.figure else LearnedEncoder if config.tiled else TreeEncoder)(config)
         need(encoder, nn.Module, "an encoder must be a torch module")
         if isinstance(encoder, TiledEncoder) != model.config.tiled:
             raise InputError("a TiledEncoder goes with a tiled model, which RICHConfig(tiles=True) makes")

@@ -1,5 +1,6 @@
 """One level of RICH's tree: its cells, and the priors of the nodes in them."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import pyro
@@ -63,7 +64,7 @@ class Level(nn.Module):
 
     def cells_over(self, shape: Shape | None) -> Cells | Tiles:
         """This level's cells in an image of `shape`, which matters only to tiles."""
-        return Tiles(shape) if shape and isinstance(self.cells, Tiles) else self.cells
+        return replace(self.cells, shape=shape) if shape and isinstance(self.cells, Tiles) else self.cells
 
     def plate(self, shape: Shape | None = None) -> pyro.plate:
         return pyro.plate(f"{self.name}s", len(self.cells_over(shape)), dim=self.dim)

@@ -12,12 +12,14 @@ from torch import Tensor, nn
 from probvc.config import RICHConfig, RICHTraining, TrainingConfig
 from probvc.distributions import Address, Presence, logits_of, weight
 from probvc.errors import InputError, whole_number
-from probvc.models.images import Images
+from probvc.models.images import Images, visible_pixels
 from probvc.models.program import Model, given_or_default
 from probvc.models.rich.canvas import Canvas, Observed, Square, Tiled
+from probvc.models.rich.figures import Figures
 from probvc.models.rich.level import ChildPrior, Composite, Level
 from probvc.models.rich.scene import Scene, walk
 from probvc.nn.rich.background import Background
+from probvc.nn.rich.figures import FigureNet
 from probvc.nn.rich.frames import compose
 from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.patches import PatchMemory
@@ -46,7 +48,8 @@ class RICHModel(Model):
     Each line is a method that a subclass may override: `scene_prior`, `pres_prior`, `pose_prior`, `what_prior`,
     `ratio_prior`, `addr_prior` and `likelihood`. `image_latents` and `node_latents` add lines.
 
-    The config chooses its `canvas` once: the paper's `Square`, or `Tiled`, whose cells cover an image of any shape.
+    The config chooses its `canvas` once: the paper's `Square`; `Tiled`, whose cells cover an image of any shape; or
+    among clutter `Figures`, which observes the image through a frozen tokenizer.
 
     Args:
         config: The tree, the memory and the likelihood; by default, objects of parts in 128 x 128 pixels.
@@ -71,6 +74,7 @@ class RICHModel(Model):
     spacing: Spacing
     patches: PatchMemory
     scenery: Scenery
+    tokenizer: FigureNet
 
     def __init__(self, config: RICHConfig | None = None) -> None:
         super().__init__()
@@ -80,7 +84,7 @@ class RICHModel(Model):
         self.ratio_noise = 0.0
         self.known_background: Backdrop | None = None
         self.background = None
-        self.canvas: Canvas = Tiled() if config.tiled else Square()
+        self.canvas: Canvas = Figures() if config.figure else Tiled() if config.tiled else Square()
         self.levels = cast(Sequence[Level], nn.ModuleList(self.canvas.build(self)))
 
     def forward(
@@ -197,6 +201,13 @@ class RICHModel(Model):
     def plated(self, images: Any) -> Any:
         """Any images [..., n, channels, H, W], with a dimension of 1 for each level's plate."""
         return None if images is None else images.unflatten(-4, (-1, *[1] * len(self.levels)))
+
+    def scored_images(
+        self, x: Images | None, batch_size: int | None, pixel_mask: Tensor | None = None
+    ) -> tuple[Tensor | None, int, Tensor | None]:
+        if self.known_background and isinstance(x, Tensor):  # they were checked before they were `observed`
+            return x, len(x), visible_pixels(pixel_mask, x)
+        return super().scored_images(x, batch_size, pixel_mask)
 
     def seen_as(self, shape: Shape) -> Shape:
         """The shape at which an image of `shape` is scored."""

@@ -18,7 +18,7 @@ Polarity = Literal["brighter", "darker", "either"]
 ONLY_FOR: dict[Literal["tiles", "square"], tuple[str, ...]] = {
     "tiles": (
         *("model.object_size", "model.scenes", "model.polarity", "model.contrast", "model.noise"),
-        "model.image_shape",
+        *("model.image_shape", "model.figure", "examples", "features"),
     ),
     "square": (
         *("model.objects", "model.parts", "model.groups", "model.shape_dim", "model.max_angle", "model.components"),
@@ -103,6 +103,8 @@ class RICHConfig(ImageConfig):
     """The noise in the contrast, as a multiple of sigma; 0 for 1.2, or less on a scene that repeats exactly."""
     tiles: bool | None = open_field(None)
     """Find whole objects in images of any size, rather than a tree in a square. By default the images decide."""
+    figure: bool | None = open_field(None)
+    """Explain what a tokenizer sees of things, rather than the pixels. By default, given examples or clutter."""
     overlap: float = open_field(160.0, 0)
     """In a tiled model, the nats that two nodes pay for lying in one place. More of them split fewer objects."""
     ascent: int = open_field(4, 0, 1000)
@@ -118,6 +120,10 @@ class RICHConfig(ImageConfig):
             raise InputError(f"scenes must be between 0 and 32, not {self.scenes}")
         if min(self.usual_shape) < 1:
             raise InputError(f"image-shape must be a positive height and width, not {self.image_shape}")
+        if self.figure:
+            if self.tiles is False:
+                raise InputError("--model.figure is for a tiled model")
+            object.__setattr__(self, "tiles", True)
         if self.tiles:
             if self.depth > 2:
                 raise InputError("tiles hold whole objects, and no groups; --model.depth 3 needs a tree in a square")
@@ -169,6 +175,10 @@ class RICHTraining(TrainingConfig):
     """Learn objects and parts from unlabelled scenes."""
 
     model: RICHConfig = RICHConfig()
+    examples: str | None = None
+    """A few boxes or outlines around things of the kind that is wanted, in any format of --labels."""
+    features: str = "facebook/dinov2-small"
+    """Among clutter, the frozen encoder that tells kinds apart: a hub's name, a folder, or none for pixels alone."""
     temperature: float = bounded(0.5, 0.01)
     """Temperature of the relaxed presence and address samples."""
     ratio_noise: float = bounded(0.03, 0)

@@ -23,7 +23,16 @@ ADDED: dict[int, dict[str, Any]] = {
         "model.tiles": False,
         "palette_weight": 0.0,
     },
-    3: {"channel": None, "z": None, "model.overlap": 0.0, "model.ascent": 0, "model.voting": True},
+    3: {
+        "channel": None,
+        "z": None,
+        "model.overlap": 0.0,
+        "model.ascent": 0,
+        "model.voting": True,
+        "model.figure": None,
+        "examples": None,
+        "features": "facebook/dinov2-small",
+    },
 }
 """For each format, the settings that it added, with the values under which older runs behave as they did."""
 

@@ -8,9 +8,9 @@ import torch
 
 from probvc.config import RICHConfig
 from probvc.guides import RICHGuide
-from probvc.guides.rich.voting import VotingEncoder
-from probvc.guides.rich.voting.ballots import Ballot, into_cells, vote
-from probvc.guides.rich.voting.merging import merge
+from probvc.runs.retired.voting import VotingEncoder
+from probvc.runs.retired.voting.ballots import Ballot, into_cells, vote
+from probvc.runs.retired.voting.merging import merge
 from probvc.models import RICHModel
 from probvc.nn.rich.tiles import Tiles
 
@@ -120,7 +120,7 @@ def test_a_sliver_at_the_edge_is_no_object_but_half_of_one_is():
 
 @pytest.mark.parametrize(("dims", "scenes"), [((-1,), 1), ((-2, -1), 0)])
 def test_the_other_view_of_an_image_has_the_mirrored_cells(dims, scenes, monkeypatch):
-    monkeypatch.setattr("probvc.guides.rich.voting.encoder.merge", lambda logit, pose, *_, **__: (logit, pose))
+    monkeypatch.setattr("probvc.runs.retired.voting.encoder.merge", lambda logit, pose, *_, **__: (logit, pose))
     model = RICHModel(RICHConfig(tiles=True, width=8, scenes=scenes))
     guide = RICHGuide(model, VotingEncoder(model.config)).eval()
     x = torch.randn(1, 3, 24, 32)

@@ -28,6 +28,7 @@ from probvc.guides.rich import TreeGuide
 from probvc.inference.latents import likeliest_of, mask_option, trace_modes
 from probvc.models.images import visible_pixels
 from probvc.models.rich import RICHModel
+from probvc.models.rich.canvas import Tiled
 from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.scenery import Backdrop
 from probvc.nn.rich.tiles import Shape, Tiles
@@ -97,7 +98,7 @@ def ascend(
         logits = _choose_presences(joint, {name: logits_of(sites[name]["fn"]) for name in presences if name in sites})
         spreads = {name: site["fn"].stddev for name, site in sites.items() if _is_continuous(site)}
         _climb(joint, spreads, steps or model.config.ascent)
-        if isinstance(model.levels[-1].cells, Tiles) and {"part_pres", "part_pose"} <= sites.keys():
+        if type(model.canvas) is Tiled and {"part_pres", "part_pose"} <= sites.keys():
             likely = sites["part_pres"]["fn"].probs > 0.5
             logits["part_pres"] = _try_unions(joint, guide, spreads, likely, logits["part_pres"])
         joint.values |= {name: (each.sigmoid() > threshold).to(x) for name, each in logits.items()}

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import cast, Any, TypeVar
 
 import numpy as np
 import torch
@@ -280,7 +280,7 @@ class TiledEdit(Edit):
 
     @property
     def _tiles(self) -> Tiles:
-        return Tiles(self.model.seen_as(self.shape))
+        return cast(Tiles, self.model.levels[0].cells_over(self.model.seen_as(self.shape)))
 
     @property
     def _zoom(self) -> Tensor:

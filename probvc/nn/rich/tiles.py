@@ -19,7 +19,7 @@ STRIDE = 8  # the side of a cell: half an object, so that neighbours which touch
 USUAL_HALF = 9.5  # half the side of the usual node's box ...
 DISC = 0.75  # ... of which an object fills about this much
 _REACH = 1.5  # how far a node may stray from the middle of its cell, in cells
-_SMALLEST, _LARGEST = -1.4, 0.9  # the log of a box's side over the usual one
+_SMALLEST, _LARGEST = -1.4, 1.4  # the log of a box's side over the usual one
 LARGEST_HALF = USUAL_HALF * math.exp(_LARGEST)
 
 
@@ -45,6 +45,7 @@ class Tiles:
     """
 
     shape: Shape = (STRIDE, STRIDE)
+    largest: float = _LARGEST
 
     @property
     def grid(self) -> Shape:
@@ -59,12 +60,12 @@ class Tiles:
 
     def frame(self, pose: Pose) -> Frame:
         position = self.centres(pose) + STRIDE * _REACH * (pose[..., :2] / _REACH).tanh()
-        log_size = math.log(USUAL_HALF) + _log_sides(pose).mean(-1, keepdim=True)
+        log_size = math.log(USUAL_HALF) + self._log_sides(pose).mean(-1, keepdim=True)
         return pad(torch.cat([position, log_size.expand_as(position[..., :1])], -1), (0, 1))
 
     def box(self, pose: Pose) -> Float[Tensor, "*batch 2"]:
         """A node's half width and half height, in its own frame."""
-        log_sides = _log_sides(pose)
+        log_sides = self._log_sides(pose)
         return (log_sides - log_sides.mean(-1, keepdim=True)).exp()
 
     def apart(self, like: Tensor) -> Bool[Tensor, "4 cells"]:
@@ -86,7 +87,6 @@ class Tiles:
         sides = torch.stack([width + height, width - height], -1) / 2
         return torch.cat([_REACH * offsets.atanh(), sides.expand_as(offsets)], -1)
 
-
-def _log_sides(pose: Pose) -> Tensor:
-    scale, aspect = pose[..., 2], pose[..., 3]
-    return torch.stack([scale + aspect, scale - aspect], -1).clamp(_SMALLEST, _LARGEST)
+    def _log_sides(self, pose: Pose) -> Tensor:
+        scale, aspect = pose[..., 2], pose[..., 3]
+        return torch.stack([scale + aspect, scale - aspect], -1).clamp(_SMALLEST, self.largest)

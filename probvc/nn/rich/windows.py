@@ -11,7 +11,7 @@ from torch import Tensor
 
 from probvc.neighbours import point_tree
 from probvc.nn.rich.nodes import Nodes
-from probvc.nn.rich.tiles import DISC, LARGEST_HALF, Shape
+from probvc.nn.rich.tiles import DISC, Shape
 
 FAINT = 0.03  # a relaxed presence below this is neither looked at nor drawn
 _SMALLEST_WINDOW = 14
@@ -28,7 +28,7 @@ class Boxes(NamedTuple):
 
 def close_pairs(boxes: Boxes) -> Int[Tensor, "2 pairs"]:
     """Each pair of boxes in one image whose ellipses could meet, and some more."""
-    reach = 2 * DISC * LARGEST_HALF
+    reach = 2 * DISC * float(boxes.half.detach().nan_to_num(0, 0).max()) if len(boxes.half) else 0.0
     places = torch.column_stack([boxes.centre, 2 * reach * boxes.image])  # the third axis keeps the images apart
     pairs = point_tree(places.detach().nan_to_num(0, 0, 0).cpu().numpy()).query_pairs(reach, output_type="ndarray")
     return torch.from_numpy(pairs).to(boxes.image).T
@@ -124,16 +124,16 @@ def glimpses(images: Float[Tensor, "images c _ _"], boxes: Boxes, side: int) -> 
 
 
 def composite(
-    patches: Float[Tensor, "n 4 side side"], depth: Float[Tensor, " n"], boxes: Boxes, count: int, shape: Shape
-) -> Float[Tensor, "count 3 height width"]:
+    patches: Float[Tensor, "n c+1 side side"], depth: Float[Tensor, " n"], boxes: Boxes, count: int, shape: Shape
+) -> Float[Tensor, "count c height width"]:
     """Blend patches of masked colours x_v and masks m_v into `count` images that are zero elsewhere:
 
     image = (1 - Π_v (1 - m_v)) · Σ_v x_v exp(-depth_v) / Σ_v m_v exp(-depth_v)
     """
-    sums, nearness = patches.new_zeros(5, count * math.prod(shape)), (-depth.clamp(-3, 3)).exp()
+    sums, nearness = patches.new_zeros(patches.shape[1] + 1, count * math.prod(shape)), (-depth.clamp(-3, 3)).exp()
     for each in windows(boxes, shape, patches.shape[-1]):
         layers = each.paint(patches)
-        terms = torch.cat([layers * nearness[each.nodes, None, None, None], torch.log1p(-0.999 * layers[:, 3:])], 1)
+        terms = torch.cat([layers * nearness[each.nodes, None, None, None], torch.log1p(-0.999 * layers[:, -1:])], 1)
         sums.index_add_(1, each.pixels(shape).flatten(), terms.transpose(0, 1).flatten(1))
-    colors, weight, log_clear = sums.view(5, count, *shape).split([3, 1, 1])
+    colors, weight, log_clear = sums.view(-1, count, *shape).split([len(sums) - 2, 1, 1])
     return (colors * (-log_clear.expm1() / (weight + 1e-4))).transpose(0, 1)

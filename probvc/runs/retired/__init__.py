@@ -5,8 +5,10 @@ from typing import cast
 from probvc.guides.rich import RICHGuide
 from probvc.guides.rich.learned import LearnedEncoder, TreeEncoder
 from probvc.guides.rich.learned.parents import ParentHead
-from probvc.guides.rich.voting import VotingEncoder
+from probvc.runs.retired.voting import VotingEncoder
 from probvc.nn.networks import mlp
+from probvc.nn.rich.tiles import Tiles
+from probvc.runs.retired.voting.merging import LARGEST
 from probvc.runs.retired.matching.encoder import MatchingEncoder
 from probvc.runs.retired.tree import Format2Parts
 
@@ -14,8 +16,10 @@ from probvc.runs.retired.tree import Format2Parts
 def restore(guide: RICHGuide) -> None:
     """Give `guide` and its model the modules that their config names. A caller's own encoder stays."""
     model, encoder, like = guide.model, guide.encoder, next(guide.parameters())
-    if model.config.voting and type(encoder) is LearnedEncoder:
-        guide.encoder = VotingEncoder(model.config).to(like)
+    if model.config.voting:
+        model.levels[0].cells = Tiles(largest=LARGEST)
+        if type(encoder) is LearnedEncoder:
+            guide.encoder = VotingEncoder(model.config).to(like)
     if model.config.retired == "tree" and isinstance(encoder, TreeEncoder):
         encoder.parts = Format2Parts(model.config).to(like)
         for head in encoder.parents:

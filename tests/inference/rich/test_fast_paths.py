@@ -16,7 +16,7 @@ from torch.nn.functional import grid_sample, pad
 
 import probvc
 from probvc.guides import RICHGuide
-from probvc.guides.rich.voting.merging import _groups
+from probvc.runs.retired.voting.merging import _groups
 from probvc.inference.batching import alike, as_tensor, read_ahead
 from probvc.inference.latents import trace_likeliest
 from probvc.inference.rich.finding import find

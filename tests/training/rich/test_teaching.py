@@ -16,8 +16,8 @@ import probvc
 from probvc.errors import InputError
 from probvc.guides.rich.kinds import FEATURES
 from probvc.guides.rich.lesson import Lesson
-from probvc.guides.rich.voting import VotingEncoder
-from probvc.guides.rich.voting.merging import merge
+from probvc.runs.retired.voting import VotingEncoder
+from probvc.runs.retired.voting.merging import merge
 from probvc.inference import parse
 from probvc.inference.rich.counts import count
 from probvc.metrics import score_centres

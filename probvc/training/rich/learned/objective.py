@@ -13,7 +13,7 @@ from probvc.config.rich import ONLY_FOR
 from probvc.data import Source, absolute
 from probvc.guides.rich import RICHGuide
 from probvc.guides.rich.learned.encoder import LearnedEncoder
-from probvc.guides.rich.voting import VotingEncoder
+from probvc.runs.retired.voting import VotingEncoder
 from probvc.inference.batching import whole_images
 from probvc.inference.rich.learned.diagnosis import diagnose
 from probvc.models.rich import RICHModel

@@ -21,7 +21,7 @@ from probvc.guides.rich import RICHGuide
 from probvc.guides.rich.kinds import Kinds
 from probvc.guides.rich.learned import LearnedEncoder
 from probvc.guides.rich.lesson import Lesson
-from probvc.guides.rich.voting import VotingEncoder
+from probvc.runs.retired.voting import VotingEncoder
 from probvc.inference.batching import whole_image
 from probvc.inference.latents import trace_likeliest
 from probvc.inference.rich.parsing import outlines_of

@@ -13,8 +13,8 @@ from probvc.distributions import Estimate
 from probvc.guides.rich.evidence import Evidence, NodeEvidence
 from probvc.guides.rich.learned import LearnedEncoder
 from probvc.guides.rich.lesson import Lesson
-from probvc.guides.rich.voting.ballots import Ballot, into_cells, vote
-from probvc.guides.rich.voting.merging import merge
+from probvc.runs.retired.voting.ballots import Ballot, into_cells, vote
+from probvc.runs.retired.voting.merging import merge
 from probvc.models.rich import RICHModel
 from probvc.nn.rich.tiles import OBJECT_WIDTH, model_shape, resample
 

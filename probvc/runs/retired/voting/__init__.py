@@ -3,6 +3,6 @@
 Only `teach` and the loader use it. A run that has it takes no ascent on the joint.
 """
 
-from probvc.guides.rich.voting.encoder import VotingEncoder
+from probvc.runs.retired.voting.encoder import VotingEncoder
 
 __all__ = ["VotingEncoder"]

@@ -2,6 +2,8 @@
 
 import math
 
+import math
+
 import torch
 from jaxtyping import Float, Int
 from scipy.cluster.hierarchy import DisjointSet
@@ -9,9 +11,11 @@ from torch import Tensor
 
 from probvc.neighbours import point_tree
 from probvc.nn.rich.frames import color_at
-from probvc.nn.rich.tiles import DISC, LARGEST_HALF, Tiles
+from probvc.nn.rich.tiles import DISC, USUAL_HALF, Tiles
 
 _POSSIBLE, NEVER = -2.5, -12.0  # log odds
+LARGEST = 0.9  # the log of the largest box's side over the usual one, in these runs
+LARGEST_HALF = USUAL_HALF * math.exp(LARGEST)
 _SLIVER, _FADED = 3.0, 0.4  # a sliver's contrast falls under this share within so many pixels of the image's edge
 _NEAR = 0.55  # two centres are one if they are nearer than this share of the larger box's half side
 _TOUCHING = 0.6  # two nodes touch if they are nearer than this share of both half sides
@@ -26,7 +30,7 @@ def merge(
     drop_slivers: bool = True,
 ) -> tuple[Tensor, Tensor]:
     """The log odds and the poses of the cells, with one cell left for each object."""
-    tiles, plates = Tiles((contrast.shape[2], contrast.shape[3])), logit.shape
+    tiles, plates = Tiles((contrast.shape[2], contrast.shape[3]), LARGEST), logit.shape
     frame = tiles.frame(pose.detach())
     centre, half = frame[..., :2], frame[..., 2:3].exp() * tiles.box(pose.detach())
     if drop_slivers:

@@ -9,9 +9,9 @@ from jaxtyping import Float
 from numpy.typing import NDArray
 from torch import Tensor
 
-from probvc.guides.rich.voting.merging import NEVER, is_sliver
+from probvc.runs.retired.voting.merging import LARGEST, LARGEST_HALF, NEVER, is_sliver
 from probvc.neighbours import nearest_first, point_tree
-from probvc.nn.rich.tiles import LARGEST_HALF, STRIDE, Shape, Tiles
+from probvc.nn.rich.tiles import STRIDE, Shape, Tiles
 
 _LEAST_CHANCE = 0.03  # of a node that is put to the vote
 _NEAR = 0.5  # two cells of one view point at one place if their centres are nearer than so many half sides
@@ -34,7 +34,7 @@ class Ballot(NamedTuple):
         shape: Shape,
     ) -> Self:
         """From the cells of images of `shape`, which were resampled to the shape `seen`."""
-        tiles, chance, pose = Tiles((seen[0], seen[1])), logit.detach().sigmoid(), pose.detach()
+        tiles, chance, pose = Tiles((seen[0], seen[1]), LARGEST), logit.detach().sigmoid(), pose.detach()
         frame, kept = tiles.frame(pose), chance > _LEAST_CHANCE
         box = torch.cat([frame[..., :2], frame[..., 2:3].exp() * tiles.box(pose)], -1)[kept].cpu().numpy()
         scale = np.tile(np.divide(shape, seen)[::-1], 2)

@@ -1,0 +1,85 @@
+"""The encoder of a model that observes a figure: pool the boxes that pixels name, judge each cell's, and glimpse it."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import max_pool2d, pad
+
+from probvc.config import RICHConfig
+from probvc.distributions import Estimate
+from probvc.guides.rich.evidence import Evidence, NodeEvidence
+from probvc.guides.rich.tiled import TiledEncoder
+from probvc.models.rich import RICHModel
+from probvc.nn.networks import mlp
+from probvc.nn.rich.figures import USUAL_LOG_HALF
+from probvc.nn.rich.hough import pooled
+from probvc.nn.rich.nodes import Nodes
+from probvc.nn.rich.patches import SIDE
+from probvc.nn.rich.tiles import DISC, STRIDE, Tiles
+from probvc.nn.rich.windows import Present, glimpses
+
+_SURE = 30.0  # an absent node's evidence has minus this log precision
+_REACHES = 1, 2, 4, 7  # pixels within which a peak is compared with the highest
+_AGREEMENT = 0.5  # how far a pixel's place and log size may be from a node's, for it to look like the node's own
+
+
+class FigureEncoder(TiledEncoder):
+    """Its first layer is a Hough transform, which has no weights. The ELBO trains the others."""
+
+    def __init__(self, config: RICHConfig) -> None:
+        super().__init__()
+        width = config.width
+        self.features = nn.Sequential(
+            *(nn.Conv2d(6 + len(_REACHES), width, 3, padding=1), nn.SiLU(), nn.Conv2d(width, width, 1), nn.SiLU())
+        )
+        self.cell = nn.Linear(width, 1 + 2 * 5)
+        self.cell.weight.data *= 0.1
+        self.cell.bias.data.zero_()
+        self.scene = mlp(width, 32, 2 * config.what_dim)
+        self.sizes = [config.templates, 3 + config.what_dim, 3 + config.what_dim]
+        self.appearance = nn.Sequential(nn.Linear(SIDE**2, 192), nn.SiLU(), nn.Linear(192, sum(self.sizes)))
+
+    def forward(self, x: Tensor, visible: Tensor | None, model: RICHModel) -> Evidence:
+        return self.detect(x, model)._replace(contrast=x, pixels=x)
+
+    def detect(self, contrast: Tensor, model: RICHModel) -> Evidence:
+        """Each cell looks at its highest peak: how high it is for its box's size, and how high beside those near it."""
+        tiles, sums = Tiles((contrast.shape[2], contrast.shape[3])), pooled(contrast)
+        height, at = max_pool2d(sums[:, :1], STRIDE, return_indices=True)
+        height, at = height.flatten(2) + 1e-3, at.flatten(2)
+        centres = tiles.centres(contrast).T
+        empty = pad(centres, (0, 0, 0, 2), value=USUAL_LOG_HALF)  # the box of a cell that no pixel names
+        centre, log_half = ((sums[:, 1:].flatten(2).gather(2, at.expand(-1, 4, -1)) + 1e-3 * empty) / height).chunk(2, 1)
+        lead = torch.cat([(height / (each + 1e-3)).log() for each in _highest_near(sums[:, 0], at)], 1).clamp(min=-2)
+        fill = (height.log() - log_half.sum(1, keepdim=True)).clamp(min=-4)
+        cues = [height.log1p() / 3, fill / 2, (centre - centres) / STRIDE, log_half - USUAL_LOG_HALF, (10 * lead).tanh()]
+        features = self.features(torch.cat(cues, 1).unflatten(2, tiles.grid)).flatten(2).mT
+
+        logit, nudge, sharpness = self.cell(features).split([1, 5, 5], -1)
+        is_peak = (lead[:, 1] == 0) & (height[:, 0] > 0.5)
+        pose = pad(tiles.poses(centre.mT, log_half.mT.exp() / DISC, torch.arange(len(tiles), device=at.device)), (0, 1))
+        spread = model.levels[0].pose_spread
+        placement = Estimate(pose + 0.2 * spread * nudge, 2 * ((2.5 + sharpness).clamp(-2, 5) - spread.log()))
+        scene_what = Estimate(*self.scene(features.mean(1, keepdim=True)).clamp(-8, 8).chunk(2, -1))
+        return Evidence(scene_what, [NodeEvidence((2 * logit[..., 0] + 10 * is_peak - 5).clamp(-10, 14), placement)])
+
+    def glimpse(self, model: RICHModel, evidence: Evidence, seen: NodeEvidence, placed: Nodes) -> NodeEvidence:
+        """A present node's outline is read from those pixels in its box that agree with it."""
+        assert evidence.contrast is not None
+        present, images = Present.of(placed), evidence.contrast.flatten(0, -4)
+        boxes = present.boxes(placed)
+        cover, votes = glimpses(images, boxes._replace(image=boxes.image % len(images)), SIDE).split([1, 4], 1)
+        error = votes / (cover + 1e-3) - model.patches.votes(boxes).detach()
+        own = cover * (-0.5 * error.square().sum(1, keepdim=True) / _AGREEMENT**2).exp()
+        addr_logits, what, sharpness = self.appearance(2 * own.flatten(1) - 1).split(self.sizes, -1)
+        what = what + pad(model.patches.moments(own.expand(-1, 3, -1, -1))[:, 3:], (3, what.shape[-1] - 4))
+        log_precision = present.put(_SURE + (3 + 2 * sharpness).clamp(-4, 10)) - _SURE
+        return seen._replace(addr_logits=present.put(addr_logits), what=Estimate(present.put(what), log_precision))
+
+
+def _highest_near(heights: Tensor, at: Tensor) -> list[Tensor]:
+    """For each of `_REACHES`, the highest of `heights` [n, H, W] within so many pixels of the places `at` [n, 1, k]."""
+    far = max(_REACHES)
+    around = pad(heights, [far] * 4).unfold(1, 2 * far + 1, 1).unfold(2, 2 * far + 1, 1)
+    images = torch.arange(len(at), device=at.device)[:, None, None]
+    around = around[images, at // heights.shape[2], at % heights.shape[2]]
+    return [around[..., far - each : far + each + 1, far - each : far + each + 1].amax((-2, -1)) for each in _REACHES]

@@ -1,0 +1,1 @@
+"""Fit the figure tokenizer to the things that are wanted in some images."""

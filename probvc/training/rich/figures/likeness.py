@@ -1,0 +1,92 @@
+"""How like the wanted things another thing looks, by its colours and by a frozen encoder's features."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from jaxtyping import Float
+from numpy.typing import NDArray
+from scipy import ndimage
+from torch import Tensor
+from torch.nn.functional import avg_pool2d, interpolate
+
+from probvc.hub import HubEncoder
+from probvc.nn.rich.figures import ZOOM
+from probvc.training.rich.figures.views import Labels, View
+
+_COMPONENTS = 32
+_PLAIN = 10  # so many of a description's numbers come from the pixels
+_RIDGE = 0.4
+_ROUNDS, _ANCHOR = 3, 0.2  # of EM, and the share of the template that stays with the examples
+K = {}
+
+Array = NDArray[np.float64]
+
+
+def deep_features(encoder: HubEncoder | None, views: Sequence[View]) -> list[Float[Tensor, "1 features rows columns"]]:
+    """The leading principal components of each view's features, half whitened. Without an encoder there are none."""
+    if encoder is None:
+        return [view.x[:, :0, :1, :1] for view in views]
+    grids = [encoder.inner_features(view.x) for view in views]
+    tokens = torch.cat([grid[0].flatten(1).T for grid in grids])
+    variances, axes = (each[..., -_COMPONENTS:] for each in torch.linalg.eigh(tokens.T.cov(correction=0)))
+    axes = axes / (variances + 0.01 * variances.mean() + 1e-9) ** 0.25
+    return [torch.einsum("nchw,cd->ndhw", grid, axes) for grid in grids]
+
+
+def planes_of(view: View, deep: Tensor) -> Float[Array, "3+features height width"]:
+    """Each pixel's colour and features."""
+    colors = avg_pool2d(view.x, ZOOM)
+    return torch.cat([colors, interpolate(deep, colors.shape[2:], mode="bilinear")] if deep.numel() else [colors], 1)[0].numpy()
+
+
+def describe(planes: Array, labels: Labels) -> Float[Array, "things numbers"]:
+    """Each thing's colour, its contrast with its surround and with its middle, its texture, and its mean features."""
+    colors, count = planes[:3], labels.max() + 1
+
+    def mean(values: Array, regions: Labels, otherwise: Array | float = 0.0) -> Array:
+        sums = np.stack([np.bincount(regions.ravel(), each.ravel(), count) for each in values], 1)
+        pixels = np.bincount(regions.ravel(), minlength=count)[:, None]
+        return np.where(pixels > 0, sums / pixels.clip(1), otherwise)
+
+    color = mean(colors, labels)
+    surround = mean(colors, ndimage.maximum_filter(labels, 7) * (labels == 0), color)
+    middle = mean(colors, labels * (ndimage.minimum_filter(labels, 5) == ndimage.maximum_filter(labels, 5)), color)
+    texture = np.sqrt((mean(colors**2, labels) - color**2).clip(0).sum(1))
+    return np.column_stack([color, color - surround, middle - color, np.log(texture + 0.01), mean(planes, labels)[:, 3:]])[1:]
+
+
+def describe_stuff(planes: Array, taken: NDArray[np.bool_]) -> Float[Array, "places numbers"]:
+    """Likewise for discs on a grid, but for those that lie on the `taken` pixels."""
+    down, across = np.indices(taken.shape)
+    discs = (1 + down // 24 * 99 + across // 24) * (np.hypot(down % 24 - 8, across % 24 - 8) < 7.5)
+    discs = np.unique(discs, return_inverse=True)[1].reshape(taken.shape).astype(np.int32)
+    return describe(planes, discs)[(np.bincount(discs.ravel(), taken.ravel()) / np.bincount(discs.ravel()))[1:] < 0.3]
+
+
+class Population(NamedTuple):
+    """The things that the tokenizer proposes in some views, and places that are not things."""
+
+    things: Float[Array, "things numbers"]
+    sureness: Float[Array, " things"]
+    stuff: Float[Array, "places numbers"]
+
+    def likeness(self, examples: Float[Array, "examples numbers"]) -> Float[Array, " things"]:
+        """A linear discriminant that is 0 for the usual stuff, and 1 for the usual thing of the `examples`' kind.
+
+        That usual thing is found by EM, among the things that are sure.
+        """
+        seen = np.vstack([self.things[self.sureness > 0.25], self.stuff, examples])
+        unit = seen.std(0) + 0.01
+        unit[_PLAIN:] = unit[_PLAIN:].sum() / max(1, len(unit) - _PLAIN)
+        origin = self.stuff.mean(0) if len(self.stuff) else 0 * unit
+        things, examples = (self.things - origin) / unit, (examples - origin) / unit
+        covariance = np.cov((seen / unit).T, bias=True) + _RIDGE * np.eye(len(unit))
+        template = given = examples.mean(0)
+        for least in 0.3, *[0.5] * _ROUNDS:
+            axis = np.linalg.solve(covariance, template)
+            likeness = things @ axis / (template @ axis + 1e-9)
+            weights = (likeness > least) * (self.sureness > 0.3) * self.sureness**3
+            template = _ANCHOR * given + (1 - _ANCHOR) * (weights @ things + 0.3 * given) / (weights.sum() + 0.3)
+        return likeness
