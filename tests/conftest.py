@@ -100,6 +100,24 @@ def offline_page():
 
 
 @pytest.fixture
+def visit(tmp_path, offline_page):
+    """Open a page offline. At the end it must have had no error, and have asked for nothing but itself."""
+    page, problems = offline_page, []
+    page.on("pageerror", lambda error: problems.append(error))
+    page.on("console", lambda message: problems.append(message.text))
+    page.on("request", lambda request: request.url.startswith(("data:", tmp_path.as_uri())) or problems.append(request))
+
+    def open_page(path):
+        page.goto(path.as_uri())
+        return page
+
+    yield open_page
+    page.set_viewport_size({"width": 360, "height": 740})
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    assert not problems
+
+
+@pytest.fixture
 def cli(capsys):
     """Run the command line in this process; returns (exit status, stdout, stderr)."""
     from probvc.commands import main

@@ -22,6 +22,7 @@ VERBS = {
     "train": "train a model: rich or vct, or the baselines vae and spair",
     "evaluate": "score runs, or stored codes, on held-out or labelled images",
     "parse": "find the objects and parts in images",
+    "examples": "write one HTML page on which to box a few of the things that are wanted",
     "teach": "make a run count and name objects as a few labelled images do",
     "score": "rank images by how wrongly assembled their objects are",
     "encode": "turn images into concept tokens",

@@ -6,7 +6,7 @@ from pathlib import Path
 from probvc import outputs
 from probvc.commands import inputs
 from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, Split, at_least, guide_of, open_run
-from probvc.config.base import Reading, flag
+from probvc.config.base import Reading
 from probvc.config.registry import row_of
 from probvc.data import absolute, held_out, usual_split
 from probvc.data.labels.region import Region
@@ -65,15 +65,12 @@ def report(
 
 def _parse_command(run: str, source: str, split: str | None, reading: Reading, region: Path | None) -> list[object]:
     """The words of a `parse` that reads the report's images as it does, from any working directory."""
-    from probvc.report.command import as_value
+    from probvc.report.command import as_flags
 
     own_folder = Path(run).expanduser()
     words: list[object] = ["probvc", "parse", own_folder.absolute() if own_folder.is_dir() else run, absolute(source)]
     flags = {"split": split, **reading.reading(), "region": region and region.expanduser().absolute()}
-    for name, value in flags.items():
-        if value is not None:
-            words += [flag(name), *(value if isinstance(value, tuple) else [as_value(str(value))])]
-    return words
+    return words + as_flags(flags)
 
 
 def _unused_folder(page: Path) -> Path:

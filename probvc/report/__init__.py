@@ -5,7 +5,6 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-import jinja2
 import torch
 from PIL import Image
 
@@ -15,8 +14,8 @@ from probvc.data.labels.region import Region
 from probvc.inference.latents import generate
 from probvc.plots.charts import plot_curves
 from probvc.plots.grids import to_picture
-from probvc.report.command import as_value, quoted
-from probvc.report.embedding import data_url
+from probvc.report.command import quoted
+from probvc.report.templating import template
 from probvc.runs.run import AnyRun
 
 
@@ -34,13 +33,9 @@ def render(
 
     For RICH, `command` has the words of the `parse` that counts these images, within any `region`.
     """
-    row, pages = row_of(run.config), jinja2.PackageLoader("probvc.report")
-    environment = jinja2.Environment(loader=pages, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters["url"] = data_url
-    environment.filters["word"] = lambda name: quoted([as_value(str(name))])
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    row = row_of(run.config)
     within = {} if region is None else {"region": region}
-    return environment.get_template("page.html").render(
+    return template("page.html").render(
         title=title,
         model=row.name,
         command=quoted(command),

@@ -12,7 +12,7 @@ from probvc.data.formats.pictures import SUFFIXES
 from probvc.data.formats.text import plain, read_text
 from probvc.data.labels.annotations.geometry import Object, from_box, from_corners, from_point, number, parsing
 from probvc.data.labels.annotations.header import Header, find_header, name_of, unit_of
-from probvc.data.labels.annotations.index import ImageIndex
+from probvc.data.labels.annotations.index import ImageIndex, file_and_page
 from probvc.data.labels.annotations.stacks import Mark, Plane, add_marks
 from probvc.data.labels.annotations.units import Measured, pixel_size
 from probvc.data.labels.cells import Column, decimal_mark
@@ -22,6 +22,8 @@ from probvc.data.labels.words import words_of
 from probvc.errors import InputError
 
 NEEDS = "a CSV with a header that has x and y, or xmin, ymin, xmax and ymax"
+UPRIGHT = "exif_applied"
+"""A column of this name says that the positions are in the images as EXIF turns them."""
 
 _KINDS = "class(name)?|classification", "kind|category|species", "label(name)?", "(cell)?type", "classid|counter|name"
 # ImageJ adds the region and the slice, and QuPath the series.
@@ -60,7 +62,7 @@ def _tidied(file: Path, header: Header, body: list[Row]) -> tuple[list[Row], str
 
 
 def _read(file: Path, header: Header, body: list[Row], unit: str, index: ImageIndex) -> None:
-    index.upright = "used_labels" in header.titles  # it is probvc's own objects.csv
+    index.upright = not {"used_labels", UPRIGHT}.isdisjoint(header.titles)  # probvc's own objects.csv has the first
     key = _image_column(file, header, body, index)
     images = _images(file, header, body, key, index)
     body = [(line, row) for line, row in body if line in images]
@@ -97,7 +99,7 @@ def _image_column(file: Path, header: Header, body: list[Row], index: ImageIndex
     """Without a suffix, numbers could be those of rows, so then only a title makes a column the images'."""
     options = []
     for at, title in enumerate(header.titles):
-        cells = list(dict.fromkeys(_file_in(cell) for _, row in body if (cell := cell_at(row, at))))[:50]
+        cells = list(dict.fromkeys(_file_in(cell, index) for _, row in body if (cell := cell_at(row, at))))[:50]
         titled = bool((FILE_WORDS - {"name"} | {"frame", "slide"}) & set(words_of(title)))
         if index.paged and name_of(title) == "frame" and all(re.fullmatch(r"[\d.]*", cell) for cell in cells):
             continue  # it numbers the time points of a stack
@@ -110,15 +112,16 @@ def _image_column(file: Path, header: Header, body: list[Row], index: ImageIndex
     return max(options, key=lambda option: option[0])[1] if options else None
 
 
-def _file_in(cell: str) -> str:
-    return _AFTER_A_FILE.sub(r"\1", cell)
+def _file_in(cell: str, index: ImageIndex) -> str:
+    """Without what a tool adds to a file's name, unless a file is really called so."""
+    return cell if file_and_page(cell.removeprefix("'"))[0] in index.files else _AFTER_A_FILE.sub(r"\1", cell)
 
 
 def _images(file: Path, header: Header, body: list[Row], key: int | None, index: ImageIndex) -> dict[int, str]:
     """The image or stack of each line. A table that names none is for the one that it is named after."""
     alone, written = next(iter(index.files)) if len(index.files) == 1 and file == index.place else file.stem, {}
     for line, row in body:
-        if name := alone if key is None else _file_in(cell_at(row, key)):
+        if name := alone if key is None else _file_in(cell_at(row, key), index):
             written[line] = name
         elif any(cell_at(row, at) for at in header.columns):
             raise InputError(f"{file}, line {line}, names no image")
