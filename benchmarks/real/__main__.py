@@ -1,70 +1,122 @@
-"""RICH with its default flags, beside a watershed tuned with labels, on sets that sets.py or atari.py laid out.
+"""RICH beside a watershed and SAM, on sets that sets.py or atari.py laid out.
 
-OMP_NUM_THREADS=1 python benchmarks/real data/nuclei data/Boxing --seeds 0 1 2
+OMP_NUM_THREADS=1 python benchmarks/real data/nuclei data/apples --methods no-flag examples --seeds 0
 """
 
 import json
-import os
-import subprocess
-import sys
+import shlex
+import time
 from pathlib import Path
+from typing import Literal, get_args
 
+import centres
 import numpy as np
 import tyro
-from centres import score
+import watershed
+from crops import write_crops
+from layout import boxes_of, mask_path
+from overlaps import score_boxes, score_masks
 from PIL import Image
-from watershed import tuned_scores
+from running import probvc, trained
+from truth import has_only_centres, true_boxes
 
-from probvc.metrics import miou
-
-
-def probvc(*args):
-    """Run a command as a user would. Returns its seconds of CPU and, on Linux, its peak memory in GB."""
-    process = subprocess.Popen([sys.executable, "-m", "probvc", *map(str, args)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"probvc {args[0]} failed")
-    return round(usage.ru_utime + usage.ru_stime), round(usage.ru_maxrss / 2**20, 2)
+# SAM comes last, since a command's peak memory is never less than that of the process which starts it.
+Method = Literal["no-flag", "examples", "teach", "watershed", "sam"]
 
 
-def rich_scores(folder, run, seed, split):
-    figures = {}
-    if not run.exists():
-        figures["seconds"], figures["gb"] = probvc(
-            "train", "rich", "--data", folder / "train", "--seed", seed, "--out", run
-        )
-    masked, parsed = (folder / "masks").exists(), run / f"parsed-{split}"
-    probvc("parse", run, folder / split, "--out", parsed, *["--masks"] * masked)
-    scenes = map(json.loads, (parsed / "scenes.jsonl").read_text().splitlines())
-    centres = {scene["image"]: [(each["x"], each["y"]) for each in scene["objects"]] for scene in scenes}
-    if not (truth := folder / f"{split}.json").exists():
-        return figures | {"count": sum(map(len, centres.values()))}
-    if masked:
-        homes = parsed / "masks" / "objects", folder / "masks"
-        pairs = ([np.array(Image.open(home / name), int)[None] for home in homes] for name in centres)
-        figures["miou"] = np.mean([miou(*pair) for pair in pairs if pair[1].any()])
-    return score(centres, truth) | figures
+def scores(folder, scored, split, boxes, labels_of):
+    """Score the `boxes` of each image of `scored`, which is the set `folder` or its crops, and its `labels_of`."""
+    if not (truth := scored / f"{split}.json").exists():
+        return {"found": sum(map(len, boxes.values()))}
+    if has_only_centres(folder):
+        figures = centres.score({name: centres.of_boxes(own) for name, own in boxes.items()}, truth)
+        return figures | {"count_error": figures["count_error"] / figures["true_count"]}
+    true = true_boxes(scored, split)
+    figures = score_boxes((boxes.get(name, []), own) for name, own in true.items())
+    if (scored / "masks").exists():
+        figures |= score_masks((labels_of(name), Image.open(mask_path(scored, name))) for name in true)
+    return figures
+
+
+def rich_figures(folder, scored, split, run, training):
+    """A run has `said_it_failed` if making it gave a warning, or if it refuses to count most of the images."""
+    if training["status"]:
+        return training | {"said_it_failed": True}
+    parsed = run.with_name(f"parsed-{scored.name}-{split}")
+    flags = ["--out", parsed, "--overwrite", "--no-overlays", *["--masks"] * (scored / "masks").exists()]
+    parsing = probvc("parse", run, scored / split, *flags)
+    record = training | {f"parse_{name}": value for name, value in parsing.items()}
+    if parsing["status"]:
+        return record | {"said_it_failed": True}
+    scenes = [json.loads(line) for line in (parsed / "scenes.jsonl").read_text().splitlines()]
+    boxes = {scene["image"]: [each["box"] for each in scene["objects"]] for scene in scenes}
+    figures = scores(folder, scored, split, boxes, lambda name: Image.open(parsed / "masks" / "objects" / name))
+    refused = sum("problem" in scene for scene in scenes)
+    said_it_failed = bool(training["warnings"]) or refused > len(scenes) / 2
+    return figures | {"said_it_failed": said_it_failed, "refused": refused} | record
+
+
+def peer_figures(folder, scored, split, method, seed):
+    began, paths = time.process_time(), sorted((scored / split).iterdir())
+    if method == "sam":
+        import sam
+
+        wanted, record = sam.wanted(folder, seed), {}
+        labels = {path.name: sam.labels_in(path, *wanted) for path in paths}
+    else:
+        settings = watershed.tune(folder)
+        record = {"settings": [settings.contrast, settings.threshold, settings.radius]}
+        labels = {path.name: watershed.labels_in(path, settings) for path in paths}
+    record["seconds"] = time.process_time() - began
+    return scores(folder, scored, split, {name: boxes_of(own) for name, own in labels.items()}, labels.get) | record
+
+
+def show(line):
+    print(json.dumps({name: round(v, 3) if isinstance(v, float) else v for name, v in line.items()}), flush=True)
 
 
 def main(
     sets: list[Path],
     /,
+    methods: tuple[Method, ...] = ("no-flag", "examples", "teach", "watershed"),
     seeds: tuple[int, ...] = (0, 1, 2),
     out: Path = Path("runs/real"),
-    split: str = "test",
-    watershed: bool = True,
+    split: Literal["test", "val"] = "test",
+    crops: bool = False,
+    flags: str = "",
 ) -> None:
-    """Print a line of JSON for each run. Runs that are in `out` already are scored, not trained again."""
+    """Print a line of JSON for each run, and then each method's mean box F1.
 
-    def show(folder, method, figures):
-        rounded = {name: round(float(value), 3) for name, value in figures.items()}
-        print(json.dumps({"set": folder.name, "method": method} | rounded), flush=True)
-
-    for folder in sets:
-        for seed in seeds:
-            show(folder, f"seed {seed}", rich_scores(folder, out / f"{folder.name}-{seed}", seed, split))
-        if watershed and split == "test" and (folder / "test.json").exists():
-            show(folder, "watershed", tuned_scores(folder))
+    Args:
+        sets: Their folders.
+        methods: RICH with no flag, with three examples, or taught with one labelled image; or a peer.
+        seeds: Each seeds a run, and draws its examples or its labelled image.
+        out: Where the runs go. Those that are there already are scored, and not trained again.
+        split: The images to score. Examples and labels come from val, so scores on it flatter.
+        crops: Score only two crops of each test split, which is what SAM has time for.
+        flags: More flags for `train rich`, as in --flags="--steps 100".
+    """
+    if missing := [str(folder) for folder in sets if not (folder / split).is_dir()]:
+        raise SystemExit(f"there is no folder {split} in {', '.join(missing)}; sets.py lays out the sets")
+    if crops and split != "test":
+        raise SystemExit("--crops are cut from the test split, so it cannot go with --split val")
+    for method in (each for each in get_args(Method) if each in methods):
+        box_f1 = {}
+        for folder in sets:
+            if method != "no-flag" and not (folder / "val.json").exists():
+                continue
+            scored = write_crops(folder, out / "crops" / f"{folder.name}-crops") if crops else folder
+            for seed in [None] if method == "watershed" else seeds:
+                if method in ("watershed", "sam"):
+                    figures = peer_figures(folder, scored, split, method, seed)
+                else:
+                    run, training = trained(folder, method, seed, out, shlex.split(flags))
+                    figures = rich_figures(folder, scored, split, run, training)
+                show({"set": folder.name, "method": method, "seed": seed} | figures)
+                if (folder / "val.json").exists() and not has_only_centres(folder):
+                    box_f1.setdefault(folder.name, []).append(figures.get("box_f1", 0))
+        if means := {name: round(np.mean(own), 3) for name, own in box_f1.items()}:
+            show({"method": method, "mean_box_f1": np.mean([*box_f1.values()]), **means})
 
 
 if __name__ == "__main__":

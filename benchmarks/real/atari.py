@@ -11,9 +11,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from layout import write_scenes
 from ocatari.core import OCAtari
 from PIL import Image
-from sets import write_scenes
 
 
 def frames(game):

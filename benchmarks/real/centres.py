@@ -10,6 +10,11 @@ from pathlib import Path
 import numpy as np
 
 
+def of_boxes(boxes):
+    boxes = np.reshape(boxes, (-1, 4))
+    return boxes[:, :2] + boxes[:, 2:] / 2
+
+
 def score(centres, truth):
     """`centres` maps a file name to [(x, y), ...]; `truth` is the path of a COCO file. Only those images are scored."""
     coco = json.loads(Path(truth).read_text())

@@ -13,31 +13,11 @@ from pathlib import Path
 import numpy as np
 import tyro
 from centres import score
+from supervision import draw_labels, label_flags
 
 import probvc
 from probvc import commands
 from probvc.metrics import match_centres
-
-
-def draw_labels(truth, count, seed, points, path):
-    """Write the labels of `count` random images, as COCO or as a CSV of points, and return the file."""
-    coco = json.loads(truth.read_text())
-    images = [coco["images"][index] for index in np.random.default_rng(seed).permutation(len(coco["images"]))[:count]]
-    files, kinds = {each["id"]: each["file_name"] for each in images}, {c["id"]: c["name"] for c in coco["categories"]}
-    marked = [each for each in coco["annotations"] if each["image_id"] in files]
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if not points:
-        (path := path.with_suffix(".json")).write_text(json.dumps(coco | {"images": images, "annotations": marked}))
-        return path
-    rows = [(files[each["image_id"]], *centre(each["bbox"]), kinds[each["category_id"]]) for each in marked]
-    (path := path.with_suffix(".csv")).write_text(
-        "image,x,y,class\n" + "".join("{},{},{},{}\n".format(*r) for r in rows)
-    )
-    return path
-
-
-def centre(box):
-    return box[0] + box[2] / 2, box[1] + box[3] / 2
 
 
 def scores(run, folder, split, limit):
@@ -85,8 +65,7 @@ def main(
             if count:
                 scored = out / f"{folder.name}-{count}-{'points' if points else 'boxes'}-{draw}"
                 labels = draw_labels(folder / "val.json", count, draw, points, scored)
-                flags = ["--labels", labels, "--out", scored, "--overwrite"]
-                flags += ["--ignore", "display"] * ('"display"' in labels.read_text())
+                flags = [*label_flags(labels), "--out", scored, "--overwrite"]
                 began = time.process_time()
                 with redirect_stdout(sys.stderr):
                     commands.main([str(each) for each in ("teach", run, folder / "val", *flags)])
