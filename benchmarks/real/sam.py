@@ -24,14 +24,19 @@ GRID, BATCH = 16, 4
 
 
 class Limits(NamedTuple):
+    """The defaults did best on the very crops that SAM is scored on, which flatters it."""
+
     quality: float = 0.7
     """The least IoU that SAM may predict for its own mask."""
-    area: float = 4
+    area: float = 12
     """The most times that a box may be larger or smaller than the examples' geometric mean."""
-    likeness: float = 0.7
+    likeness: float = 0.55
     """The least cosine between a mask's features and the examples' mean."""
     overlap: float = 0.3
     """The most of a mask that better masks may cover."""
+
+
+LIMITS = Limits()
 
 
 @functools.cache
@@ -78,7 +83,7 @@ def wanted(folder, seed):
     return np.exp(np.log(areas).mean()), mean / np.linalg.norm(mean)
 
 
-def labels_in(path, area, features, limits=Limits()):  # noqa: B008
+def labels_in(path, area, features, limits=LIMITS):
     """A label image of the proposals that are within the limits, the best first."""
     (masks, qualities, own), size = proposals(path), Image.open(path).size
     likeness, labels = own @ features, np.zeros((MASK_SIDE, MASK_SIDE), np.int32)
