@@ -91,7 +91,7 @@ def main(
         sets: Their folders.
         methods: RICH with no flag, with three examples, or taught with one labelled image; or a peer.
         seeds: Each seeds a run, and draws its examples or its labelled image.
-        out: Where the runs go. Those that are there already are scored, and not trained again.
+        out: Where the runs go. Those that are there with the same flags are scored, and not trained again.
         split: The images to score. Examples and labels come from val, so scores on it flatter.
         crops: Score only two crops of each test split, which is what SAM has time for.
         flags: More flags for `train rich`, as in --flags="--steps 100".

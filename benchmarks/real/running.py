@@ -28,10 +28,11 @@ def probvc(*args):
 
 
 def trained(folder, method, seed, out, flags):
-    """A run's folder, and what `probvc` said of making it. One that an earlier call made in `out` is not made again."""
+    """A run's folder, and what `probvc` said of making it. One that is in `out` with these flags is not made again."""
     home = out / f"{folder.name}-{method}-{seed}"
     run, record = home / "run", home / "record.json"
-    if not record.exists() or json.loads(record.read_text())["status"]:
+    earlier = json.loads(record.read_text()) if record.exists() else {}
+    if earlier.get("flags") != flags or earlier["status"]:
         if method == "teach":
             labels = draw_labels(folder / "val.json", 1, seed, False, home / "labels")
             command = ["teach", trained(folder, "no-flag", seed, out, flags)[0], folder / "val", *label_flags(labels)]
@@ -41,5 +42,5 @@ def trained(folder, method, seed, out, flags):
         else:
             command = ["train", "rich", "--data", folder / "train", *flags]
         home.mkdir(parents=True, exist_ok=True)
-        record.write_text(json.dumps(probvc(*command, "--seed", seed, "--out", run, "--overwrite")))
+        record.write_text(json.dumps(probvc(*command, "--seed", seed, "--out", run, "--overwrite") | {"flags": flags}))
     return run, json.loads(record.read_text())
