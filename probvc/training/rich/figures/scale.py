@@ -1,0 +1,40 @@
+"""What the shipped tokenizer says about some images before any training: how large their things are."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from probvc.data import Source
+from probvc.inference.batching import spread
+from probvc.nn.rich.figures import FigureNet
+from probvc.nn.rich.tiles import OBJECT_WIDTH
+from probvc.training.rich.figures.proposals import proposals
+from probvc.training.rich.figures.views import some_views
+
+_VIEWS = 24
+_SMALLEST = 8.0  # pixels
+_ACROSS = 4  # a thing is at most this fraction of the image's side; a dish, a well or a pot is larger
+_SURE = 0.55
+
+
+class Sightings(NamedTuple):
+    width: NDArray[np.float64]
+    """In the images' pixels."""
+    sureness: NDArray[np.float64]
+    density: NDArray[np.float64]
+    """One over the number of pixels that were searched for a thing of this width."""
+
+
+def sightings(net: FigureNet, images: Source, rng: np.random.Generator) -> Sightings:
+    """Each octave of sizes is searched at the scale that suits it."""
+    side = np.median([np.sqrt(np.prod(images.shape(index))) for index in spread(len(images), _VIEWS)])
+    rows = [np.zeros((0, 3))]
+    for size in _SMALLEST * 2.0 ** np.arange(max(1, np.ceil(np.log2(side / _ACROSS / _SMALLEST)) + 1)):
+        views = list(some_views(images, size, _VIEWS, rng))
+        searched = sum(view.marked.size / view.zoom.prod() for view in views)
+        for found in (proposals(net.read(view.x)) for view in views):
+            width = np.sqrt((found.boxes[:, 2:] - found.boxes[:, :2]).prod(1)) * size / OBJECT_WIDTH
+            kept = (abs(np.log2(width / size)) < 0.5) & (width < side / _ACROSS)
+            rows.append(np.column_stack([width, found.sureness, np.full_like(width, 1 / searched)])[kept])
+    return Sightings(*np.vstack(rows).T)
