@@ -106,7 +106,9 @@ class HubEncoder:
         grid = [max(1, round(side / patch)) for side in x.shape[2:]]
         pixels = (interpolate(x, [patch * each for each in grid], mode="bilinear") - self.mean.to(x)) / self.std.to(x)
         with torch.autocast("cpu", torch.bfloat16, has_bfloat16(x.device)):
-            layers = network(pixel_values=pixels, output_hidden_states=True, interpolate_pos_encoding=True).hidden_states
+            layers = network(
+                pixel_values=pixels, output_hidden_states=True, interpolate_pos_encoding=True
+            ).hidden_states
         if (hidden := layers[round(2 * (len(layers) - 1) / 3)].float()).dim() == 4:
             return hidden
         return layer_norm(hidden, hidden.shape[-1:])[:, -grid[0] * grid[1] :].mT.unflatten(-1, grid)

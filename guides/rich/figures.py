@@ -48,10 +48,18 @@ class FigureEncoder(TiledEncoder):
         height, at = height.flatten(2) + 1e-3, at.flatten(2)
         centres = tiles.centres(contrast).T
         empty = pad(centres, (0, 0, 0, 2), value=USUAL_LOG_HALF)  # the box of a cell that no pixel names
-        centre, log_half = ((sums[:, 1:].flatten(2).gather(2, at.expand(-1, 4, -1)) + 1e-3 * empty) / height).chunk(2, 1)
+        centre, log_half = ((sums[:, 1:].flatten(2).gather(2, at.expand(-1, 4, -1)) + 1e-3 * empty) / height).chunk(
+            2, 1
+        )
         lead = torch.cat([(height / (each + 1e-3)).log() for each in _highest_near(sums[:, 0], at)], 1).clamp(min=-2)
         fill = (height.log() - log_half.sum(1, keepdim=True)).clamp(min=-4)
-        cues = [height.log1p() / 3, fill / 2, (centre - centres) / STRIDE, log_half - USUAL_LOG_HALF, (10 * lead).tanh()]
+        cues = [
+            height.log1p() / 3,
+            fill / 2,
+            (centre - centres) / STRIDE,
+            log_half - USUAL_LOG_HALF,
+            (10 * lead).tanh(),
+        ]
         features = self.features(torch.cat(cues, 1).unflatten(2, tiles.grid)).flatten(2).mT
 
         logit, nudge, sharpness = self.cell(features).split([1, 5, 5], -1)

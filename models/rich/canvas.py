@@ -217,6 +217,11 @@ class Tiled(Canvas):
         assert behind is not None
         return OnBackground(only_visible(likelihood, visible), behind, visible)
 
+    def left_for_nodes(self, observed: Tensor, behind: Backdrop | None) -> Tensor:
+        """What the nodes must draw, of images [n, channels, H, W] as they are observed."""
+        assert behind is not None
+        return behind.contrast_of(observed[:, None])[:, 0]
+
     def picture(self, likelihood: dist.TorchDistribution, drawn: Tensor, behind: Backdrop | None) -> Tensor:
         assert behind is not None
         return behind.with_contrast(noiseless(likelihood, drawn))

@@ -45,7 +45,7 @@ class Figures(Tiled):
         height, width = shape = model.seen_as((x.shape[2], x.shape[3]))
         if visible is not None:
             x, visible = filled_in(x, visible), resample(visible.to(x), shape) > 0.5
-        return Observed(model.tokenizer.read(resample(x, (ZOOM * height, ZOOM * width))).planes(), visible)
+        return Observed(model.tokenizer.planes(resample(x, (ZOOM * height, ZOOM * width))), visible)
 
     def charges(self, model: "RICHModel", tree: dict[str, Nodes], shape: Shape) -> dict[str, Tensor]:
         return {"overlap": model.config.overlap * _duplicates(tree["part"]).sum(-1, keepdim=True)}
@@ -60,6 +60,9 @@ class Figures(Tiled):
         self, likelihood: dist.TorchDistribution, behind: Backdrop | None, visible: Tensor | None
     ) -> dist.TorchDistribution:
         return only_visible(likelihood, visible)
+
+    def left_for_nodes(self, observed: Tensor, behind: Backdrop | None) -> Tensor:
+        return observed
 
     def picture(self, likelihood: dist.TorchDistribution, drawn: Tensor, behind: Backdrop | None) -> Tensor:
         return figure_picture(drawn)

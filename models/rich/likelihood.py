@@ -10,7 +10,7 @@ from pyro.distributions import Independent, TorchDistribution
 from torch import Tensor
 
 from probvc.config.base import Family
-from probvc.distributions import OverImages
+from probvc.distributions import ImageNormal, OverImages
 from probvc.errors import InputError
 from probvc.models.noise import noise
 from probvc.nn.rich.contrast import log_jacobian, to_contrast
@@ -135,6 +135,8 @@ def pixel_costs(likelihood: Any, value: Tensor) -> Tensor:
         return likelihood.white.log_prob(torch.zeros_like(white)) - likelihood.white.log_prob(white)
     if isinstance(likelihood, CorrelatedNormal):
         return 0.5 * likelihood.whitened(value).square()
+    if isinstance(likelihood, ImageNormal):
+        return 0.5 * ((value - likelihood.loc) / likelihood.sigma).square()
     if not isinstance(likelihood, Independent) or (pixels := likelihood.base_dist).event_shape:
         raise InputError(f"a {type(likelihood).__name__} does not say which pixels are unlikely")
     return pixels.log_prob(pixels.mode) - pixels.log_prob(value)

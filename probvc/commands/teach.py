@@ -3,9 +3,11 @@
 import sys
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 from probvc import data
 from probvc.commands.common import UNAMBIGUOUS, ReadingFlags, at_least, guide_of, open_run, print_table
+from probvc.config import RICHTraining
 from probvc.data.notes import counted
 from probvc.errors import InputError
 
@@ -19,7 +21,8 @@ def teach(
     labels: Path,
     out: Path,
     ignore: tuple[str, ...] = (),
-    steps: int = 360,
+    steps: int = 400,
+    features: str | None = None,
     seed: int = 0,
     device: str = "auto",
     reading: ReadingFlags = UNAMBIGUOUS,
@@ -28,13 +31,14 @@ def teach(
     """Make a run that counts and names objects as a few labelled images do.
 
     Args:
-        run: A run of RICH's learned guide, or shipped weights such as rich-nuclei. It is left as it is.
+        run: A tiled run of RICH, or shipped weights such as rich-nuclei. It is left as it is.
         source: Images, of which one to ten are labelled. In those, whatever has no label is clutter.
         labels: The export of COCO, labelme, Label Studio, QuPath, CVAT, Pascal VOC or YOLO, ImageJ's ROIs, a CSV of
             points or boxes, scenes.jsonl, or label images.
         out: The run folder to write.
         ignore: Classes that need be neither found nor left out.
         steps: Optimiser steps. Many labelled images, or much clutter, may repay more.
+        features: The frozen encoder, as for train rich. By default, the run's.
         seed: Seeds the crops.
         device: cpu, cuda, or auto for CUDA where there is one.
         overwrite: Replace another run in --out, once the new one is taught and finds some of the labelled objects.
@@ -43,7 +47,7 @@ def teach(
     from probvc.guides.rich import RICHGuide
     from probvc.runs import replacing
     from probvc.runs.folder import RunFolder
-    from probvc.training.rich.learned import teaching
+    from probvc.training.rich.figures import teaching
 
     loaded, start, folder = open_run(run, device, seed), RunFolder.find(run), RunFolder(out)
     untaught = guide_of(loaded, RICHGuide, "teach needs a rich run", run)
@@ -55,10 +59,12 @@ def teach(
         raise InputError(f"--out is {run} itself, which could not be taught again; choose another")
     images = data.load_for(loaded.config, source, None, reading)
     marked = data.read_labels(labels, images, ignore=ignore)
+    settings = replace(cast(RICHTraining, loaded.config), steps=steps, seed=seed)
+    settings = replace(settings, features=features or settings.features)
 
     with replacing.locked(folder):
         replacing.claim(folder, overwrite)
-        guide, f1 = teaching.teach(untaught, images, marked, steps)
+        guide, f1 = teaching.teach(settings, images, marked)
         with replacing.staging(folder) as new:
             new.write_weights(guide)
             new.copy_metrics(start)

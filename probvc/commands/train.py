@@ -64,6 +64,8 @@ def main(args: list[str]) -> None:
                 side, with a core for each.
         """
         config = dataclasses.replace(config, data=data.absolute(config.data))
+        if getattr(config, "examples", None):  # so that the run can be resumed from anywhere
+            config = dataclasses.replace(config, examples=os.path.abspath(os.path.expanduser(config.examples)))
         named = {flag.partition("=")[0] for flag in flags}
         if seeds is not None and "--seed" in named:
             raise InputError("give either --seed or --seeds")

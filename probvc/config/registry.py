@@ -104,7 +104,7 @@ class Row:
 
 
 def _rich(name: str, config: type[RICHTraining], own: Mapping[str, TrainingConfig]) -> list[Row]:
-    """A row for the tiled model, and one for the square one."""
+    """Rows for the tiled model, among clutter and on plain ground, and for the square one."""
     shared: dict[str, Any] = dict(
         name=name,
         config=config,
@@ -120,13 +120,17 @@ def _rich(name: str, config: type[RICHTraining], own: Mapping[str, TrainingConfi
         quick_images=320,
         next_command="parse {run} {data} --limit 20 --out parsed",
     )
+    tiled = shared | dict(figures="plots.rich.figures:draw_outlines", evaluate="evaluation.rich.learned:tiled_scores")
     return [
+        Row(
+            when=lambda config: config.model.figure,
+            objective="training.rich.figures.objective:FigureObjective",
+            **tiled,
+        ),
         Row(
             when=lambda config: config.model.tiled,
             objective="training.rich.learned.objective:LearnedObjective",
-            figures="plots.rich.figures:draw_outlines",
-            evaluate="evaluation.rich.learned:tiled_scores",
-            **shared,
+            **tiled,
         ),
         Row(
             objective="training.rich.square.objective:TreeObjective",

@@ -11,7 +11,8 @@ from probvc.errors import InputError
 
 SMALLEST_WINDOW = 0.02
 SMALLEST_OBJECT = 4.0
-_USUAL_NOISE = 1.2  # in a tiled model's contrast, as a multiple of sigma
+_USUAL_NOISE, _FIGURE_NOISE = 1.2, 2.5  # in a tiled model's contrast and in a figure, as multiples of sigma
+_STEPS_FROM_EXAMPLES = 400
 
 Polarity = Literal["brighter", "darker", "either"]
 
@@ -100,12 +101,12 @@ class RICHConfig(ImageConfig):
     image_shape: tuple[int, int] | None = open_field(None)
     """The height and width of the scenes, and of samples. By default, the commonest among the images."""
     noise: float = open_field(0.0, 0)
-    """The noise in the contrast, as a multiple of sigma; 0 for 1.2, or less on a scene that repeats exactly."""
+    """The noise in the contrast, as a multiple of sigma; 0 for 1.2, less on an exact scene, or 2.5 in a figure."""
     tiles: bool | None = open_field(None)
     """Find whole objects in images of any size, rather than a tree in a square. By default the images decide."""
     figure: bool | None = open_field(None)
     """Explain what a tokenizer sees of things, rather than the pixels. By default, given examples or clutter."""
-    overlap: float = open_field(160.0, 0)
+    overlap: float = open_field(300.0, 0)
     """In a tiled model, the nats that two nodes pay for lying in one place. More of them split fewer objects."""
     ascent: int = open_field(4, 0, 1000)
     """Steps of ascent on the joint with which `parse` follows the guide's mode; 0 for that mode itself."""
@@ -151,7 +152,7 @@ class RICHConfig(ImageConfig):
     @property
     def contrast_sigma(self) -> float:
         """The scale of a tiled model's noise."""
-        return self.sigma * (self.noise or _USUAL_NOISE)
+        return self.sigma * (self.noise or (_FIGURE_NOISE if self.figure else _USUAL_NOISE))
 
     @property
     def overlap_nats(self) -> float:
@@ -192,6 +193,8 @@ class RICHTraining(TrainingConfig):
         def named(*settings: str) -> bool:
             return any(f"{name}.".startswith(f"{each}.") for name in names for each in settings)
 
+        if named("examples"):  # the tokenizer's figures are quickly learned
+            return dataclasses.replace(self, steps=_STEPS_FROM_EXAMPLES)
         if named(*ONLY_FOR["square"], "model.depth", "model.image_size", "preset"):
             return dataclasses.replace(self, model=dataclasses.replace(self.model, tiles=False))
         return self

@@ -8,11 +8,11 @@ import torch
 
 from probvc.config import RICHConfig
 from probvc.guides import RICHGuide
+from probvc.models import RICHModel
+from probvc.nn.rich.tiles import Tiles
 from probvc.runs.retired.voting import VotingEncoder
 from probvc.runs.retired.voting.ballots import Ballot, into_cells, vote
 from probvc.runs.retired.voting.merging import merge
-from probvc.models import RICHModel
-from probvc.nn.rich.tiles import Tiles
 
 SHAPE = 48, 80
 

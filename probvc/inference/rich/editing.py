@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import cast, Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -265,6 +265,8 @@ class TiledEdit(Edit):
 
     def _z_color(self, at: Address, color: Tensor) -> Tensor:
         """A node's colour is a contrast with the background under it."""
+        if self.model.config.figure:
+            raise InputError("a run that was trained among clutter draws outlines, and knows no colours")
         background = self.scene().background
         assert background is not None
         x, y = (self._centre(at[1]) / self._zoom).tolist()

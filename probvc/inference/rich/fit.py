@@ -16,7 +16,7 @@ from probvc.guides.rich.typical import Misfit
 from probvc.inference.rich.ascent import background_in
 from probvc.inference.rich.traces import presence_of, tree_of
 from probvc.models.rich import RICHModel
-from probvc.nn.rich.scenery import Backdrop
+from probvc.models.rich.canvas import Tiled
 from probvc.nn.rich.tiles import DISC, USUAL_HALF
 from probvc.nn.rich.windows import Boxes, Present, close_pairs
 
@@ -63,7 +63,7 @@ class Fit(NamedTuple):
 def tiled_fits(model: RICHModel, trace: Trace, x: Tensor) -> list[Fit]:
     """From a trace of a tiled model's guide on the images `x`, whatever threshold it was run with."""
     x = model.observed(x).x
-    contrast = cast(Backdrop, background_in(model, trace, (x.shape[2], x.shape[3]))).contrast_of(x[:, None])[:, 0]
+    contrast = cast(Tiled, model.canvas).left_for_nodes(x, background_in(model, trace, (x.shape[2], x.shape[3])))
     nodes = replace(tree_of(trace)["part"], pres=(presence_of(trace) > 0.5).to(contrast))
     drawn = model.patches.render(nodes, (contrast.shape[2], contrast.shape[3]))
     sites: Any = trace.nodes

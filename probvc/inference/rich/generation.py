@@ -12,7 +12,6 @@ from probvc.errors import InputError, need, whole_number
 from probvc.inference.arguments import Callee, model_or_run
 from probvc.inference.latents import exact_samples, heeding_factors, latents
 from probvc.models.rich import RICHModel, Scene
-from probvc.models.rich.overlap import overlap
 from probvc.models.rich.scene import flat_parts
 from probvc.nn.rich.tiles import OBJECT_WIDTH, STRIDE, Tiles
 
@@ -64,7 +63,7 @@ def _spread_over_tiles(model: RICHModel, values: dict[str, Tensor]) -> dict[str,
             nodes = poutine.condition(model.sample_tree, values | {"part_pose": pose})(shape)["part"]
         with torch.enable_grad():  # a node's whole charge is the slope of the total in its presence
             pres = nodes.pres.detach().requires_grad_()
-            total = model.config.overlap_nats * overlap(replace(nodes, pres=pres), shape).sum()
+            total = sum(each.sum() for each in model.charges({"part": replace(nodes, pres=pres)}, shape).values())
         return tracer.trace.nodes["part_pose"]["fn"], torch.autograd.grad(total, pres)[0]
 
     for cells in Tiles(shape).apart(pose).repeat(_SWEEPS, 1):

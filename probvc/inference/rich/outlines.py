@@ -17,6 +17,7 @@ from probvc.models.rich import RICHModel
 from probvc.nn.networks import ticks
 from probvc.nn.rich.contrast import from_contrast
 from probvc.nn.rich.nodes import Nodes
+from probvc.nn.rich.patches import SIDE
 from probvc.nn.rich.tiles import Shape, resample
 from probvc.nn.rich.windows import Boxes, Present, windows
 
@@ -39,14 +40,21 @@ class Outlines:
         image, centre, half = self.present.boxes(nodes)
         zoom = centre.new_tensor(shape[::-1]) / centre.new_tensor(model.seen_as(shape)[::-1])
         self.boxes = Boxes(image, centre * zoom, half * zoom)
-        patches = model.patches(self.present.take(nodes.addr), self.present.take(nodes.what))
+        self.strength = self._strength(model.patches(self.present.take(nodes.addr), self.present.take(nodes.what)))
+        self._windows = [part for each in windows(self.boxes, shape, SIDE) for part in each.split()]
+
+    def _strength(self, patches: Tensor) -> Float[Tensor, "n 1 side side"]:
+        """How far each point of a node differs from the background, as a share of its usual difference."""
         strength = from_contrast(patches[:, :3]).square().sum(1, keepdim=True).sqrt()
         strength = strength * strength.sum((2, 3), True) / (strength.square().sum((2, 3), True) + 1e-12)
         # A cell with a pale centre is still a disc.
         inside, within_each = (strength > _EDGE).cpu().numpy(), ndimage.generate_binary_structure(2, 1)[None, None]
         holes = ndimage.binary_fill_holes(inside, within_each) & ~inside if len(inside) else inside
-        self.strength = strength.masked_fill(torch.from_numpy(holes).to(strength.device), 1)
-        self._windows = [part for each in windows(self.boxes, shape, strength.shape[-1]) for part in each.split()]
+        return strength.masked_fill(torch.from_numpy(holes).to(strength.device), 1)
+
+    def _color(self, pixels: Tensor) -> Float[Tensor, "n 3"]:
+        """What tells the colours of nodes apart, given the `pixels` in their boxes."""
+        return self.present.take(self.nodes.what)[:, :3]
 
     def labels(self) -> NDArray[np.int32]:
         """For each pixel [images, height, width], the number from 1 of the object that shows most in it, or 0."""
@@ -131,6 +139,6 @@ class Outlines:
         colors, shown = pixels / (seen + 1e-6), inside * seen + 1e-9
         colors = torch.einsum("ac,nchw->nahw", self.model.patches.opponents, colors - mean(colors, shown))
         middle = (-4 * points.square().sum(1, keepdim=True) / (xx + yy)[:, None, None, None]).exp() * seen + 1e-9
-        columns = log_area / 2, long - short, self.present.take(self.nodes.what)[:, :3], mean(colors, middle).flatten(1)
+        columns = log_area / 2, long - short, self._color(pixels), mean(colors, middle).flatten(1)
         texture = mean(colors.square().sum(1, keepdim=True), shown).sqrt().flatten()
         return torch.column_stack([*columns, texture, log_area - long - short]).double().cpu().numpy()

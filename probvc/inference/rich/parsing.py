@@ -17,13 +17,16 @@ from probvc.data.source import Objects
 from probvc.errors import need
 from probvc.guides.base import Guide
 from probvc.guides.rich import RefinedGuide, RICHGuide, TreeGuide
+from probvc.guides.rich.kinds import Kinds
 from probvc.guides.rich.learned import LearnedEncoder
+from probvc.guides.rich.lesson import Lesson
 from probvc.inference.arguments import guide_or_run, unwrapped
 from probvc.inference.batching import alike, as_pixels, as_tensor
 from probvc.inference.latents import takes_any_shape, trace_likeliest
 from probvc.inference.rich.ascent import ascend
 from probvc.inference.rich.counts import count, refused
 from probvc.inference.rich.display import Parse, Parses
+from probvc.inference.rich.figure_outlines import FigureOutlines
 from probvc.inference.rich.fit import Fit, tiled_fits, tree_fits
 from probvc.inference.rich.learned.assembly import assembled, relabelled
 from probvc.inference.rich.learned.mosaic import Tile, at_once, is_large, parse_in_tiles, patch_side
@@ -34,6 +37,7 @@ from probvc.inference.rich.square.trees import Pixels, add_boxes, masks_of, reco
 from probvc.inference.rich.traces import presence_of, tree_of
 from probvc.models.images import Images, as_images, visible_pixels
 from probvc.models.program import overridden
+from probvc.models.rich import RICHModel
 from probvc.nn.rich.filling import filled_in
 from probvc.nn.rich.flatfield import local_background
 from probvc.nn.rich.tiles import OBJECT_WIDTH
@@ -183,7 +187,7 @@ def parse_whole(
     model, config, seen, behind = guide.model, guide.model.config, x, None
     # Calling the guide itself would also enter each of its weights in Pyro's store, which is slow.
     fitted: Callable[[Tensor], Any] = refine(model, guide, x) if refined else guide.forward
-    if long:
+    if long and not config.figure:
         seen, side = model.observed(x).x, patch_side(config) * OBJECT_WIDTH / (config.object_size or OBJECT_WIDTH)
         behind = local_background(model.scenery, seen, side)
     with model.given(behind), quickly(guide):
@@ -205,7 +209,16 @@ def _needs_tiles(guide: object, x: Tensor) -> bool:
 
 def outlines_of(guide: TreeGuide, trace: Trace, x: Images) -> Outlines:
     """The objects in a trace of a tiled model's guide on the images `x`."""
-    return Outlines(guide.model, tree_of(trace)["part"], (x.shape[2], x.shape[3]), guide.lesson, guide.kinds)
+    return outlines_in(guide.model, trace, as_images(x, guide.model), guide.lesson, guide.kinds)
+
+
+def outlines_in(
+    model: RICHModel, trace: Trace, x: Tensor, lesson: Lesson | None = None, kinds: Kinds | None = None
+) -> Outlines:
+    nodes, shape = tree_of(trace)["part"], (x.shape[2], x.shape[3])
+    if model.config.figure:
+        return FigureOutlines(model, nodes, model.observed(x).x, shape, lesson, kinds)
+    return Outlines(model, nodes, shape, lesson, kinds)
 
 
 @guide_or_run

@@ -1,7 +1,9 @@
 """The figure tokenizer: a small U-Net that tells things from stuff, and where in its thing each pixel lies."""
 
+import hashlib
+import math
 from importlib.resources import files
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from jaxtyping import Float
@@ -38,6 +40,8 @@ class Figure(NamedTuple):
 class FigureNet(nn.Module):
     """From images [n, 3, 2 · height, 2 · width] in [0, 1] to their `Figure`."""
 
+    _last: tuple[Any, Any] = None, None
+
     def __init__(self) -> None:
         super().__init__()
         self.stem = _layer(6, _WIDTHS[0], 4, 2)
@@ -57,9 +61,32 @@ class FigureNet(nn.Module):
         return net.requires_grad_(False)
 
     @torch.no_grad()
+    def widen(self, log_ratio: float) -> None:
+        """Make every box wider and higher about its centre, with the same pixels."""
+        assert self.out.bias is not None
+        for weights in self.out.weight, self.out.bias:
+            weights[1:3] *= math.exp(-log_ratio)
+        self.out.bias[3:] += log_ratio
+
+    @torch.no_grad()
     def read(self, x: Tensor) -> Figure:
         """As a call, but an image at a time, which needs less memory."""
-        return Figure(*map(torch.cat, zip(*map(self, x.split(max(1, _PIXELS_AT_ONCE // x[0, 0].numel()))), strict=True)))
+        return Figure(
+            *map(torch.cat, zip(*map(self, x.split(max(1, _PIXELS_AT_ONCE // x[0, 0].numel()))), strict=True))
+        )
+
+    def planes(self, x: Tensor) -> Float[Tensor, "n 5 height width"]:
+        """The last answer is kept, since a guide, its model and their outlines each ask about the same images."""
+        key = (
+            hashlib.sha1(x.detach().cpu().contiguous().numpy()).digest(),
+            x.shape,
+            x.device,
+            self.out.weight.sum().item(),
+        )
+        if key != self._last[0]:
+            with torch.inference_mode(False):  # or it could not serve a later gradient
+                self._last = key, self.read(x).planes()
+        return self._last[1]
 
     def forward(self, x: Tensor) -> Figure:
         planes = torch.cat([2 * x - 1, _local_contrast(x)], 1).contiguous(memory_format=torch.channels_last)
@@ -73,7 +100,9 @@ class FigureNet(nn.Module):
             levels.append(down(levels[-1]))
         features = levels.pop()
         for narrow, up, finer in zip(self.narrow[::-1], self.up[::-1], levels[::-1], strict=True):  # type: ignore[arg-type]
-            features = up(finer + interpolate(narrow(features), scale_factor=2)[..., : finer.shape[2], : finer.shape[3]])
+            features = up(
+                finer + interpolate(narrow(features), scale_factor=2)[..., : finer.shape[2], : finer.shape[3]]
+            )
         return self.out(features)
 
 

@@ -12,8 +12,7 @@ from torch import Tensor
 
 from probvc.distributions import logits_of
 from probvc.inference.latents import latents, rendering, trace_likeliest
-from probvc.inference.rich.outlines import Outlines
-from probvc.inference.rich.traces import tree_of
+from probvc.inference.rich.parsing import outlines_in
 from probvc.models.rich import RICHModel
 from probvc.nn.rich.contrast import from_contrast
 from probvc.nn.rich.tiles import resample
@@ -46,7 +45,7 @@ def parse_sheet(model: RICHModel, guide: Callable[..., Any], batches: Iterable[T
     columns = []
     for x in batches:
         shape, trace = (x.shape[2], x.shape[3]), trace_likeliest(guide, x)
-        labels = torch.from_numpy(Outlines(model, tree_of(trace)["part"], shape).labels())
+        labels = torch.from_numpy(outlines_in(model, trace, x).labels())
         rendered = rendering(poutine.condition(model, latents(trace)), len(x), shape=shape)
         shown = max(1, round(shape[0] * _SIDE / max(shape))), max(1, round(shape[1] * _SIDE / max(shape)))
         labels = torch.nn.functional.interpolate(labels[:, None].float(), shown, mode="nearest-exact")[:, 0].long()
@@ -58,15 +57,18 @@ def parse_sheet(model: RICHModel, guide: Callable[..., Any], batches: Iterable[T
 @torch.no_grad()
 def patch_pictures(model: RICHModel) -> list[Image.Image]:
     """Each active template, with its mean appearance, on the usual background's mean colour."""
-    level, scenery = model.levels[0], model.scenery
+    level = model.levels[0]
     child = level.prior(model.scene_prior().mean[None, None])
     shares = logits_of(model.addr_prior(level, child)).flatten().softmax(0)
-    addr, usual = torch.eye(len(shares)).to(shares), scenery.scene_logits.argmax()
-    behind = scenery.mean[usual, :, 0] + scenery.scenes[usual, 0].flatten(1).median(1).values
+    addr = torch.eye(len(shares)).to(shares)
     what = model.what_prior(level, child, addr).mean.reshape(-1, model.patches.what_dim).expand(len(addr), -1)
-    contrast = resample(model.patches(addr, what)[:, :3], (96, 96))
+    drawn = resample(model.patches(addr, what)[:, :3].expand(-1, 3, -1, -1), (96, 96))
+    if not model.config.figure:
+        scenery, usual = model.scenery, model.scenery.scene_logits.argmax()
+        behind = scenery.mean[usual, :, 0] + scenery.scenes[usual, 0].flatten(1).median(1).values
+        drawn = behind[:, None, None] + scenery.usual_unit * from_contrast(drawn)
     pictures = []
     for template in (shares >= min(LEAST_SHARE, float(shares.max()))).nonzero()[:, 0].tolist():
-        pictures.append(to_picture(behind[:, None, None] + scenery.usual_unit * from_contrast(contrast[template])))
+        pictures.append(to_picture(drawn[template]))
         ImageDraw.Draw(pictures[-1]).text((3, 1), str(template), "white", stroke_width=1, stroke_fill="black")
     return pictures

@@ -5,12 +5,12 @@ from typing import cast
 from probvc.guides.rich import RICHGuide
 from probvc.guides.rich.learned import LearnedEncoder, TreeEncoder
 from probvc.guides.rich.learned.parents import ParentHead
-from probvc.runs.retired.voting import VotingEncoder
 from probvc.nn.networks import mlp
 from probvc.nn.rich.tiles import Tiles
-from probvc.runs.retired.voting.merging import LARGEST
 from probvc.runs.retired.matching.encoder import MatchingEncoder
 from probvc.runs.retired.tree import Format2Parts
+from probvc.runs.retired.voting import VotingEncoder
+from probvc.runs.retired.voting.merging import LARGEST
 
 
 def restore(guide: RICHGuide) -> None:

@@ -16,8 +16,11 @@ from probvc.data import Source
 from probvc.errors import InputError
 from probvc.nn.rich.contrast import usual_difference
 from probvc.nn.rich.lighting import fit_light, light
+from probvc.training.rich.figures.ground import among_clutter
 from probvc.training.rich.learned.components import components
 from probvc.training.rich.learned.statistics import Sample, estimate_polarity
+
+_OF_PIXELS = "scenes", "polarity", "contrast"
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +35,14 @@ def with_form(config: RICHTraining, images: Source, built: bool = False) -> RICH
         model = replace(model, tiles=model.tiled)
     asked = _asked_for(replace(config, model=model))
     tiles = "tiles" in asked if asked else not (data.is_built_in(config.data) or looks_like_sprites(images))
-    return replace(config, model=replace(model, tiles=tiles, retired=model.retired if built else None))
+    model = replace(model, tiles=tiles, retired=model.retired if built else None)
+    if config.examples is not None and (model.figure is False or built and not model.figure):
+        raise InputError("examples are for a model that observes a figure, as with --model.figure True")
+    if model.figure and (given := [name for name in _OF_PIXELS if getattr(model, name) != getattr(RICHConfig, name)]):
+        raise InputError(f"{flag(given[0], '--model.')} describes plain ground, so it cannot go with --model.figure")
+    if tiles and model.figure is None:
+        model = replace(model, figure=not built and (config.examples is not None or among_clutter(images, model)))
+    return replace(config, model=model)
 
 
 def refuse_matching(model: RICHConfig) -> None:

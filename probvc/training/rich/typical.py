@@ -19,7 +19,7 @@ _MOST_IMAGES, _MOST_PIXELS = 200, 2**23  # pixels at the model's scale
 def typical_fit(guide: RICHGuide, images: Source) -> TypicalFit:
     model = guide.model
     if model.config.tiled:
-        room = _MOST_PIXELS // math.prod(model.seen_as(images.shape(0)))
+        room = _MOST_PIXELS // (4 if model.config.figure else 1) // math.prod(model.seen_as(images.shape(0)))
         indices = spread(len(images), max(1, min(_MOST_IMAGES, room)))
         fits = [fit_of(guide, pixels) for pixels in read_ahead(images, indices)]
     else:

@@ -16,7 +16,6 @@ from torch.nn.functional import grid_sample, pad
 
 import probvc
 from probvc.guides import RICHGuide
-from probvc.runs.retired.voting.merging import _groups
 from probvc.inference.batching import alike, as_tensor, read_ahead
 from probvc.inference.latents import trace_likeliest
 from probvc.inference.rich.finding import find
@@ -29,6 +28,7 @@ from probvc.nn.rich.contrast import _asinh
 from probvc.nn.rich.lighting import _quantile
 from probvc.nn.rich.scenery import Scenery
 from probvc.nn.rich.windows import Boxes, windows
+from probvc.runs.retired.voting.merging import _groups
 
 SHAPES = [(96, 96)] * 3 + [(80, 120)] + [(96, 96)] * 7
 

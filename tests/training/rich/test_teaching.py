@@ -10,22 +10,22 @@ import pytest
 import torch
 from conftest import STORED
 from PIL import Image
+from probvc.training.rich.learned.teaching.calibration import Trial, calibrate, mistakes
+from probvc.training.rich.learned.teaching.detector import cells_of
+from probvc.training.rich.learned.teaching.examples import Example, draw
 from sklearn.metrics import adjusted_rand_score
 
 import probvc
 from probvc.errors import InputError
 from probvc.guides.rich.kinds import FEATURES
 from probvc.guides.rich.lesson import Lesson
-from probvc.runs.retired.voting import VotingEncoder
-from probvc.runs.retired.voting.merging import merge
 from probvc.inference import parse
 from probvc.inference.rich.counts import count
 from probvc.metrics import score_centres
+from probvc.runs.retired.voting import VotingEncoder
+from probvc.runs.retired.voting.merging import merge
 from probvc.training import train
 from probvc.training.rich.learned import kinds
-from probvc.training.rich.learned.teaching.calibration import Trial, calibrate, mistakes
-from probvc.training.rich.learned.teaching.detector import cells_of
-from probvc.training.rich.learned.teaching.examples import Example, draw
 
 COLORS = {"=red": (230, 70, 60), "bleu pâle": (120, 150, 250), "clutter": (70, 220, 70)}
 TINY = STORED / "format-2/rich-learned"

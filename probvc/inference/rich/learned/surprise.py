@@ -48,8 +48,10 @@ def cost_map(guide: TreeGuide, x: Float[Tensor, "1 3 _ _"]) -> Float[Tensor, "he
     """In nats at the model's scale: each pixel's whitened error, and each node's oddness at its centre."""
     trace = trace_likeliest(guide.forward, x)
     sites: Any = poutine.trace(poutine.replay(guide.model.forward, trace)).get_trace(x).nodes
-    likelihood: OnBackground = sites["image"]["fn"]
-    costs = pixel_costs(likelihood.contrast, likelihood.behind.contrast_of(sites["image"]["value"])).sum((0, 1, 2))
+    likelihood, seen = sites["image"]["fn"], sites["image"]["value"]
+    if isinstance(likelihood, OnBackground):
+        likelihood, seen = likelihood.contrast, likelihood.behind.contrast_of(seen)
+    costs = pixel_costs(likelihood, seen).sum((0, 1, 2))
 
     latents = (sites[f"part_{name}"] for name in ("pose", "addr", "what"))
     oddness = sum(site["fn"].log_prob(site["fn"].mode) - site["fn"].log_prob(site["value"]) for site in latents)

@@ -9,9 +9,9 @@ from jaxtyping import Float
 from numpy.typing import NDArray
 from torch import Tensor
 
-from probvc.runs.retired.voting.merging import LARGEST, LARGEST_HALF, NEVER, is_sliver
 from probvc.neighbours import nearest_first, point_tree
 from probvc.nn.rich.tiles import STRIDE, Shape, Tiles
+from probvc.runs.retired.voting.merging import LARGEST, LARGEST_HALF, NEVER, is_sliver
 
 _LEAST_CHANCE = 0.03  # of a node that is put to the vote
 _NEAR = 0.5  # two cells of one view point at one place if their centres are nearer than so many half sides

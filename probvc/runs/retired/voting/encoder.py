@@ -13,10 +13,10 @@ from probvc.distributions import Estimate
 from probvc.guides.rich.evidence import Evidence, NodeEvidence
 from probvc.guides.rich.learned import LearnedEncoder
 from probvc.guides.rich.lesson import Lesson
-from probvc.runs.retired.voting.ballots import Ballot, into_cells, vote
-from probvc.runs.retired.voting.merging import merge
 from probvc.models.rich import RICHModel
 from probvc.nn.rich.tiles import OBJECT_WIDTH, model_shape, resample
+from probvc.runs.retired.voting.ballots import Ballot, into_cells, vote
+from probvc.runs.retired.voting.merging import merge
 
 _Dims = tuple[int, ...]
 _UPRIGHT: tuple[_Dims, ...] = (), (-1,)

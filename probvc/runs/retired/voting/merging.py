@@ -2,8 +2,6 @@
 
 import math
 
-import math
-
 import torch
 from jaxtyping import Float, Int
 from scipy.cluster.hierarchy import DisjointSet

@@ -1,5 +1,6 @@
 """How like the wanted things another thing looks, by its colours and by a frozen encoder's features."""
 
+import logging
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,17 +12,33 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate
 
+from probvc.config import RICHTraining
+from probvc.errors import InputError
 from probvc.hub import HubEncoder
 from probvc.nn.rich.figures import ZOOM
+from probvc.training.rich.figures.regions import is_inner, means
 from probvc.training.rich.figures.views import Labels, View
 
 _COMPONENTS = 32
 _PLAIN = 10  # so many of a description's numbers come from the pixels
+_SUREST = 30
 _RIDGE = 0.4
 _ROUNDS, _ANCHOR = 3, 0.2  # of EM, and the share of the template that stays with the examples
-K = {}
+
+log = logging.getLogger(__name__)
 
 Array = NDArray[np.float64]
+
+
+def encoder(name: str) -> HubEncoder | None:
+    """The one that `--features` names. If the default cannot be had, the run goes on without."""
+    try:
+        return None if name.lower() == "none" else HubEncoder(name, grid=1)
+    except InputError as error:
+        if name != RICHTraining.features:
+            raise
+        log.warning(f"going on with pixels alone, which tell kinds apart less well: {error}")
+        return None
 
 
 def deep_features(encoder: HubEncoder | None, views: Sequence[View]) -> list[Float[Tensor, "1 features rows columns"]]:
@@ -38,23 +55,19 @@ def deep_features(encoder: HubEncoder | None, views: Sequence[View]) -> list[Flo
 def planes_of(view: View, deep: Tensor) -> Float[Array, "3+features height width"]:
     """Each pixel's colour and features."""
     colors = avg_pool2d(view.x, ZOOM)
-    return torch.cat([colors, interpolate(deep, colors.shape[2:], mode="bilinear")] if deep.numel() else [colors], 1)[0].numpy()
+    return torch.cat([colors, interpolate(deep, colors.shape[2:], mode="bilinear")] if deep.numel() else [colors], 1)[
+        0
+    ].numpy()
 
 
 def describe(planes: Array, labels: Labels) -> Float[Array, "things numbers"]:
     """Each thing's colour, its contrast with its surround and with its middle, its texture, and its mean features."""
-    colors, count = planes[:3], labels.max() + 1
-
-    def mean(values: Array, regions: Labels, otherwise: Array | float = 0.0) -> Array:
-        sums = np.stack([np.bincount(regions.ravel(), each.ravel(), count) for each in values], 1)
-        pixels = np.bincount(regions.ravel(), minlength=count)[:, None]
-        return np.where(pixels > 0, sums / pixels.clip(1), otherwise)
-
-    color = mean(colors, labels)
-    surround = mean(colors, ndimage.maximum_filter(labels, 7) * (labels == 0), color)
-    middle = mean(colors, labels * (ndimage.minimum_filter(labels, 5) == ndimage.maximum_filter(labels, 5)), color)
-    texture = np.sqrt((mean(colors**2, labels) - color**2).clip(0).sum(1))
-    return np.column_stack([color, color - surround, middle - color, np.log(texture + 0.01), mean(planes, labels)[:, 3:]])[1:]
+    color = means(colors := planes[:3], labels, count := labels.max() + 1)
+    surround = means(colors, ndimage.maximum_filter(labels, 7) * (labels == 0), count, color)
+    middle = means(colors, labels * is_inner(labels, 5), count, color)
+    texture = np.sqrt((means(colors**2, labels, count) - color**2).clip(0).sum(1))
+    looks = color, color - surround, middle - color, np.log(texture + 0.01)
+    return np.column_stack([*looks, means(planes, labels, count)[:, 3:]])[1:]
 
 
 def describe_stuff(planes: Array, taken: NDArray[np.bool_]) -> Float[Array, "places numbers"]:
@@ -72,11 +85,17 @@ class Population(NamedTuple):
     sureness: Float[Array, " things"]
     stuff: Float[Array, "places numbers"]
 
+    def surest(self) -> Float[Array, "examples numbers"]:
+        """The things that stand for examples where the user has given none."""
+        return self.things[np.argsort(-self.sureness)[: min(_SUREST, 1 + (self.sureness > 0.5).sum() // 4)]]
+
     def likeness(self, examples: Float[Array, "examples numbers"]) -> Float[Array, " things"]:
         """A linear discriminant that is 0 for the usual stuff, and 1 for the usual thing of the `examples`' kind.
 
         That usual thing is found by EM, among the things that are sure.
         """
+        if not len(self.things):
+            return self.sureness
         seen = np.vstack([self.things[self.sureness > 0.25], self.stuff, examples])
         unit = seen.std(0) + 0.01
         unit[_PLAIN:] = unit[_PLAIN:].sum() / max(1, len(unit) - _PLAIN)

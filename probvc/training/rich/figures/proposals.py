@@ -11,13 +11,15 @@ from torch import Tensor
 from probvc.neighbours import point_tree
 from probvc.nn.rich.figures import ZOOM, Figure, FigureNet
 from probvc.nn.rich.tiles import resample
+from probvc.training.rich.figures.regions import boxes_of
 
 _FAINT = 0.3  # the least probability of a pixel that votes
 _AGREE = 0.45  # the IoU from which two boxes are of one thing
 _HIDDEN = 0.25  # a thing is dropped if surer ones have this share of its pixels
 _RIVALS = 4  # a pixel chooses among so many of the nearest peaks
 _FEWEST_PIXELS = 5
-K = dict(edge=0.55, zooms=(1, 0.65, 0.4))
+_EDGE = 0.55  # a thing ends where the probability falls to this share of the highest nearby
+_ZOOMS = 1, 0.65, 0.4
 
 Array = NDArray[np.float32]
 
@@ -34,11 +36,12 @@ class Proposals(NamedTuple):
 def proposals_at_scales(net: FigureNet, x: Tensor) -> Proposals:
     """Those of an image and of smaller copies, in which large things show. Of two that overlap, the surer stays."""
     shape, found = (x.shape[2] // ZOOM, x.shape[3] // ZOOM), []
-    for zoom in K["zooms"]:
+    for zoom in _ZOOMS:
         small = resample(x, (ZOOM * math.ceil(zoom * shape[0]), ZOOM * math.ceil(zoom * shape[1])))
         logit, place, log_half = (resample(each, shape) for each in net.read(small))
         found.append(proposals(Figure(logit, place, log_half - math.log(zoom))))
-    labels, kept = np.zeros(shape, np.int32), []
+    labels = np.zeros(shape, np.int32)
+    kept: list[list[float]] = []
     ranked = [(sureness, scale, at) for scale, each in enumerate(found) for at, sureness in enumerate(each.sureness)]
     for sureness, scale, at in sorted(ranked, reverse=True):
         left, top, right, bottom = box = found[scale].boxes[at].astype(int)
@@ -52,8 +55,10 @@ def proposals_at_scales(net: FigureNet, x: Tensor) -> Proposals:
 
 def proposals(figure: Figure) -> Proposals:
     """Of the first image."""
-    chance, place, half = (each[0].cpu().numpy() for each in (figure.logit.sigmoid(), figure.place, figure.log_half.exp()))
-    shape, inside = chance.shape[1:], chance[0] > K['edge'] * ndimage.maximum_filter(chance[0], 7)
+    chance, place, half = (
+        each[0].cpu().numpy() for each in (figure.logit.sigmoid(), figure.place, figure.log_half.exp())
+    )
+    shape, inside = chance.shape[1:], chance[0] > _EDGE * ndimage.maximum_filter(chance[0], 7)
     rows, columns = np.nonzero(inside & (chance[0] > _FAINT))
     chance, half = chance[0, rows, columns], half[:, rows, columns].T
     centre = np.column_stack([columns, rows]) + 0.5 - place[:, rows, columns].T * half
@@ -69,7 +74,7 @@ def proposals(figure: Figure) -> Proposals:
     owner *= np.bincount(owner)[owner] >= _FEWEST_PIXELS
     kept, owner = np.unique(np.append(0, owner), return_inverse=True)
     labels[rows, columns] = owner = owner[1:]
-    boxes = np.array([(x.start, y.start, x.stop, y.stop) for y, x in ndimage.find_objects(labels)], np.float32).reshape(-1, 4)
+    boxes = boxes_of(labels)
     agreement = (np.bincount(owner, chance * fit) / np.bincount(owner).clip(1))[1:]
     return Proposals(labels, boxes, (agreement * iou(boxes, peaks[kept[1:] - 1])).astype(np.float32))
 

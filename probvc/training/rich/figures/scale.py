@@ -5,7 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from probvc.config.rich import SMALLEST_OBJECT
 from probvc.data import Source
+from probvc.data.source import Objects
 from probvc.inference.batching import spread
 from probvc.nn.rich.figures import FigureNet
 from probvc.nn.rich.tiles import OBJECT_WIDTH
@@ -15,7 +17,8 @@ from probvc.training.rich.figures.views import some_views
 _VIEWS = 24
 _SMALLEST = 8.0  # pixels
 _ACROSS = 4  # a thing is at most this fraction of the image's side; a dish, a well or a pot is larger
-_SURE = 0.55
+_SURE = 0.5
+_MOST_ENLARGED = 1.8  # how much larger than the examples' the size may be, to make room for other things
 
 
 class Sightings(NamedTuple):
@@ -24,6 +27,20 @@ class Sightings(NamedTuple):
     sureness: NDArray[np.float64]
     density: NDArray[np.float64]
     """One over the number of pixels that were searched for a thing of this width."""
+
+    def usual_width(self) -> float | None:
+        """The mean log width, in which the surest things count most. None if no thing is sure."""
+        weights = (self.sureness - _SURE).clip(0) ** 4 * self.width * self.density
+        return float(np.exp(np.average(np.log(self.width), weights=weights))) if weights.any() else None
+
+
+def object_size(net: FigureNet, images: Source, marked: Objects, rng: np.random.Generator) -> float:
+    """The width that the model takes as usual. Its nodes reach from a quarter of that to four times."""
+    seen = sightings(net, images, rng).usual_width()
+    if widths := [np.sqrt(np.prod(each["box"][2:])) for each in marked if "box" in each]:
+        given = float(np.exp(np.log(np.clip(widths, 1, None)).mean()))
+        seen = given * float(np.clip(np.sqrt((seen or given) / given), 1, _MOST_ENLARGED))
+    return round(max(seen or OBJECT_WIDTH, SMALLEST_OBJECT), 1)
 
 
 def sightings(net: FigureNet, images: Source, rng: np.random.Generator) -> Sightings:

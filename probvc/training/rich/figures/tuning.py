@@ -13,9 +13,9 @@ from probvc.nn.optimizer import Optimizer, split_for_muon
 from probvc.nn.rich.figures import ZOOM, Figure, FigureNet
 from probvc.training.rich.figures.views import UNKNOWN, Labels
 
-SIDE = 128
 _USUAL_AREA = 150  # in the model's pixels
-K = dict(zoom=0.4, paste=0.3, gain=0.3, tint=0.04, side=96)
+_ZOOM, _GAIN, _TINT = 0.4, 0.2, 0.025  # how far a crop's log scale, log contrast and colour vary
+_PASTED = 0.3  # the share of the crops that get another's things
 
 Batch = tuple[Float[Tensor, "n 3 side side"], Int[Tensor, "n side side"]]
 """Crops, and each pixel's thing from 1, 0 for stuff, or `UNKNOWN`."""
@@ -25,24 +25,40 @@ def figure_loss(figure: Figure, labels: Int[Tensor, "n 2*height 2*width"]) -> Te
     """The cross-entropy of the cover, and the errors of place and size. Small things count nearly as much as large."""
     (count, height, width), things = labels.shape, int(labels.max().clamp(min=0)) + 1
     owner = labels.clamp(min=0) + things * torch.arange(count, device=labels.device)[:, None, None]
-    points = torch.stack(torch.meshgrid(torch.arange(width), torch.arange(height), indexing="xy")).to(figure.place) / ZOOM
+    points = (
+        torch.stack(torch.meshgrid(torch.arange(width), torch.arange(height), indexing="xy")).to(figure.place) / ZOOM
+    )
     index, every = owner.view(1, -1).expand(2, -1), points.view(2, 1, -1).expand(2, count, -1).flatten(1)
-    low, high = (every.new_zeros(2, count * things).scatter_reduce(1, index, every, each, include_self=False) for each in ("amin", "amax"))
+    low, high = (
+        every.new_zeros(2, count * things).scatter_reduce(1, index, every, each, include_self=False)
+        for each in ("amin", "amax")
+    )
     area = owner.flatten().bincount(minlength=count * things) / ZOOM**2
 
     owner = owner[:, ::ZOOM, ::ZOOM].where(labels[:, ::ZOOM, ::ZOOM] > 0, owner[:, 1::ZOOM, 1::ZOOM])
     centre, half = (each[:, owner].transpose(0, 1) / 2 for each in (high + low + 1 / ZOOM, high - low + 1 / ZOOM))
-    half, (cover, known) = half.clamp(min=1), avg_pool2d(torch.stack([labels > 0, labels >= 0], 1).to(half), ZOOM).chunk(2, 1)
+    half, (cover, known) = (
+        half.clamp(min=1),
+        avg_pool2d(torch.stack([labels > 0, labels >= 0], 1).to(half), ZOOM).chunk(2, 1),
+    )
     weight = cover * ((owner % things > 0) * (_USUAL_AREA / area[owner].clamp(min=15)).sqrt())[:, None]
     place = ((points[:, 1::ZOOM, 1::ZOOM] - centre) / half).clamp(-1.2, 1.2)
-    errors = (smooth_l1_loss(*pair, reduction="none", beta=0.1) for pair in ((figure.place, place), (figure.log_half, half.log())))
-    return binary_cross_entropy_with_logits(figure.logit, cover, known) + (weight * (4 * next(errors) + 2 * next(errors))).mean()
+    errors = (
+        smooth_l1_loss(*pair, reduction="none", beta=0.1)
+        for pair in ((figure.place, place), (figure.log_half, half.log()))
+    )
+    return (
+        binary_cross_entropy_with_logits(figure.logit, cover, known)
+        + (weight * (4 * next(errors) + 2 * next(errors))).mean()
+    )
 
 
 def tune(net: FigureNet, draw: Callable[[], Batch], steps: int, rate: float) -> None:
     """The rate rises briefly, and falls over the last 70%. `net` ends frozen."""
     matrices, rest = split_for_muon(net.requires_grad_())
-    optimizer = Optimizer([{"params": matrices, "muon": True, "bfloat16": True, "weight_decay": 0.05}, {"params": rest}])
+    optimizer = Optimizer(
+        [{"params": matrices, "muon": True, "bfloat16": True, "weight_decay": 0.05}, {"params": rest}]
+    )
     for step in trange(steps, desc="tokenizer", unit="step", mininterval=1, delay=2, leave=False):
         for group in optimizer.param_groups:
             group["lr"] = rate * min((step + 1) / min(50, 0.1 * steps), 1, (1 - step / steps) / 0.7)
@@ -63,24 +79,26 @@ class VariedCrops:
         self.labels = [torch.from_numpy(each)[None, None].float() - UNKNOWN for each in labels]
         self.places = [torch.from_numpy(each > 0).nonzero().flip(1) / torch.tensor(each.shape[::-1]) for each in labels]
 
-    def __call__(self, count: int = 12) -> Batch:
-        x, labels = map(torch.cat, zip(*map(self._cut, self.weights.multinomial(count, True).tolist()), strict=True))
-        for row in range(round(K["paste"] * count)):
+    def __call__(self, count: int = 12, side: int = 96) -> Batch:
+        x, labels = map(
+            torch.cat, zip(*(self._cut(at, side) for at in self.weights.multinomial(count, True).tolist()), strict=True)
+        )
+        for row in range(round(_PASTED * count)):
             x[row], labels[row] = _pasted(x[row], labels[row], x[-1 - row], labels[-1 - row])
-        gain, power = (K["gain"] * torch.randn(2, count, 1, 1, 1) * torch.tensor([1, 0.5]).view(2, 1, 1, 1, 1)).exp()
+        gain, power = (_GAIN * torch.randn(2, count, 1, 1, 1) * torch.tensor([1, 0.5]).view(2, 1, 1, 1, 1)).exp()
         mean = x.mean((2, 3), keepdim=True)
-        return (mean + gain * (x - mean) + K["tint"] * torch.randn_like(mean) * mean).clamp(0, 1) ** power, labels
+        return (mean + gain * (x - mean) + _TINT * torch.randn_like(mean) * mean).clamp(0, 1) ** power, labels
 
-    def _cut(self, at: int) -> Batch:
+    def _cut(self, at: int, side: int) -> Batch:
         (zoom, turn, mirror, anywhere), image, places = torch.rand(4).tolist(), self.images[at], self.places[at]
-        half = K["side"] * math.exp(K["zoom"] * (2 * zoom - 1)) / torch.tensor(image.shape[:1:-1])
+        half = side * math.exp(_ZOOM * (2 * zoom - 1)) / torch.tensor(image.shape[:1:-1])
         middle = 2 * torch.rand(2) - 1
         if len(places) and anywhere > 0.4:
             middle = 2 * places[torch.randint(len(places), ())] - 1 + 0.6 * half * middle
         cos, sin, sign = math.cos(2 * math.pi * turn), math.sin(2 * math.pi * turn), 1 if mirror < 0.5 else -1
         axes = half[:, None] * torch.tensor([[sign * cos, -sin], [sign * sin, cos]])
         middle = middle.clamp(-(room := (1 - 0.8 * half).relu()), room)
-        grid = affine_grid(torch.column_stack([axes, middle])[None], [1, 1, K["side"], K["side"]], align_corners=False)
+        grid = affine_grid(torch.column_stack([axes, middle])[None], [1, 1, side, side], align_corners=False)
         labels = grid_sample(self.labels[at], grid, "nearest", align_corners=False)[:, 0].long() + UNKNOWN
         return grid_sample(image, grid, padding_mode="reflection", align_corners=False), labels
 

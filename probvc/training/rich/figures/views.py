@@ -1,7 +1,7 @@
 """Pieces of the training images at the tokenizer's scale, with whatever a user has marked in them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from probvc.training.rich.figures.proposals import iou, proposals
 
 SIDE = 168  # in the model's pixels: ten objects
 UNKNOWN = -1
-_MOST_IMAGES, _TRIED, _FULLEST, _OTHERS = 100, 100, 16, 24
+_TRIED, _FULLEST, _OTHERS = 100, 16, 24
 _OUTLINE_ZOOMS = 1, 0.7, 1.4, 2
 _SAME = 0.5  # the IoU from which the tokenizer's thing is the one in a user's box
 
@@ -48,9 +48,12 @@ def view_of(pixels: NDArray[np.generic], middle: NDArray[np.float64], object_siz
     return View(resample(x, (ZOOM * height, ZOOM * width)), unmarked, corner, np.array([width, height]) / sides)
 
 
-def some_views(images: Source, object_size: float, count: int, rng: np.random.Generator) -> Iterator[View]:
+def some_views(
+    images: Source, object_size: float, count: int, rng: np.random.Generator, without: Collection[int] = ()
+) -> Iterator[View]:
     """Up to `count` from random places, and no more of an image than would cover it."""
-    indices = spread(len(images), min(count, _MOST_IMAGES))
+    others = [index for index in range(len(images)) if index not in without]
+    indices = [others[at] for at in spread(len(others), count)] if others else []
     for index in indices:
         pixels = images.full_depth(index)
         extent = np.array(pixels.shape[1::-1])
@@ -59,9 +62,11 @@ def some_views(images: Source, object_size: float, count: int, rng: np.random.Ge
             yield view_of(pixels, rng.random(2) * extent, object_size)
 
 
-def telling_views(net: FigureNet, images: Source, object_size: float, rng: np.random.Generator) -> list[View]:
+def telling_views(
+    net: FigureNet, images: Source, object_size: float, rng: np.random.Generator, without: Collection[int] = ()
+) -> list[View]:
     """Those that hold the most things, since some images are nearly empty; and others at random, for their stuff."""
-    views = list(some_views(images, object_size, _TRIED, rng))
+    views = list(some_views(images, object_size, _TRIED, rng, without))
     order = np.argsort([-(proposals(net.read(view.x)).sureness ** 3).sum() for view in views])
     return [views[at] for at in (*order[:_FULLEST], *rng.permutation(order[_FULLEST:])[:_OTHERS])]
 
@@ -77,17 +82,25 @@ def marked_views(net: FigureNet, pixels: NDArray[np.generic], objects: Objects, 
     for view in (view_of(pixels, middle, size) for middle in middles):
         marked = np.full_like(view.marked, 0 if whole else UNKNOWN)
         # Small things are drawn last, since boxes overlap.
-        for number, each in enumerate(sorted(objects, key=lambda each: -np.prod(each.get("box", [1] * 4)[2:])), start=1):
+        for number, each in enumerate(
+            sorted(objects, key=lambda each: -np.prod(each.get("box", [1] * 4)[2:])), start=1
+        ):
             box = np.reshape(each.get("box") or [each["x"] - size / 2, each["y"] - size / 2, size, size], (2, 2))
             box = ((box.cumsum(0) - view.corner) * view.zoom).clip(0, marked.shape[::-1]).round().astype(int).ravel()
             if (box[2:] > box[:2]).all():
-                window, inside = (np.s_[box[1] : box[3], box[0] : box[2]], ...) if each["crowd"] else _outline(net, view, box, "box" in each)
+                window, inside = (
+                    (np.s_[box[1] : box[3], box[0] : box[2]], ...)
+                    if each["crowd"]
+                    else _outline(net, view, box, "box" in each)
+                )
                 marked[window][inside] = UNKNOWN if each["crowd"] else number
         views.append(view._replace(marked=marked))
     return views
 
 
-def _outline(net: FigureNet, view: View, box: NDArray[np.int64], drawn: bool) -> tuple[tuple[slice, slice], NDArray[np.bool_]]:
+def _outline(
+    net: FigureNet, view: View, box: NDArray[np.int64], drawn: bool
+) -> tuple[tuple[slice, slice], NDArray[np.bool_]]:
     """The window and the mask of the thing in a box: what the tokenizer sees there at some scale, or else an ellipse.
 
     It is stretched to fill a box that the user has `drawn`. A box that stands for a point only says where to look.
@@ -98,13 +111,21 @@ def _outline(net: FigureNet, view: View, box: NDArray[np.int64], drawn: bool) ->
     across, down = np.ogrid[-1:1:30j, -1:1:30j]
     best, mask, place = _SAME if drawn else _SAME / 4, np.hypot(across, down) < 1.03, box
     for zoom in _OUTLINE_ZOOMS:
-        found = proposals(net.read(resample(x, (ZOOM * math.ceil(zoom * (bottom - top)), ZOOM * math.ceil(zoom * (right - left))))))
+        found = proposals(
+            net.read(resample(x, (ZOOM * math.ceil(zoom * (bottom - top)), ZOOM * math.ceil(zoom * (right - left)))))
+        )
         boxes = found.boxes / zoom + np.tile(corners[0], 2)
         if len(boxes) and (fits := iou(boxes, box)).max() > best:
             best, (a, b, c, d) = fits.max(), found.boxes[at := fits.argmax()].astype(int)
             mask = found.labels[b:d, a:c] == at + 1
-            place = box if drawn else np.append(np.floor(boxes[at, :2]), np.ceil(boxes[at, 2:]).clip(0, corners[1])).astype(int)
+            place = (
+                box
+                if drawn
+                else np.append(np.floor(boxes[at, :2]), np.ceil(boxes[at, 2:]).clip(0, corners[1])).astype(int)
+            )
         if best > 0.75:
             break
-    stretched = interpolate(torch.from_numpy(mask)[None, None].float(), tuple(place[:1:-1] - place[1::-1]), mode="bilinear")
+    stretched = interpolate(
+        torch.from_numpy(mask)[None, None].float(), tuple(place[:1:-1] - place[1::-1]), mode="bilinear"
+    )
     return np.s_[place[1] : place[3], place[0] : place[2]], stretched[0, 0].numpy() >= 0.5

@@ -17,7 +17,7 @@ from probvc.inference.latents import trace_likeliest
 from probvc.inference.rich.learned.mosaic import at_once
 from probvc.inference.rich.parsing import outlines_of
 
-_MOST_IMAGES, _MOST_OBJECTS, _MOST_PIXELS = 128, 2500, 2**22  # pixels at the model's scale
+_MOST_IMAGES, _MOST_OBJECTS, _MOST_PIXELS = 128, 2500, 2**21  # pixels at the model's scale
 _BATCH_SHARE = 0.25  # of a parse's batch, since a whole one would be the peak of training's memory
 _OBJECTS_PER_KIND = 10
 _CLUSTERED = 5  # the first features: size, elongation and colour
@@ -39,7 +39,7 @@ def find_kinds(guide: RICHGuide, images: Source) -> Kinds | None:
 def _features(guide: RICHGuide, images: Source, indices: list[int]) -> Iterator[Table]:
     config = guide.model.config
     for group in alike(read_ahead(images, indices), lambda shape: math.ceil(_BATCH_SHARE * at_once(shape, config))):
-        x = as_tensor(np.stack(group), guide.model.scenery.mean.device)
+        x = as_tensor(np.stack(group), next(guide.parameters()).device)
         outlines = outlines_of(guide, trace_likeliest(guide.forward, x), x)
         features, owners = outlines.features(x), outlines.boxes.image.cpu().numpy()
         yield from (features[owners == row] for row in range(len(x)))

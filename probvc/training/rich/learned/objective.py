@@ -13,12 +13,12 @@ from probvc.config.rich import ONLY_FOR
 from probvc.data import Source, absolute
 from probvc.guides.rich import RICHGuide
 from probvc.guides.rich.learned.encoder import LearnedEncoder
-from probvc.runs.retired.voting import VotingEncoder
 from probvc.inference.batching import whole_images
 from probvc.inference.rich.learned.diagnosis import diagnose
 from probvc.models.rich import RICHModel
 from probvc.nn.optimizer import split_for_muon
 from probvc.nn.rich.scenery import Backdrop
+from probvc.nn.rich.tiles import Tiles
 from probvc.training import ranks
 from probvc.training.objective import Group, Objective, negative_elbo, ramp, weight_sites
 from probvc.training.rich.learned import statistics
@@ -29,7 +29,7 @@ from probvc.training.rich.typical import typical_fit
 _UNIT = 0.01  # of contrast, in the crops: so small that any object on mid-grey stays between 0 and 1
 # A relaxed presence of one half pays for neighbours that it may never have. At the charge's full weight, the guide
 # would then learn to draw two objects that touch as one.
-_OVERLAP_WEIGHT = 0.05
+_OVERLAP_WEIGHT = 0.03
 _FEWEST = 0.1  # nodes in a crop; most crops are chosen to hold something
 
 log = logging.getLogger(__name__)
@@ -58,7 +58,11 @@ class LearnedObjective(Objective):
         """What was measured on other images is measured again, unless a flag has changed it."""
         if absolute(config.data) == absolute(start.data):
             return config
-        names = (name.removeprefix("model.") for name in ONLY_FOR["tiles"])
+        names = (
+            name.removeprefix("model.")
+            for name in ONLY_FOR["tiles"]
+            if name.startswith("model.") and name != "model.figure"
+        )
         kept = [name for name in names if getattr(config.model, name) == getattr(start.model, name)]
         reopened = {name: getattr(RICHTraining.model, name) for name in kept}
         return replace(config, model=replace(config.model, **reopened))
@@ -66,9 +70,10 @@ class LearnedObjective(Objective):
     @classmethod
     def for_images(cls, config: RICHTraining, images: Source, guide: RICHGuide | None = None) -> Self:
         settled, scenery = statistics.settle(images, cls.as_trained(config).model)
-        if guide is not None and isinstance(before := guide.encoder, VotingEncoder):
-            guide.encoder = LearnedEncoder(settled).to(before.cell.weight)
-            guide.encoder.load_state_dict(before.state_dict(), strict=False)
+        if guide is not None and guide.model.config.voting:
+            before, guide.encoder = guide.encoder, LearnedEncoder(settled).to(guide.model.patches.templates)
+            guide.encoder.load_state_dict(cast(nn.Module, before).state_dict(), strict=False)
+            guide.model.levels[0].cells = Tiles()
         objective = cls(replace(config, model=settled), guide)
         objective.model.scenery = scenery
         objective.crops = Crops(images, objective.model)
