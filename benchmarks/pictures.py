@@ -1,6 +1,6 @@
 """Draw the pictures of the manual's how-to pages, each from a real run: mostly of the ways in which a run fails.
 
-python benchmarks/pictures.py data/nuclei/test data/trays    # from real/sets.py and real/trays.py
+python benchmarks/pictures.py data/nuclei/test    # from real/sets.py
 """
 
 import json
@@ -12,8 +12,6 @@ import numpy as np
 import skimage.data
 import tyro
 from PIL import Image, ImageDraw, ImageOps
-from scipy import ndimage
-from skimage import feature
 
 import probvc
 from probvc import commands
@@ -68,29 +66,6 @@ def size(work, **_):
     save("size", {title: parsed(each, coins) for title, each in runs.items()})
 
 
-def texture(work, **_):
-    coins = skimage.data.coins()
-    inside = ndimage.binary_opening(ndimage.binary_fill_holes(feature.canny(coins / 255)), iterations=3)
-    gravel = Image.fromarray(skimage.data.gravel()).crop((0, 0, 192, 152)).resize(coins.shape[::-1])
-    image = Image.fromarray(np.where(inside, coins, gravel))
-    weights = trained(work / "texture", "rich", "--data", folder_of(work / "gravel", image), *SHORT)
-    save("texture", {"coins on gravel": (image, None), "its parse": parsed(weights, image)}, 384)
-
-
-def clutter(work, trays, **_):
-    untaught, taught = trained(work / "trays", "rich", "--data", trays / "train", "--steps", 600), work / "taught"
-    if not taught.exists():
-        coco = json.loads((trays / "val.json").read_text())
-        coco["images"] = coco["images"][:5]
-        coco["annotations"] = [each for each in coco["annotations"] if each["image_id"] < 5]
-        (labels := work / "five.json").write_text(json.dumps(coco))
-        run("teach", untaught, trays / "val", "--labels", labels, "--out", taught)
-    image = Image.open(trays / "test" / "000.jpg")
-    true = sum(each["image_id"] == 0 for each in json.loads((trays / "test.json").read_text())["annotations"])
-    panels = {f"{true} coins": (image, None), "untaught": parsed(untaught, image), "taught": parsed(taught, image)}
-    save("clutter", panels)
-
-
 def nuclei(nuclei, **_):
     """The fullest test image, brightened: as it is, where its nuclei touch, and unlike the training images."""
     labels = json.loads(nuclei.with_suffix(".json").read_text())
@@ -134,14 +109,14 @@ def traversals(work, **_):
     shutil.copy(work / "traversals.png", DOCS)
 
 
-PICTURES = {each.__name__: each for each in (size, texture, clutter, nuclei, slots, mixed, traversals)}
+PICTURES = {each.__name__: each for each in (size, nuclei, slots, mixed, traversals)}
 
 
-def main(nuclei: Path, trays: Path, /, only: tuple[str, ...] = (), work: Path = Path("runs/pictures")) -> None:
+def main(nuclei: Path, /, only: tuple[str, ...] = (), work: Path = Path("runs/pictures")) -> None:
     """Runs are kept in `work`, and used again."""
     (DOCS / "failures").mkdir(exist_ok=True)
     for name in only or PICTURES:
-        PICTURES[name](work=work, nuclei=nuclei, trays=trays)
+        PICTURES[name](work=work, nuclei=nuclei)
 
 
 if __name__ == "__main__":

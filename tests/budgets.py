@@ -11,6 +11,10 @@ SMALL = {
     "probvc.metrics.disentanglement._TEST_POINTS": 200,
     "probvc.plots.vct.concepts.EXAMPLES": 64,
     "probvc.training.objective._DECODED_IMAGES": 1,  # too few to tell that a tiny run has collapsed
+    "probvc.training.rich.figures.likeness.encoder": lambda name: None,  # it would be fetched
+    "probvc.training.rich.figures.objective._BATCHES": 4,
+    "probvc.training.rich.figures.scale._VIEWS": 4,
+    "probvc.training.rich.figures.views._TRIED": 8,
     "probvc.training.rich.learned.crops._MOST_IMAGES": 16,
     "probvc.training.rich.learned.kinds._MOST_IMAGES": 4,
     "probvc.training.rich.learned.statistics._IMAGES": 24,

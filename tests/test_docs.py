@@ -14,7 +14,7 @@ from probvc import hub
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted({ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md"), *ROOT.glob("docs/results/*.md")})]
 COUNTING = ROOT / "docs" / "counting.md"
-SEQUELS = {COUNTING: ROOT / "docs" / "teach.md"}
+SEQUELS = [ROOT / "docs" / "examples.md", ROOT / "docs" / "teach.md"]
 
 
 def blocks(page):
@@ -66,7 +66,7 @@ def run_snippet(code):
 # The commands of the results pages are the benchmarks, which take hours.
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if blocks(page) and page.parent.name != "results" and page not in SEQUELS.values()],
+    [page for page in PAGES if blocks(page) and page.parent.name != "results" and page not in SEQUELS],
     ids=lambda page: page.stem,
 )
 def test_the_examples_run(page, cli, briefly, request):
@@ -74,7 +74,7 @@ def test_the_examples_run(page, cli, briefly, request):
         request.getfixturevalue("offline_hub")
     if page.stem == "README":
         run_snippet(next(code for language, code in blocks(COUNTING) if language == "python"))  # makes `photos`
-    for language, code in blocks(page) + (blocks(SEQUELS[page]) if page in SEQUELS else []):
+    for language, code in sum(map(blocks, SEQUELS * (page == COUNTING)), blocks(page)):
         run_commands(code, cli) if language == "sh" else run_snippet(code)
 
 

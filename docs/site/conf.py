@@ -15,7 +15,7 @@ import reference  # noqa: E402
 # The sidebar. It is kept out of the pages, which are plain Markdown; a page that is missing here fails the build.
 CONTENTS = {
     "How to": [
-        *("docs/counting", "docs/teach", "docs/concepts", "docs/compare"),
+        *("docs/counting", "docs/examples", "docs/teach", "docs/concepts", "docs/compare"),
         *("docs/own-model", "docs/machines", "docs/troubleshooting"),
     ],
     "Tutorials": ["tutorials/*"],

@@ -1,5 +1,7 @@
 """The encoder of a model that observes a figure: pool the boxes that pixels name, judge each cell's, and glimpse it."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import max_pool2d, pad
@@ -14,6 +16,7 @@ from probvc.nn.rich.figures import USUAL_LOG_HALF
 from probvc.nn.rich.hough import pooled
 from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.patches import SIDE
+from probvc.nn.rich.silhouettes import Silhouettes
 from probvc.nn.rich.tiles import DISC, STRIDE, Tiles
 from probvc.nn.rich.windows import Present, glimpses
 
@@ -76,7 +79,7 @@ class FigureEncoder(TiledEncoder):
         present, images = Present.of(placed), evidence.contrast.flatten(0, -4)
         boxes = present.boxes(placed)
         cover, votes = glimpses(images, boxes._replace(image=boxes.image % len(images)), SIDE).split([1, 4], 1)
-        error = votes / (cover + 1e-3) - model.patches.votes(boxes).detach()
+        error = votes / (cover + 1e-3) - cast(Silhouettes, model.patches).votes(boxes).detach()
         own = cover * (-0.5 * error.square().sum(1, keepdim=True) / _AGREEMENT**2).exp()
         addr_logits, what, sharpness = self.appearance(2 * own.flatten(1) - 1).split(self.sizes, -1)
         what = what + pad(model.patches.moments(own.expand(-1, 3, -1, -1))[:, 3:], (3, what.shape[-1] - 4))

@@ -7,11 +7,13 @@ from probvc.config.base import Checked, bounded
 
 @dataclass(frozen=True)
 class Lesson(Checked):
-    """The threshold, and the error of the count, as they were found on labelled images that were held out.
+    """The error of the count, as it was found on labelled images that were held out.
 
     With m the summed probability of an image's objects, and t Student's with `freedom` degrees:
 
         true count = gain · m + t · sqrt(dispersion · (m + 1) · (1 + (m + 1) / seen))
+
+    Only runs of format 2 use `shift`, `drop_slivers` and `untaught_say`.
     """
 
     images: tuple[str, ...] = ()

@@ -26,7 +26,7 @@ _FREE = 0.25  # two nodes pay nothing while their boxes have a lower IoU
 
 
 class Figures(Tiled):
-    """figure = tokenizer(image): for each pixel, whether it is of a thing, its place in that thing, and the thing's size.
+    """figure = tokenizer(image): whether each pixel is of a thing, its place in that thing, and the thing's size.
 
     figure ~ N(render(tree), sigma²), where stuff of any look is zero
 

@@ -120,7 +120,9 @@ def _rich(name: str, config: type[RICHTraining], own: Mapping[str, TrainingConfi
         quick_images=320,
         next_command="parse {run} {data} --limit 20 --out parsed",
     )
-    tiled = shared | dict(figures="plots.rich.figures:draw_outlines", evaluate="evaluation.rich.learned:tiled_scores")
+    tiled: dict[str, Any] = shared | dict(
+        figures="plots.rich.figures:draw_outlines", evaluate="evaluation.rich.learned:tiled_scores"
+    )
     return [
         Row(
             when=lambda config: config.model.figure,

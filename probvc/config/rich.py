@@ -111,7 +111,7 @@ class RICHConfig(ImageConfig):
     ascent: int = open_field(4, 0, 1000)
     """Steps of ascent on the joint with which `parse` follows the guide's mode; 0 for that mode itself."""
     voting: tyro.conf.Suppress[bool] = open_field(False)
-    """Whether the guide's cells vote on each object, as in a taught run and in tiled runs of format 2."""
+    """Whether the guide's cells vote on each object, as in tiled runs of format 2."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -4,7 +4,7 @@ import copy
 import functools
 from typing import Any
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 ADDED: dict[int, dict[str, Any]] = {
     2: {
@@ -23,16 +23,8 @@ ADDED: dict[int, dict[str, Any]] = {
         "model.tiles": False,
         "palette_weight": 0.0,
     },
-    3: {
-        "channel": None,
-        "z": None,
-        "model.overlap": 0.0,
-        "model.ascent": 0,
-        "model.voting": True,
-        "model.figure": None,
-        "examples": None,
-        "features": "facebook/dinov2-small",
-    },
+    3: {"channel": None, "z": None, "model.overlap": 0.0, "model.ascent": 0, "model.voting": True},
+    4: {"model.figure": None, "examples": None, "features": "facebook/dinov2-small"},
 }
 """For each format, the settings that it added, with the values under which older runs behave as they did."""
 

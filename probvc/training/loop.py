@@ -195,6 +195,8 @@ def _restore(folder: RunFolder, stepper: Stepper) -> dict[str, int]:
 def _draw(folder: RunFolder, stepper: Stepper) -> None:
     with folder.drawing() as figures:
         row_of(stepper.config).figures(stepper.objective.guide, stepper.images, figures)
+        for name, picture in stepper.objective.pictures().items():
+            picture.save(figures / f"{name}.png")
         plot_curves(folder.read_metrics()).savefig(figures / "curves.png")
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
+from PIL.Image import Image
 from pyro.infer import TraceMeanField_ELBO
 from pyro.poutine.messenger import Messenger
 from torch import Tensor, nn
@@ -101,6 +102,10 @@ class Objective(nn.Module):
     def schedule(self, step: int, steps: int) -> float:
         """The share of the peak learning rate to use at `step`."""
         return trapezoid(step, steps)
+
+    def pictures(self) -> dict[str, Image]:
+        """Figures of what `for_images` saw, by their names."""
+        return {}
 
     def check(self, images: Source) -> bool:
         """Warn, after training, if the model has not suited `images`. Returns whether it found anything in them."""

@@ -59,7 +59,9 @@ def _stuff(rng: np.random.Generator, width: float, contrast: float) -> Plane:
     if rng.random() < 0.15:  # lettering, and a scale bar
         height, (x, y) = _log_uniform(rng, 10, 60), rng.uniform(-20, SIDE - 30, 2)
         text = "".join(rng.choice(list("0123456789 nmumkVXTSAabcde()."), rng.integers(2, 10)))
-        pen.text((x, y), text, 255, ImageFont.load_default(height), stroke_width=int(rng.integers(1 + height // 15)))
+        pen.text(
+            (x, y), text, 255, ImageFont.load_default(height), stroke_width=int(rng.integers(1 + int(height) // 15))
+        )
         pen.rectangle((x, y + 1.3 * height, x + rng.uniform(2, 8) * height, y + rng.uniform(1.4, 1.6) * height), 255)
     ink = np.asarray(picture)[..., None] / 255
     return (image + ink * _tint(rng) * rng.uniform(0.1, 0.7)).astype(np.float32)
@@ -162,7 +164,7 @@ def _blobs(rng: np.random.Generator) -> Callable[[], Outline]:
             x, y = x / min(stretch, 1.25), (y + bend * x**2) * stretch**2 / min(stretch, 1.25)
             angle = np.arctan2(y, x)
             reach = 1 + sum(size * np.cos(order * angle + phase) for order, size, phase in waves)
-            return (1 - np.hypot(x, y) / reach.clip(0.5, 1.2)) / stretch
+            return (1 - np.hypot(x, y) / np.clip(reach, 0.5, 1.2)) / stretch
 
         return inside
 

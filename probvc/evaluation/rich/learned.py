@@ -1,5 +1,7 @@
 """Score a tiled model on a source, an image at a time, since its images keep their own shapes."""
 
+import math
+
 import numpy as np
 import torch
 
@@ -10,12 +12,15 @@ from probvc.inference.likelihood import importance
 from probvc.inference.rich.parsing import masks, parse
 from probvc.metrics import Detection, fg_ari, match_centres, miou, msc
 
+_QUICK_PIXELS = 2**18  # at the model's scale
+
 
 def tiled_scores(guide: RICHGuide, source: Source, budget: Budget) -> dict[str, float]:
     """Detection by the likeliest parse of each image; and for the first few, masks and the likelihood."""
     count, weighed, samples, quick = budget[:4]
     if quick:  # whole images are slow to weigh
-        count, weighed, samples = min(count, 50), min(weighed, 8), min(samples, 8)
+        room = _QUICK_PIXELS // math.prod(guide.model.seen_as(source.shape(0)))
+        count, weighed, samples = min(count, 50, 1 + 4 * room), min(weighed, 8, room), min(samples, 8)
     model, device = guide.model, next(guide.parameters()).device
     found, tally, overlaps, bounds = 0, Detection(), [], []
     for index in progress("scoring", count, range(count)):

@@ -70,6 +70,8 @@ def tiled_fits(model: RICHModel, trace: Trace, x: Tensor) -> list[Fit]:
     light = sites["background_what"]["value"] if "background_what" in sites else contrast.new_zeros(len(contrast), 1)
     boxes = Present.of(nodes).boxes(nodes)
     area, log_width = math.pi * (DISC * boxes.half).prod(1), (boxes.half / USUAL_HALF).log().mean(1)
+    if model.config.figure:  # it is meant for things of many sizes
+        log_width = torch.zeros_like(area)
     of_nodes = torch.stack([torch.ones_like(area), area, _overlaps(boxes), log_width], 1)
     sums = of_nodes.new_zeros(len(contrast), 4).index_add(0, boxes.image, of_nodes)
     oddness = light.flatten(1).square().mean(1) * contrast[0, 0].numel()

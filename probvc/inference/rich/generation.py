@@ -63,7 +63,7 @@ def _spread_over_tiles(model: RICHModel, values: dict[str, Tensor]) -> dict[str,
             nodes = poutine.condition(model.sample_tree, values | {"part_pose": pose})(shape)["part"]
         with torch.enable_grad():  # a node's whole charge is the slope of the total in its presence
             pres = nodes.pres.detach().requires_grad_()
-            total = sum(each.sum() for each in model.charges({"part": replace(nodes, pres=pres)}, shape).values())
+            total = torch.cat([*model.charges({"part": replace(nodes, pres=pres)}, shape).values()]).sum()
         return tracer.trace.nodes["part_pose"]["fn"], torch.autograd.grad(total, pres)[0]
 
     for cells in Tiles(shape).apart(pose).repeat(_SWEEPS, 1):

@@ -78,7 +78,7 @@ class FigureNet(nn.Module):
     def planes(self, x: Tensor) -> Float[Tensor, "n 5 height width"]:
         """The last answer is kept, since a guide, its model and their outlines each ask about the same images."""
         key = (
-            hashlib.sha1(x.detach().cpu().contiguous().numpy()).digest(),
+            hashlib.sha1(x.detach().cpu().contiguous().numpy().data).digest(),
             x.shape,
             x.device,
             self.out.weight.sum().item(),
@@ -99,7 +99,7 @@ class FigureNet(nn.Module):
         for down in self.down:
             levels.append(down(levels[-1]))
         features = levels.pop()
-        for narrow, up, finer in zip(self.narrow[::-1], self.up[::-1], levels[::-1], strict=True):  # type: ignore[arg-type]
+        for narrow, up, finer in zip(self.narrow[::-1], self.up[::-1], levels[::-1], strict=True):
             features = up(
                 finer + interpolate(narrow(features), scale_factor=2)[..., : finer.shape[2], : finer.shape[3]]
             )

@@ -37,6 +37,12 @@ def resample(images: Float[Tensor, "*n c _ _"], shape: Shape) -> Float[Tensor, "
     return flat.view(*images.shape[:-2], *shape)
 
 
+def middle(images: Tensor, side: int) -> Tensor:
+    """A copy of the middle of images [..., height, width], at most `side` each way."""
+    top, left = (max(0, length - side) // 2 for length in images.shape[-2:])
+    return images[..., top : top + side, left : left + side].clone()
+
+
 @dataclass(frozen=True)
 class Tiles:
     """The cells of an image of `shape`, row by row. Frames are in the model's pixels, from the top left corner.

@@ -15,9 +15,12 @@ from probvc.inference.latents import generate
 from probvc.inference.rich.generation import generate_objects
 from probvc.models.images import Images, as_images
 from probvc.models.rich import RICHModel
+from probvc.nn.rich.tiles import middle
 from probvc.plots.grids import image_grid
 from probvc.plots.rich.learned import parse_sheet, patch_pictures
 from probvc.plots.rich.square import mask_pictures, tree_sheet
+
+_MOST_WIDTHS = 16  # of objects, across an image in a run's figures
 
 
 @pair_or_run
@@ -58,10 +61,13 @@ def template_pictures(model: RICHModel) -> list[Image.Image]:
 
 def draw_outlines(guide: RICHGuide, images: Source, folder: Path) -> None:
     """The figures of a tiled run, whose samples are exact only outside training."""
-    parse_sheet(guide.model, guide.eval(), whole_images(images, 6, guide)).save(folder / "parses.png")
+    model, side = guide.model, round(_MOST_WIDTHS * guide.model.config.object_size)
+    shown = whole_images(images, 6, guide)
+    shown = shown if model.config.scenes else [middle(x, side) for x in shown]  # a fixed scene is known only whole
+    parse_sheet(model, guide.eval(), shown).save(folder / "parses.png")
     guide.train()
-    template_grid(guide.model).save(folder / "templates.png")
-    image_grid([generate(guide.model, 4)], 256).save(folder / "samples.png")
+    template_grid(model).save(folder / "templates.png")
+    image_grid([generate(model, 4)], 256).save(folder / "samples.png")
 
 
 def draw_trees(guide: RICHGuide, images: Source, folder: Path) -> None:

@@ -38,10 +38,10 @@ def with_form(config: RICHTraining, images: Source, built: bool = False) -> RICH
     model = replace(model, tiles=tiles, retired=model.retired if built else None)
     if config.examples is not None and (model.figure is False or built and not model.figure):
         raise InputError("examples are for a model that observes a figure, as with --model.figure True")
-    if model.figure and (given := [name for name in _OF_PIXELS if getattr(model, name) != getattr(RICHConfig, name)]):
-        raise InputError(f"{flag(given[0], '--model.')} describes plain ground, so it cannot go with --model.figure")
     if tiles and model.figure is None:
         model = replace(model, figure=not built and (config.examples is not None or among_clutter(images, model)))
+    if model.figure and (given := [name for name in _OF_PIXELS if getattr(model, name) != getattr(RICHConfig, name)]):
+        raise InputError(f"{flag(given[0], '--model.')} describes plain ground, so it cannot go with a figure")
     return replace(config, model=model)
 
 

@@ -10,9 +10,6 @@ import pytest
 import torch
 from conftest import STORED
 from PIL import Image
-from probvc.training.rich.learned.teaching.calibration import Trial, calibrate, mistakes
-from probvc.training.rich.learned.teaching.detector import cells_of
-from probvc.training.rich.learned.teaching.examples import Example, draw
 from sklearn.metrics import adjusted_rand_score
 
 import probvc
@@ -20,11 +17,13 @@ from probvc.errors import InputError
 from probvc.guides.rich.kinds import FEATURES
 from probvc.guides.rich.lesson import Lesson
 from probvc.inference import parse
+from probvc.inference.latents import trace_modes
 from probvc.inference.rich.counts import count
 from probvc.metrics import score_centres
 from probvc.runs.retired.voting import VotingEncoder
 from probvc.runs.retired.voting.merging import merge
 from probvc.training import train
+from probvc.training.rich.figures.calibration import Trial, calibrate
 from probvc.training.rich.learned import kinds
 
 COLORS = {"=red": (230, 70, 60), "bleu pâle": (120, 150, 250), "clutter": (70, 220, 70)}
@@ -46,10 +45,12 @@ def grey(image):
 
 
 def voting():
-    """The shipped run, as `teach` starts it."""
+    """The shipped run's weights, in the encoder of a taught run of format 2."""
     guide = probvc.load("rich-nuclei").guide
-    guide.model.config = replace(guide.model.config, voting=True, ascent=0)
-    guide.encoder = VotingEncoder.of(guide.encoder, guide.model)
+    model, weights = guide.model, guide.encoder.state_dict()
+    model.config, guide.encoder = replace(model.config, voting=True, ascent=0), VotingEncoder(model.config).eval()
+    weights["cell.bias"][0] += 1 + model.levels[0].prior(model.scene_prior().mean[None]).pres_logit.mean().item() / 2
+    guide.encoder.load_state_dict(weights)
     return guide
 
 
@@ -65,7 +66,10 @@ def labelled(folder, images=2):
 
 
 def test_points_teach_a_run_to_drop_clutter_and_to_name_the_rest(cli, tmp_path):
-    assert cli("teach", "rich-nuclei", *labelled(tmp_path / "trays"), "--out", tmp_path / "run", "--steps", 80)[0] == 0
+    status, _, said = cli(
+        "teach", "rich-nuclei", *labelled(tmp_path / "trays"), "--out", tmp_path / "run", "--steps", 60
+    )
+    assert status == 0, said
     image, labels = tray(np.random.default_rng(9))
     x, taught = torch.tensor(image).permute(2, 0, 1)[None] / 255, probvc.load(tmp_path / "run").guide
     assert len(parse(probvc.load("rich-nuclei").guide, x)[0]["objects"]) >= 9
@@ -85,7 +89,7 @@ def test_one_image_of_boxes_sets_the_scale_and_a_taught_run_is_not_trained_or_ta
     status, _, message = cli("teach", TINY, folder, "--labels", boxes, "--out", out, "--steps", 4)
     assert status == 0 and (message + caplog.text).count("lost.png") == 1
     run = probvc.load(out)
-    assert run.config.model.object_size == 64 and run.guide.lesson.images == ("0.png",)
+    assert run.config.model.object_size == 64 and run.config.model.figure and run.guide.lesson.images == ("0.png",)
     assert cli("parse", out, folder, "--out", tmp_path / "parsed")[0] == 0
     for start, target, more, cause in [
         (out, tmp_path / "other", [], "taught already"),
@@ -100,18 +104,6 @@ def test_one_image_of_boxes_sets_the_scale_and_a_taught_run_is_not_trained_or_ta
         train(run.config, out, resume=True)
     with pytest.raises(InputError, match="taught with labels"):
         train(replace(run.config, init=str(out)), tmp_path / "other")
-
-
-def test_a_run_that_finds_the_labelled_objects_keeps_its_scale(cli, tmp_path):
-    (folder := tmp_path / "small").mkdir()
-    image, rows = np.full((96, 128), 20, np.uint8), ["image,xmin,ymin,xmax,ymax"]
-    for across, down in (20, 20), (60, 30), (100, 24), (30, 70), (84, 72):
-        image[np.hypot(*np.mgrid[-down : 96 - down, -across : 128 - across] + 0.5) < 5] = 200
-        rows.append(f"0.png,{across - 5},{down - 5},{across + 5},{down + 5}")
-    Image.fromarray(image).save(folder / "0.png")
-    (boxes := tmp_path / "boxes.csv").write_text("\n".join(rows))
-    assert cli("teach", "rich-nuclei", folder, "--labels", boxes, "--out", tmp_path / "run", "--steps", 4)[0] == 0
-    assert probvc.load(tmp_path / "run").config.model.object_size == 17.6  # over 1.6 times the labels' 10
 
 
 def test_kinds_are_added_to_a_run_stored_with_it_and_checked(tmp_path):
@@ -143,59 +135,33 @@ def test_kinds_are_the_same_under_any_stain_and_the_commonest_comes_first():
     assert kinds.cluster([tables[0, :0], tables[0, :1]], 8) is None
 
 
-def test_every_crop_keeps_its_labels_on_its_objects():
-    contrast, centres = torch.zeros(3, 50, 120), torch.tensor([[20.0, 12], [70, 36], [104, 20]])
-    for x, y in centres.long():
-        contrast[:, y - 4 : y + 4, x - 6 : x + 6] = 2
-    example = Example(contrast, 0 * contrast[:1], centres, torch.tensor([[7.0, 5]] * 3))
-    checked = 0
-    for crop in draw([example, *example.halves()], 60):
-        x, y = crop.centre[~crop.is_ignored(crop.centre)].long().clamp(0, 63).T
-        assert (crop.contrast[0, y, x] > 0.4).all()
-        checked += len(x)
-    assert checked > 60
-
-
 def test_intervals_from_five_images_hold_a_biased_and_overdispersed_count():
     rng, held = np.random.default_rng(0), []
 
     def trial():
         true = int(rng.integers(10, 60))
         found = rng.binomial(true, rng.beta(24, 6))  # each image has its own recall, of about 0.8
-        return Trial(np.full(found, 9.0), np.ones(found, bool), true)
+        return Trial(found, true, found, true - found)
 
     for _ in range(100):
         lesson, new = calibrate([trial() for _ in range(5)], []), [trial() for _ in range(10)]
-        counts = [count([{"probability": 1}] * len(each.hit), lesson) for each in new]
+        counts = [count([{"probability": 1}] * each.found, lesson) for each in new]
         held += [ours["low"] <= each.true <= ours["high"] for ours, each in zip(counts, new, strict=True)]
     assert 0.75 < np.mean(held) < 0.95
 
 
-def test_a_threshold_that_is_not_lenient_may_rise_but_not_fall():
-    timid, rash = (Trial(np.full(50, odds), np.full(50, odds < 0), 50) for odds in (-1.0, 1.0))
-    assert calibrate([timid] * 2, []).shift > 0 == calibrate([timid] * 2, [], lenient=False).shift
-    assert calibrate([rash] * 2, []).shift == calibrate([rash] * 2, [], lenient=False).shift < 0
-
-
-def test_the_gain_allows_for_what_is_found_in_ignored_regions():
-    trial = Trial(np.full(100, 20.0), np.ones(100, bool), 100, unscored=np.full(100, 20.0))
-    assert count([{"probability": 1}] * 200, calibrate([trial] * 5, []))["mean"] == pytest.approx(100, rel=0.02)
-
-
-def test_an_object_that_is_labelled_in_an_ignored_region_belongs_to_both_counts():
-    image, labels = tray(np.random.default_rng(0))
-    region = {"x": 32, "y": 48, "box": [0, 0, 64, 96], "crowd": True}
-    guide, x = probvc.load("rich-nuclei").guide, torch.tensor(image).permute(2, 0, 1)[None] / 255
-    marked = [each | {"crowd": False} for each in labels]
-    plain, ignoring = (Trial.of(guide, Example.of(guide, x, each)) for each in (marked, [*marked, region]))
-    assert ignoring.excused == sum(each["x"] < 64 for each in labels) > 0
-    assert ignoring.true + ignoring.excused == plain.true == 6
-    assert sorted([*ignoring.logit, *ignoring.unscored]) == sorted(plain.logit)
+def test_what_is_found_in_an_ignored_region_is_counted_but_is_no_mistake():
+    found = [{"x": x, "y": 10, "probability": 1.0} for x in (10, 30, 50, 70, 200)]
+    labels = [{"x": x, "y": 11, "crowd": False} for x in (10, 30, 110)]
+    region, window = {"x": 50, "y": 10, "box": [40, 0, 20, 20], "crowd": True}, np.array([0, 0, 150, 20])
+    assert Trial.of(found, labels, window, 10) == (4, 3, 2, 3)
+    assert Trial.of(found, [*labels, region], window, 10) == (4, 3, 2, 2)
+    assert count([{"probability": 1}] * 200, calibrate([Trial(200, 100, 100, 0)] * 5, []))["mean"] < 102
 
 
 def test_the_gain_follows_a_bias_of_all_images_but_not_that_of_one():
     def gain(trues):
-        return calibrate([Trial(np.full(40, 20.0), np.ones(40, bool), true) for true in trues], []).gain
+        return calibrate([Trial(40, true, 40, true - 40) for true in trues], []).gain
 
     assert gain([52] * 5) == pytest.approx(1.3, abs=0.02) and 1 < gain([40, 40, 40, 40, 100]) < 1.05
 
@@ -207,10 +173,6 @@ def test_an_interval_has_the_whole_numbers_within_its_spread_and_is_never_empty(
 
     assert ends(1) == (9, 21)  # 15 ± 1.645 · 4
     assert ends(1e-6, gain=1.02) == (15, 15) and ends(100)[0] == 0
-
-
-def test_mistakes_count_what_was_missed_and_what_was_not_labelled():
-    assert mistakes([Trial(np.full(5, 20.0), np.arange(5) < 3, 7)]) == pytest.approx(2 + 4, abs=0.01)
 
 
 @pytest.mark.parametrize("say", [0, 0.45])
@@ -227,15 +189,16 @@ def test_the_untaught_detector_has_its_say_and_no_more():
     guide.lesson, guide.encoder.before = Lesson(untaught_say=0.3), copy.deepcopy(guide.encoder)
     with torch.no_grad():
         guide.encoder.cell.bias[0] = -1e3  # the taught detector rejects everything
-        chances = cells_of(guide, guide.read(x).contrast).logit.sigmoid().flatten()
+        chances = trace_modes(lambda: guide.forward(x)).nodes["part_pres"]["fn"].probs.flatten()
     assert chances.topk(9).values.tolist() == pytest.approx([0.3] * 9, abs=0.02)
 
 
-def test_a_run_is_stored_with_its_untaught_detector_and_an_older_lesson_has_none(cli, tmp_path):
-    assert cli("teach", TINY, *labelled(tmp_path / "trays"), "--out", out := tmp_path / "run", "--steps", 4)[0] == 0
-    taught, before = probvc.load(out).guide, probvc.load(TINY).guide.encoder.state_dict()
-    assert taught.lesson.untaught_say > 0 and not taught.encoder.cell.weight.equal(before["cell.weight"])
-    torch.testing.assert_close(taught.encoder.before.state_dict(), before, rtol=0, atol=0)
+def test_a_taught_run_of_format_2_opens_with_its_untaught_detector_and_an_older_lesson_has_none(tmp_path):
+    shutil.copytree(TINY, out := tmp_path / "run")
+    weights, before = torch.load(TINY / "weights.pt"), probvc.load(TINY).guide.encoder.state_dict()
+    (prefix,) = {key.split(".")[0] for key in weights} - {"model"}
+    torch.save(weights | {f"{prefix}.untaught.{key}": 2 * value for key, value in before.items()}, out / "weights.pt")
+    assert probvc.load(out).guide.encoder.before.cell.weight.equal(2 * before["cell.weight"])
 
     shutil.copytree(TINY, older := tmp_path / "older")
     lesson = {key: value for key, value in asdict(Lesson(shift=0.5)).items() if key != "untaught_say"}
@@ -250,10 +213,3 @@ def test_a_lesson_says_whether_slivers_count(drop_slivers):
     contrast[..., :1] = 1
     logit, _ = merge(torch.tensor([[5.0]]), pose[None], contrast[None], drop_slivers=drop_slivers)
     assert (logit < 0).item() == drop_slivers
-
-
-def test_an_excerpt_of_a_large_image_holds_labels_and_a_small_image_stays_whole():
-    blank, centres = torch.zeros(3, 96, 2000), torch.tensor([[20.0, 40], [1900, 40], [1950, 50]])
-    part = Example(blank, blank[:1], centres, 0 * centres + 9).excerpt()
-    assert part.contrast.shape == (3, 96, 400) and part.centre.tolist() == [[300, 40], [350, 50]]
-    assert part.excerpt().centre.equal(part.centre) and part.excerpt().ignored.equal(part.ignored)

@@ -1,7 +1,4 @@
-"""The encoder of taught runs, and of tiled runs of format 2. Fixed rules and votes choose among its cells.
-
-Only `teach` and the loader use it. A run that has it takes no ascent on the joint.
-"""
+"""The encoder of tiled runs of format 2, taught or not. Fixed rules and votes choose among its cells."""
 
 from probvc.runs.retired.voting.encoder import VotingEncoder
 

@@ -45,16 +45,6 @@ class VotingEncoder(LearnedEncoder):
         if any(key.startswith(f"{prefix}before.") for key in weights):
             self.before = copy.deepcopy(self)
 
-    @classmethod
-    @torch.no_grad()
-    def of(cls, encoder: LearnedEncoder, model: RICHModel) -> "VotingEncoder":
-        """With the weights of `encoder`, and nearly its log odds."""
-        own = cls(model.config).to(encoder.cell.weight).train(encoder.training)
-        own.load_state_dict(encoder.state_dict())
-        if not isinstance(encoder, cls):
-            own.cell.bias[0] += 1 + model.levels[0].prior(model.scene_prior().mean[None]).pres_logit.mean() / 2
-        return own
-
     @contextmanager
     def quickly(self) -> Iterator[None]:
         with super().quickly(), self.before.quickly() if self.before else nullcontext():

@@ -15,11 +15,12 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
 from probvc.nn.rich.figures import ZOOM, FigureNet
-from probvc.training.rich.figures.likeness import Array, Population, describe, describe_stuff, planes_of
+from probvc.training.rich.figures.gallery import kinds_seen
+from probvc.training.rich.figures.likeness import Population, describe, describe_stuff, planes_of
 from probvc.training.rich.figures.proposals import Proposals, iou, proposals_at_scales
-from probvc.training.rich.figures.regions import boxes_of, trimmed
+from probvc.training.rich.figures.regions import Array, Labels, boxes_of, trimmed
 from probvc.training.rich.figures.tuning import VariedCrops, tune
-from probvc.training.rich.figures.views import UNKNOWN, Labels, View
+from probvc.training.rich.figures.views import UNKNOWN, View
 
 _STEPS, _RATE = 100, 1e-3  # of a round
 _LIKE, _UNLIKE = 0.6, 0.4  # a thing is wanted above the first likeness, and stuff below the second
@@ -38,6 +39,8 @@ class Start(NamedTuple):
     """The share of the sure things that are of other kinds."""
     looseness: float
     """The log of how much wider than its outlines the user draws boxes."""
+    kinds: list[Tensor]
+    """Pictures of the surest things, wanted or not, in a batch for each cluster."""
 
 
 def survey(net: FigureNet, views: Sequence[View], deep: Sequence[Tensor]) -> tuple[list[Proposals], Population]:
@@ -65,9 +68,8 @@ def adapt(
         if number == 0:
             found = [_without_halos(*pair) for pair in zip(found, views, strict=True)]
             weight = (population.sureness - 0.5).clip(0) ** 2
-            start = Start(
-                surest, float(weight @ (likeness < _UNLIKE) / (weight.sum() + 1e-9)), _looseness(found, views)
-            )
+            rivals = float(weight @ (likeness < _UNLIKE) / (weight.sum() + 1e-9))
+            start = Start(surest, rivals, _looseness(found, views), kinds_seen(found, views, population))
         sure = min(_SURE if number else _SURE_AT_FIRST, _OF_THE_SUREST * surest)
         each_own = np.split(likeness, np.cumsum([len(each.boxes) for each in found]))
         labels = _doubting([_guessed(*pair, sure) for pair in zip(found, each_own, strict=False)], views, deep)

@@ -30,7 +30,7 @@ class Trial(NamedTuple):
         """Only what has its centre in the `window` (left, top, right, bottom) counts."""
 
         def inside(items: Objects, box: Sequence[float] | NDArray[np.float64]) -> NDArray[np.bool_]:
-            return ((_centres(items) >= box[:2]) & (_centres(items) < box[2:])).all(1)
+            return np.logical_and.reduce((_centres(items) >= box[:2]) & (_centres(items) < box[2:]), 1)
 
         things = [each for each in labels if not each["crowd"]]
         match, ours, theirs = matches(_centres(objects), things, size), inside(objects, window), inside(things, window)

@@ -16,8 +16,8 @@ from probvc.config import RICHTraining
 from probvc.errors import InputError
 from probvc.hub import HubEncoder
 from probvc.nn.rich.figures import ZOOM
-from probvc.training.rich.figures.regions import is_inner, means
-from probvc.training.rich.figures.views import Labels, View
+from probvc.training.rich.figures.regions import Array, Labels, is_inner, means
+from probvc.training.rich.figures.views import View
 
 _COMPONENTS = 32
 _PLAIN = 10  # so many of a description's numbers come from the pixels
@@ -26,8 +26,6 @@ _RIDGE = 0.4
 _ROUNDS, _ANCHOR = 3, 0.2  # of EM, and the share of the template that stays with the examples
 
 log = logging.getLogger(__name__)
-
-Array = NDArray[np.float64]
 
 
 def encoder(name: str) -> HubEncoder | None:

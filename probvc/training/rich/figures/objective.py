@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from PIL.Image import Image
 from torch import Tensor
 
 from probvc import data
@@ -21,6 +22,7 @@ from probvc.guides.rich import RICHGuide
 from probvc.machine import seeded
 from probvc.models.rich import RICHModel
 from probvc.nn.rich.figures import FigureNet
+from probvc.plots.grids import image_grid
 from probvc.training.objective import Group, Objective, negative_elbo, ramp, weight_sites
 from probvc.training.rich.figures import adaptation, likeness, scale
 from probvc.training.rich.figures.diagnosis import doubts
@@ -46,10 +48,10 @@ class FigureObjective(Objective):
     guide: RICHGuide
     views: Sequence[View]
     crops: VariedCrops
+    start: adaptation.Start
     """Only `for_images` gives it these."""
-    start: adaptation.Start | None = None
 
-    following = LearnedObjective.following  # type: ignore[assignment]
+    following = LearnedObjective.following
 
     @classmethod
     def for_images(cls, config: RICHTraining, images: Source, guide: RICHGuide | None = None) -> Self:
@@ -101,6 +103,9 @@ class FigureObjective(Objective):
     def find(self, images: Source) -> dict[str, Any]:
         guide = self.guide.eval()
         return {"kinds": find_kinds(guide, images), "siblings": None, "typical_fit": typical_fit(guide, images)}
+
+    def pictures(self) -> dict[str, Image]:
+        return {"things": image_grid(self.start.kinds, 64)} if self.start.kinds else {}
 
     def check(self, images: Source) -> bool:
         warning, found_something = doubts(self.guide.eval(), self.views, self.start, self.config)

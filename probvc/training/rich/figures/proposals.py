@@ -1,7 +1,7 @@
 """A first guess at the things in a `Figure`: each pixel votes for its thing's box, and the votes are pooled."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -93,7 +93,7 @@ def _peaks(votes: Array, chance: Array, shape: tuple[int, ...]) -> Array:
     return peaks[~beaten.any(1)]
 
 
-def iou(a: Array, b: Array) -> Array:
+def iou(a: NDArray[Any], b: NDArray[Any]) -> Array:
     """Of boxes [..., 4]."""
     both = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0).prod(-1)
     return both / ((a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1) - both + 1e-9)

@@ -5,6 +5,7 @@ This is training from examples, but that whatever has no label in those images i
 
 import copy
 import logging
+import math
 from contextlib import closing
 from typing import cast
 
@@ -32,6 +33,8 @@ from probvc.training.rich.learned import kinds
 from probvc.training.rich.typical import typical_fit
 from probvc.training.stepper import Stepper
 
+_MOST_VIEWS = 100
+
 log = logging.getLogger(__name__)
 
 
@@ -46,7 +49,8 @@ def teach(config: RICHTraining, images: Source, labels: Labels) -> tuple[RICHGui
     net, rng = FigureNet.shipped(), np.random.default_rng(config.seed)
     has_boxes = any("box" in each for each in things)
     size = scale.object_size(net, images, things, rng) if has_boxes else config.model.object_size
-    marked = {at: marked_views(net, images.full_depth(at), own, size, whole=True) for at, own in labels.objects.items()}
+    most = math.ceil(_MOST_VIEWS / len(labels.objects))
+    marked = {at: marked_views(net, images.full_depth(at), own, size, True, most) for at, own in labels.objects.items()}
     others = telling_views(net, images, size, rng, without=labels.objects.keys())
     views = [*others, *(view for own in marked.values() for view in own)]
     deep = likeness.deep_features(likeness.encoder(config.features), views)

@@ -11,7 +11,8 @@ from tqdm import trange
 
 from probvc.nn.optimizer import Optimizer, split_for_muon
 from probvc.nn.rich.figures import ZOOM, Figure, FigureNet
-from probvc.training.rich.figures.views import UNKNOWN, Labels
+from probvc.training.rich.figures.regions import Labels
+from probvc.training.rich.figures.views import UNKNOWN
 
 _USUAL_AREA = 150  # in the model's pixels
 _ZOOM, _GAIN, _TINT = 0.4, 0.2, 0.025  # how far a crop's log scale, log contrast and colour vary
@@ -104,7 +105,7 @@ class VariedCrops:
 
 
 def _pasted(x: Tensor, labels: Tensor, donor: Tensor, things: Tensor) -> tuple[Tensor, Tensor]:
-    """With those of a `donor`'s things on top that hide little. Things that touch are hard, and few of them are sure."""
+    """With those of a `donor`'s things on top that hide little. Things that touch are hard, and seldom sure."""
     things = things.clamp(min=0)
     hides = things.flatten().bincount((labels != 0).flatten().float()) / things.flatten().bincount().clamp(min=1)
     chosen = (things > 0) & (hides < 0.3)[things]

@@ -9,22 +9,22 @@ import torch
 from jaxtyping import Float
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import interpolate
 
 from probvc.data import Source
+from probvc.data.labels.annotations.geometry import patch_of
 from probvc.data.source import Objects
 from probvc.inference.batching import as_tensor, spread
+from probvc.neighbours import point_tree
 from probvc.nn.rich.figures import ZOOM, FigureNet
 from probvc.nn.rich.tiles import OBJECT_WIDTH, STRIDE, resample
 from probvc.training.rich.figures.proposals import iou, proposals
+from probvc.training.rich.figures.regions import Labels
 
 SIDE = 168  # in the model's pixels: ten objects
 UNKNOWN = -1
 _TRIED, _FULLEST, _OTHERS = 100, 16, 24
 _OUTLINE_ZOOMS = 1, 0.7, 1.4, 2
 _SAME = 0.5  # the IoU from which the tokenizer's thing is the one in a user's box
-
-Labels = NDArray[np.int32]
 
 
 class View(NamedTuple):
@@ -71,31 +71,43 @@ def telling_views(
     return [views[at] for at in (*order[:_FULLEST], *rng.permutation(order[_FULLEST:])[:_OTHERS])]
 
 
-def marked_views(net: FigureNet, pixels: NDArray[np.generic], objects: Objects, size: float, whole: bool) -> list[View]:
-    """Views that hold all of the marked `objects`. If the image is labelled as a `whole`, all else in it is stuff."""
+def marked_views(
+    net: FigureNet, pixels: NDArray[np.generic], objects: Objects, size: float, whole: bool, most: int | None = None
+) -> list[View]:
+    """Views that hold all of the marked `objects`. If the image is labelled as a `whole`, all else in it is stuff,
+    and the `most` views that hold most are kept."""
     extent, side = np.array(pixels.shape[1::-1]), SIDE * size / OBJECT_WIDTH
     middles = [np.array([each["x"], each["y"]]) for each in objects if not each["crowd"]]
     if whole:
         across, down = ((np.arange(count) + 0.5) / count for count in np.ceil(extent / side))
-        middles = [extent * [x, y] for y in down for x in across]
-    views = []
-    for view in (view_of(pixels, middle, size) for middle in middles):
-        marked = np.full_like(view.marked, 0 if whole else UNKNOWN)
-        # Small things are drawn last, since boxes overlap.
-        for number, each in enumerate(
-            sorted(objects, key=lambda each: -np.prod(each.get("box", [1] * 4)[2:])), start=1
-        ):
-            box = np.reshape(each.get("box") or [each["x"] - size / 2, each["y"] - size / 2, size, size], (2, 2))
-            box = ((box.cumsum(0) - view.corner) * view.zoom).clip(0, marked.shape[::-1]).round().astype(int).ravel()
-            if (box[2:] > box[:2]).all():
-                window, inside = (
-                    (np.s_[box[1] : box[3], box[0] : box[2]], ...)
-                    if each["crowd"]
-                    else _outline(net, view, box, "box" in each)
-                )
-                marked[window][inside] = UNKNOWN if each["crowd"] else number
-        views.append(view._replace(marked=marked))
-    return views
+        grid = np.array([extent * [x, y] for y in down for x in across])
+        held = np.bincount(point_tree(grid).query(np.reshape(middles, (-1, 2)))[1], minlength=len(grid))
+        middles = list(grid[np.sort(np.argsort(-held, kind="stable")[:most])])
+    return [_marked(net, view_of(pixels, middle, size), objects, size, whole) for middle in middles]
+
+
+def _marked(net: FigureNet, view: View, objects: Objects, size: float, whole: bool) -> View:
+    marked = np.full_like(view.marked, 0 if whole else UNKNOWN)
+    boxes = [each.get("box") or [each["x"] - size / 2, each["y"] - size / 2, size, size] for each in objects]
+    for at in np.argsort([-width * height for *_, width, height in boxes]):  # small things last, since boxes overlap
+        each, corners = objects[at], ((np.reshape(boxes[at], (2, 2)).cumsum(0) - view.corner) * view.zoom).round()
+        left, top, right, bottom = box = corners.clip(0, marked.shape[::-1]).astype(int).ravel()
+        if left == right or top == bottom:
+            continue
+        if each["crowd"]:
+            marked[top:bottom, left:right] = UNKNOWN
+        elif "mask" in each:
+            (x, y), (width, height) = (box[:2] - corners[0]).astype(int), np.diff(corners, axis=0)[0].astype(int)
+            inside = _stretched(patch_of(each["mask"])[0], width, height)[y:, x:][: bottom - top, : right - left]
+            marked[top:bottom, left:right][inside] = at + 1
+        else:
+            window, inside = _outline(net, view, box, "box" in each)
+            marked[window][inside] = at + 1
+    return view._replace(marked=marked)
+
+
+def _stretched(mask: NDArray[np.generic], width: int, height: int) -> NDArray[np.bool_]:
+    return resample(torch.from_numpy(mask.astype(np.float32))[None], (height, width))[0].numpy() >= 0.5
 
 
 def _outline(
@@ -125,7 +137,4 @@ def _outline(
             )
         if best > 0.75:
             break
-    stretched = interpolate(
-        torch.from_numpy(mask)[None, None].float(), tuple(place[:1:-1] - place[1::-1]), mode="bilinear"
-    )
-    return np.s_[place[1] : place[3], place[0] : place[2]], stretched[0, 0].numpy() >= 0.5
+    return np.s_[place[1] : place[3], place[0] : place[2]], _stretched(mask, *(place[2:] - place[:2]))

@@ -15,7 +15,7 @@ from probvc.data import Source
 from probvc.inference.batching import spread, whole_image
 from probvc.nn.rich.contrast import own_unit
 from probvc.nn.rich.scenery import Scenery, memory_shape
-from probvc.nn.rich.tiles import OBJECT_WIDTH, Shape, model_shape, resample
+from probvc.nn.rich.tiles import OBJECT_WIDTH, Shape, middle, model_shape, resample
 from probvc.training.rich.learned.components import usual_width
 from probvc.training.rich.learned.scenes import Groups, fit_scene, group_by_scene
 
@@ -65,7 +65,7 @@ def settle(images: Source, config: RICHConfig) -> tuple[RICHConfig, Scenery]:
     seen = []
     for at in spread(len(sample.indices), _MEASURED):
         x = read(images, sample.indices[at], model_shape(images.shape(sample.indices[at]), size))
-        seen.append(_middle(scenery.separate(x).difference))
+        seen.append(middle(scenery.separate(x).difference, 512))
     contrast = config.contrast or round(float(torch.cat([own_unit(each) for each in seen]).median()), 3)
     scenery.usual_unit = contrast
     exact = groups and np.median([float(each.abs().median()) for each in seen]) < _EXACT
@@ -94,11 +94,6 @@ def estimate_polarity(images: list[Tensor]) -> Polarity:
         leanings.append(float((offset * offset.abs()).sum() / (offset.square().sum() + 1e-9)))
     leaning = np.median(leanings)
     return "brighter" if leaning > 0.7 else "darker" if leaning < -0.7 else "either"
-
-
-def _middle(x: Tensor, side: int = 512) -> Tensor:
-    top, left = (max(0, length - side) // 2 for length in x.shape[2:])
-    return x[..., top : top + side, left : left + side].clone()
 
 
 def _object_size(sample: Sample, groups: Groups, polarity: Polarity, zoom: float) -> float:
