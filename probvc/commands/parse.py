@@ -23,7 +23,7 @@ from probvc.data.labels.region import Region
 from probvc.data.notes import counted
 from probvc.errors import InputError
 
-SCENES, MASKS, COCO = "scenes.jsonl", "masks", "coco.json"
+SCENES, SAMPLES, MASKS, COCO = "scenes.jsonl", "samples.jsonl", "masks", "coco.json"
 OBJECTS, PARTS, COUNTS = "objects.csv", "parts.csv", "counts.csv"
 
 
@@ -51,6 +51,7 @@ def parse(
     min_area: float = 0,
     max_area: float | None = None,
     exclude_edge: bool = False,
+    samples: int | None = None,
 ) -> None:
     """Write each image's likeliest tree of objects and parts to scenes.jsonl, and draw it over the image.
 
@@ -77,11 +78,13 @@ def parse(
         min_area: Report only objects of at least so many pixels.
         max_area: Report only objects of at most so many pixels.
         exclude_edge: Leave out objects that touch the image's edge.
+        samples: Also write so many trees from each image's posterior to samples.jsonl. This takes seconds an image.
     """
-    at_least(1, limit=limit)
+    at_least(1, limit=limit, samples=samples)
     loaded = open_run(run, device)
     from probvc.guides import RICHGuide
     from probvc.inference.rich.finding import kinds_of
+    from probvc.inference.rich.sampling.sources import sampled_scenes
     from probvc.inference.rich.selection import Selection
     from probvc.plots.grids import label_picture
     from probvc.tables.coco import Coco
@@ -93,6 +96,9 @@ def parse(
     parser = having(row_of(loaded.config).parse, "parse needs a rich run", run, loaded.config)
     if csv or coco or geojson or rois or region or wanted != Selection():
         guide_of(loaded, RICHGuide, "--csv, --coco, --geojson, --rois and choices of objects need a rich run", run)
+    sampler = samples and guide_of(loaded, RICHGuide, "--samples needs a rich run", run)
+    if samples and (region or wanted != Selection()):
+        raise InputError("--samples draws whole scenes, so it takes no choice of objects, such as --region or --kinds")
     images = open_images(source, split, loaded.config, reading, out)
     wanted = replace(wanted, region=None if region is None else Region(region, images))
     theirs = None if labels is None else read_labels(labels, images)
@@ -101,9 +107,9 @@ def parse(
     names = [images.name(index) for index in range(len(images))[:limit]]
     pictures, taught = outputs.picture_names(names), isinstance(loaded.guide, RICHGuide) and bool(loaded.guide.lesson)
     sheets, detections, seen = Sheets(taught), Coco(taught, masks, theirs), set[int | str]()
-    files = [SCENES, *[COUNTS, OBJECTS, PARTS] * csv, *[COCO] * coco]
+    files = [SCENES, *[COUNTS, OBJECTS, PARTS] * csv, *[COCO] * coco, *[SAMPLES] * bool(samples)]
     outlines = OutlineFiles(geojson, rois)
-    refused = len(images.unread)
+    refused, readable = len(images.unread), []
     made_from = inputs.of_run(run) | inputs.of_images(images, limit)
     with outputs.writing(out, "parse", overwrite, made_from) as output, output.path(SCENES).open("w") as file:
         parses = parser(
@@ -124,6 +130,7 @@ def parse(
                 output.save(picture, f"{MASKS}/{level}/{pictures[index]}" + ".tif" * (picture.mode == "I"))
                 picture.close()
             refused += "problem" in scene
+            readable += [index] * ("problem" not in scene)
             seen.update(each["kind"] for each in scene["objects"] if "kind" in each)
             if csv:
                 microns = images.origin(index).pixel_microns
@@ -142,6 +149,9 @@ def parse(
             sheets.write_counts(output.path(COUNTS), columns)
         if coco:
             detections.write(output.path(COCO), columns)
+        if sampler and samples:
+            with output.path(SAMPLES).open("w") as lines:
+                lines.writelines(json.dumps(each) + "\n" for each in sampled_scenes(sampler, images, readable, samples))
     beside = ", and ".join(["an overlay for each beside it"] * overlays + [f"masks in {out / MASKS}"] * masks)
     print(f"Parsed {counted(len(names), 'image')}: {out / SCENES}{beside and f', with {beside}'}.")
     if others := [*files[1:], *outlines.folders]:

@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -54,10 +55,6 @@ def to_arviz(model: Callee, guide: Callee, x: Images, samples: int = 100, *, pre
     """
     x = as_images(x, unwrapped(model))
     samples, predictions = check_samples(samples, len(x)), whole_number(predictions, "predictions", least=0)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)  # 0.23 announces 1.0 on import
-        import arviz
-
     with exact_samples(model):
         draws = _Draws(len(x), samples, dim := particle_dim(model, x))
         for p, q, log_weights in weighed_draws(model, guide, x, {}, samples, dim):
@@ -72,9 +69,18 @@ def to_arviz(model: Callee, guide: Callee, x: Images, samples: int = 100, *, pre
     groups: dict[str, Any] = {
         group: {name: _one_chain(each) for name, each in sites.items()} for group, sites in draws.groups.items()
     }
-    labels = _LABELS | ({"pose": ["x", "y", "log_scale", "log_aspect", "depth"]} if takes_any_shape(model) else {})
-    coords = {name: each for name, each in labels.items() if any(name in dims for dims in draws.dims.values())}
     groups["observed_data"] = {name: value.cpu().numpy() for name, value in draws.data.items()}
+    return arviz_data(groups, draws.dims, model)
+
+
+def arviz_data(groups: dict[str, Any], dims: dict[str, list[str]], model: Callee) -> Any:
+    """From arrays [chains, draws, ...] by group and site, and the names of each site's further dimensions."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # 0.23 announces 1.0 on import
+        import arviz
+
+    labels = _LABELS | ({"pose": ["x", "y", "log_scale", "log_aspect", "depth"]} if takes_any_shape(model) else {})
+    coords = {name: each for name, each in labels.items() if any(name in own for own in dims.values())}
     # One `dims` serves every group, but a site's log-likelihood has fewer dimensions than its values.
     per_scene: dict[str, Any] = {
         group: groups.pop(group) for group in ("log_likelihood", "sample_stats") if group in groups
@@ -82,10 +88,10 @@ def to_arviz(model: Callee, guide: Callee, x: Images, samples: int = 100, *, pre
     scene = {name: ["scene"] for sites in per_scene.values() for name in sites}
     # Given the other version's arguments, 0.x silently makes one variable named "posterior".
     if arviz.__version__.startswith("0."):
-        result = arviz.from_dict(**groups, coords=coords, dims=draws.dims)
+        result = arviz.from_dict(**groups, coords=coords, dims=dims)
         result.extend(arviz.from_dict(**per_scene, dims=scene))
     else:
-        result = arviz.from_dict(groups, coords=coords, dims=draws.dims)
+        result = arviz.from_dict(groups, coords=coords, dims=dims)
         result.update(arviz.from_dict(per_scene, dims=scene).children)
     return result
 
@@ -101,13 +107,9 @@ class _Draws:
 
     def add_latents(self, group: str, trace: Trace) -> None:
         sites: Any = trace.nodes
-        for name, value in latents(trace).items():
-            # A presence is absent only with its parent. Its own zeros are what its mean needs.
-            for pres in (f"{_PLATES.get(plate.name)}_pres" for plate in sites[name]["cond_indep_stack"]):
-                if pres != name and pres in sites:
-                    present = sites[pres]["value"][(..., *[None] * sites[name]["fn"].event_dim)] > 0
-                    value = value.where(present, torch.nan)
-            self.groups[group][name].append(self._named(sites[name], value))
+        values = {name: site["value"] for name, site in sites.items() if site["type"] == "sample"}
+        for name in latents(trace):
+            self.groups[group][name].append(self._named(sites[name], only_present(sites[name], values)))
         size = sum(chunks[0][0].nbytes for chunks in self.groups[group].values())
         memory.require(4 * self.samples * size, f"{self.samples} samples")
 
@@ -124,15 +126,29 @@ class _Draws:
 
     def _named(self, site: Any, value: Tensor) -> Tensor:
         """`value` without the dimensions of plates that its site is not in. Notes the names of those that remain."""
-        name, event_shape = site["name"], site["fn"].event_shape
-        plates = sorted(site["cond_indep_stack"], key=lambda plate: plate.dim)  # the particles come first
+        plates = sorted(site["cond_indep_stack"], key=lambda plate: plate.dim)
+        self.dims[site["name"]] = dims_of(site, self.plated)
         value = value.expand(torch.broadcast_shapes(value.shape, site["fn"].shape()))
-        value = value.reshape(*[1] * (not self.plated), *(plate.size for plate in plates), *event_shape)
-        dims = [_PLATES.get(plate.name, plate.name) for plate in plates[self.plated :]]
-        if dims and (dims[0] == "images" or not self.plated):
-            dims[0] = "scene"
-        self.dims[name] = dims + _event_dims(name, event_shape)
-        return value
+        return value.reshape(*[1] * (not self.plated), *(plate.size for plate in plates), *site["fn"].event_shape)
+
+
+def only_present(site: Any, values: Mapping[str, Tensor]) -> Tensor:
+    """A site's entry in `values`, with NaN where its node is absent."""
+    value = values[name := site["name"]]
+    # A presence is absent only with its parent. Its own zeros are what its mean needs.
+    for pres in (f"{_PLATES.get(plate.name)}_pres" for plate in site["cond_indep_stack"]):
+        if pres != name and pres in values:
+            value = value.where(values[pres][(..., *[None] * site["fn"].event_dim)] > 0, torch.nan)
+    return value
+
+
+def dims_of(site: Any, plated: bool) -> list[str]:
+    """The names of a site's dimensions, without that of the draws, which is its first if they are `plated`."""
+    plates = sorted(site["cond_indep_stack"], key=lambda plate: plate.dim)
+    dims = [_PLATES.get(plate.name, plate.name) for plate in plates[plated:]]
+    if dims and (dims[0] == "images" or not plated):
+        dims[0] = "scene"
+    return dims + _event_dims(site["name"], site["fn"].event_shape)
 
 
 def _event_dims(name: str, shape: torch.Size) -> list[str]:

@@ -129,7 +129,7 @@ def importance(
     samples = check_samples(samples, len(x))
     # A conditioned model, or a guide with parameters for each image, must see its batch whole.
     divisible = isinstance(model, Model) and isinstance(guide, Guide)
-    step = max(1, _renders(model, x) // samples) if divisible else len(x)
+    step = max(1, renders_at_once(model, x) // samples) if divisible else len(x)
     # Filled in place: small tensors kept between the large ones would stop the allocator from reusing its memory.
     log_weights = x.new_empty(samples, len(x), dtype=torch.float64)
     with exact_samples(model):
@@ -189,7 +189,7 @@ def weighed_draws(
 
 
 def draws_at_once(model: Callee, x: Tensor, dim: int | None) -> int:
-    return 1 if dim is None else max(1, _renders(model, x) // len(x))
+    return 1 if dim is None else max(1, renders_at_once(model, x) // len(x))
 
 
 def particles(count: int, dim: int | None) -> AbstractContextManager[Any]:
@@ -224,7 +224,8 @@ def _refuse_shared_sites(p: Trace, images: int) -> None:
                 raise InputError(f"{name} is not in a plate over the images, so they have no likelihoods of their own")
 
 
-def _renders(model: Callee, x: Tensor) -> int:
+def renders_at_once(model: Callee, x: Tensor) -> int:
+    """How many images like `x` may be drawn at once."""
     if isinstance(model, Model) and takes_any_shape(model):
         return _RENDERS * 64**2 // max(x[0, 0].numel(), math.prod(model.seen_as((x.shape[2], x.shape[3]))))
     return _RENDERS

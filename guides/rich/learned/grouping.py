@@ -6,13 +6,14 @@ expectation-maximisation.
 
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, cast
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 from torch.distributions import Normal
-from torch.nn.functional import logsigmoid, pad
+from torch.nn.functional import logsigmoid, pad, softplus
 from torch.nn.utils.rnn import pad_sequence
 from torch.special import i0e
 
@@ -25,6 +26,33 @@ from probvc.nn.rich.partition import best_disjoint, membership, nearby_sets
 _REACH = 0.8  # how far a child may lie from its siblings' mean, in its parent's half sides
 _PLACE_BLUR, _SIZE_BLUR = 0.02, 0.05  # how well a child's place, in that unit, and its log size are known at best
 _SCALE = 0.1  # the deviation of a parent's log size
+
+Hidden = Callable[[Tensor], Tensor]
+"""How far each of some points x + iy [sets, ...] is hidden in its set's image, from 0 to 1."""
+
+
+class Fits(NamedTuple):
+    """Layouts laid over sets of children. Points are complex numbers x + iy."""
+
+    score: Tensor
+    """The log density of the children under the layout, with the parent's frame integrated out."""
+    log_size: Tensor
+    angle: Tensor
+    children: Tensor
+    """The children's weighted mean in the image, on which ..."""
+    cells: Tensor
+    """... the mean of their cells falls, in the parent's coordinates."""
+    place_precision: Tensor
+    size_precision: Tensor
+    angle_precision: Tensor
+
+    def point(self, local: Tensor | float = 0.0) -> Tensor:
+        """Where a point of the parent lies in the image; by default, its centre."""
+        return self.children + torch.polar(self.log_size.exp(), self.angle) * (local - self.cells)
+
+    def chosen(self, choice: Int[Tensor, " sets"]) -> "Fits":
+        """From fits [sets, orders, layouts], one for each set, counted through its orders and layouts."""
+        return Fits(*(each.expand_as(self.score).flatten(1).gather(1, choice[:, None])[:, 0] for each in self))
 
 
 class Families(NamedTuple):
@@ -40,7 +68,8 @@ class LayoutScorer:
     """The model's prior for the nodes at `depth` and their children, as a function of the children alone."""
 
     @torch.no_grad()
-    def __init__(self, model: RICHModel, depth: int, learning: bool) -> None:
+    def __init__(self, model: RICHModel, depth: int, learning: bool, exact: bool = False) -> None:
+        """Unless the children's frames are `exact`, each is taken to be a little off."""
         self.model, self.depth = model, depth
         parents, level = model.levels[depth], model.levels[depth + 1]
         types, cells = cast(Composite, parents.appearance).components, level.fixed_cells
@@ -52,11 +81,12 @@ class LayoutScorer:
 
         self.half_side = model.config.levels[parents.name].size
         frame, deviation = cells.frame(pose.mean.expand(*plates, 5)), by_cell(pose.stddev)
+        self.mean, self.deviation, blur = by_cell(pose.mean), deviation, 0 if exact else 1
         slope = by_cell(cells.unconstrain(frame)[1]).exp()
         self.pres_logit = by_cell(logits_of(model.pres_prior(level, child))[..., None])[..., 0]
         self.place, self.log_size = by_cell(frame)[..., :2], by_cell(frame)[..., 2] + math.log(self.half_side)
-        self.precision = 1 / ((slope[..., :2] * deviation[..., :2]).square().mean(-1) + _PLACE_BLUR**2)
-        self.size_precision = 1 / (deviation[..., 2] ** 2 + _SIZE_BLUR**2)
+        self.precision = 1 / ((slope[..., :2] * deviation[..., :2]).square().mean(-1) + blur * _PLACE_BLUR**2)
+        self.size_precision = 1 / (deviation[..., 2] ** 2 + blur * _SIZE_BLUR**2)
         self.log_addr = self.place[..., :0]
         if isinstance(level.appearance, Primitive):  # now and then a template is mistaken
             log_addr = by_cell(logits_of(model.addr_prior(level, child))).log_softmax(-1)
@@ -68,20 +98,41 @@ class LayoutScorer:
         self.preference = -self.log_share if learning else self.log_share
 
     def __call__(
-        self, frames: Float[Tensor, "sets size 4"], addr_probs: Float[Tensor, "sets size templates"]
+        self,
+        frames: Float[Tensor, "sets size 4"],
+        addr_probs: Float[Tensor, "sets size templates"],
+        hidden: Hidden | None = None,
     ) -> tuple[Float[Tensor, " sets"], Families]:
         """The log density of each set as one family; and its likeliest layout, with the set's members from 0.
 
-        The layout and the order of the children are summed out, and the parent's frame is integrated out. That takes
-        the layouts to be centred, as they become, since a parent is placed at its children's mean.
+        The layout and the order of the children are summed out.
         """
         size, (layouts, degree) = frames.shape[1], self.pres_logit.shape
         orders = sorted(set(itertools.permutations([*range(size), *[-1] * (degree - size)])))
-        order, centre = torch.tensor(orders, device=frames.device), frames[..., :2].mean(1)
+        fits = self.fit(frames, addr_probs, order := torch.tensor(orders, device=frames.device), hidden)
+        fit = fits.chosen(best := (fits.score + self.preference).flatten(1).argmax(1))
+        frame = torch.cat([torch.view_as_real(fit.point()), fit.log_size[:, None], fit.angle[:, None]], 1)
+        density = (fits.score + self.log_share).flatten(1).logsumexp(1)
+        if self.depth == len(self.model.levels) - 2:  # as siblings, parts are spared their charges for overlap
+            density += self.model.spacing(frames).triu(1).sum((1, 2))
+        return density, Families(order[best // layouts], best % layouts, frame)
+
+    def fit(
+        self,
+        frames: Float[Tensor, "sets size 4"],
+        addr_probs: Float[Tensor, "sets size templates"],
+        order: Int[Tensor, "*sets orders cells"],
+        hidden: Hidden | None,
+    ) -> Fits:
+        """Every layout's fit [sets, orders, layouts], for each `order`: the member in each cell, or -1.
+
+        A parent lies at its children's mean, so the layouts become centred. Where some children may be `hidden`, it
+        lies wherever the others put it, and an empty cell costs nothing if its place is hidden.
+        """
+        centre, sets = frames[..., :2].mean(1), torch.arange(len(frames), device=frames.device)[:, None, None]
         offset = (frames[..., :2] - centre[:, None]) / self.half_side
-        members = torch.cat([torch.ones_like(offset[..., :1]), offset, frames[..., 2:3], addr_probs], -1)
-        in_cells = pad(members, (0, 0, 0, 1))[:, order]
-        filled, x, y, log_size = in_cells[..., :4].unbind(-1)
+        in_cells = pad(torch.cat([offset, frames[..., 2:3], addr_probs], -1), (0, 0, 0, 1))[sets, order]
+        filled, (x, y, log_size) = (order >= 0).to(frames), in_cells[..., :3].unbind(-1)
 
         def summed(*terms: tuple[Tensor, Tensor]) -> Float[Tensor, "sets orders layouts"]:
             """Σ over the cells, and the terms, of what the child gives times what the layout does."""
@@ -89,35 +140,45 @@ class LayoutScorer:
             return of_children @ of_layouts.T
 
         # Each child's Gaussians, multiplied out, so that all sets, orders and layouts meet in a few matrix products.
-        filled, precision, size_precision = filled[:1], self.precision, self.size_precision
+        precision, size_precision = self.precision, self.size_precision
         extent, sized = precision * self.place.square().sum(-1), size_precision * self.log_size
         normaliser = (precision / (2 * math.pi)).log() + 0.5 * (size_precision / (2 * math.pi)).log()
         score = summed((filled, self.pres_logit + normaliser - 0.5 * (extent + sized * self.log_size)))
-        score = score + logsigmoid(-self.pres_logit).sum(1) + (2 * math.pi / summed((filled, precision))).log()
+        score = (
+            score + logsigmoid(-self.pres_logit).sum(1) + (2 * math.pi / (weight := summed((filled, precision)))).log()
+        )
         score = score + summed(
             (-0.5 * (x**2 + y**2), precision),
             (-0.5 * log_size**2, size_precision),
             (log_size, sized),
-            (in_cells[..., 4:].flatten(2), self.log_addr.flatten(1)),
+            (in_cells[..., 3:].flatten(2), self.log_addr.flatten(1)),
         )
-        # The integral over the angle is a Bessel function ...
         u, v = (precision[..., None] * self.place).unbind(-1)
         along, across = summed((x, u), (y, v)) + self.uprightness, summed((y, u), (-x, v))
+        inertia = summed((filled, extent))
+        children = cells = torch.complex(*score.new_zeros(2))
+        if hidden is not None:  # the same sums, about the weighted means of the children and of their cells
+            children = torch.complex(summed((x, precision)), summed((y, precision))) / weight
+            cells = torch.complex(summed((filled, u)), summed((filled, v))) / weight
+            shared, of_cells = weight * children * cells.conj(), weight * (cells * cells.conj()).real
+            along, across, inertia = along - shared.real, across - shared.imag, inertia - of_cells
+            score += 0.5 * (weight * (children * children.conj()).real + of_cells)
+        # The integral over the angle is a Bessel function ...
         aligned = along.hypot(across)
         score += aligned - self.uprightness + (i0e(aligned) / i0e(aligned.new_tensor(self.uprightness))).log()
         # ... and that over the log scale is nearly Gaussian.
-        slope = aligned - self.uprightness + summed((log_size, size_precision)) - summed((filled, extent + sized))
-        curvature = summed((filled, extent + size_precision)) + _SCALE**-2
+        slope = aligned - self.uprightness + summed((log_size, size_precision)) - inertia - summed((filled, sized))
+        curvature = inertia + summed((filled, size_precision)) + _SCALE**-2
         log_scale = (slope / curvature).clamp(-2.5 * _SCALE, 2.5 * _SCALE)
         score += log_scale * (slope - 0.5 * curvature * log_scale) - 0.5 * (curvature * _SCALE**2).log()
 
-        best = (score + self.preference).flatten(1).argmax(1)
-        log_scale, across, along = (each.flatten(1).gather(1, best[:, None]) for each in (log_scale, across, along))
-        frame = torch.cat([centre, log_scale + math.log(self.half_side), across.atan2(along)], 1)
-        density = (score + self.log_share).flatten(1).logsumexp(1)
-        if self.depth == len(self.model.levels) - 2:  # as siblings, parts are spared their charges for overlap
-            density += self.model.spacing(frames).triu(1).sum((1, 2))
-        return density, Families(order[best // layouts], best % layouts, frame)
+        children = torch.view_as_complex(centre)[:, None, None] + self.half_side * children
+        log_size, angle = log_scale + math.log(self.half_side), across.atan2(along)
+        fits = Fits(score, log_size, angle, children, cells, weight / self.half_side**2, curvature, aligned)
+        if hidden is not None:
+            places = Fits(*(each[..., None] for each in fits)).point(torch.view_as_complex(self.place.contiguous()))
+            score += (softplus(self.pres_logit + hidden(places).log()) * (1 - filled[..., None, :])).sum(-1)
+        return fits
 
     def log_rate(self, centre: Float[Tensor, "n 2"]) -> Float[Tensor, " n"]:
         """The log of the number of parents to expect around each point, in a square whose side is `half_side`."""

@@ -51,13 +51,19 @@ def masks_of(model: RICHModel, tree: dict[str, Nodes]) -> tuple[Tensor, ...]:
 
 
 def records(trace: Trace, sources: Sequence[Pixels]) -> list[dict[str, Any]]:
-    """Describe the trees in a guide's trace. The nodes of each level come in the order of their cells."""
+    """Describe the trees in a guide's trace."""
     sites: Any = trace.nodes
+    tree = tree_of(trace)
+    return tree_records(tree, {name: sites[f"{name}_pres"]["fn"].probs for name in tree}, sources)
+
+
+def tree_records(tree: dict[str, Nodes], probs: dict[str, Tensor], sources: Sequence[Pixels]) -> list[dict[str, Any]]:
+    """Describe trees whose nodes are present with these `probs`. A level's nodes come in the order of their cells."""
     scenes: list[dict[str, Any]] = [{"width": each.width, "height": each.height, "objects": []} for each in sources]
     parents: dict[tuple[int, ...], dict[str, Any]] = {}
-    for depth, (name, nodes, alive) in enumerate(walk(tree_of(trace)), start=1):
+    for depth, (name, nodes, alive) in enumerate(walk(tree), start=1):
         places = [tuple(place[: depth + 1]) for place in alive.nonzero().tolist()]
-        found = _describe(nodes, sites[f"{name}_pres"]["fn"].probs, alive > 0, [sources[place[0]] for place in places])
+        found = _describe(nodes, probs[name], alive > 0, [sources[place[0]] for place in places])
         for place, node in zip(places, found, strict=True):
             scene, parent = scenes[place[0]], parents.get(place[:-1])
             if name == "group":
