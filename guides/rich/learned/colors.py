@@ -11,7 +11,10 @@ from torch.nn.functional import grid_sample
 from probvc.nn.networks import lattice
 
 Planes = Float[Tensor, "images channels side side"]
-"""The contrast with the background; and then, if that is not black, the image itself."""
+"""The contrast with the background; and then, if that is not black, the image itself.
+
+If some pixels are hidden, one last plane is 1 in the holes that they leave.
+"""
 Pixels = Float[Tensor, "*n channels points"]
 Color = Float[Tensor, "*n channels 1"]
 Upright = Float[Tensor, "images parts 3"]
@@ -34,7 +37,7 @@ class ColorFilter(nn.Module):
 
         A soft edge keeps the hue of the contrast, and a shadow that of the image, so either will do.
         """
-        a, b = (each.unflatten(-2, (-1, 3)) for each in (a, b))
+        a, b = (colors_in(each).unflatten(-2, (-1, 3)) for each in (a, b))
         sharpness = 1 / (slack * ((_PACE * self.log_tolerance).exp() + 3e-4))
         cosines = (a * (sharpness / length(a))).mT @ (b / length(b))
         return (reduce(torch.maximum, cosines.unbind(-3)) - sharpness).clamp(min=-20).exp()
@@ -48,11 +51,19 @@ class ColorFilter(nn.Module):
         return middle @ members.mT / (members.sum(-1, keepdim=True) + 1e-9)
 
     def masks(self, pixels: Pixels, color: Color) -> tuple[Float[Tensor, "*n points"], Float[Tensor, "*n points"]]:
-        """How far each pixel shows a part of this `color`, and how far it shows something else."""
+        """How far each pixel shows a part of this `color`, and how far something else lies there or hides it."""
         full = length(color).clamp(min=0.1) / (1 + (_PACE * self.log_shading).exp())
         cover = (length(pixels) / full).clamp(max=1)[..., 0, :]
         own = cover * self.same(color, pixels)[..., 0, :]
+        if pixels.shape[-2] % 3:
+            hole = pixels[..., -1, :]
+            return own, torch.lerp(cover - own, torch.ones_like(own), hole)
         return own, cover - own
+
+
+def colors_in(pixels: Pixels) -> Pixels:
+    """Without any plane of holes."""
+    return pixels[..., : pixels.shape[-2] // 3 * 3, :]
 
 
 def look(planes: Planes, frame: Upright, points: Float[Tensor, "points 2"]) -> Pixels:

@@ -7,6 +7,7 @@ expectation-maximisation.
 import itertools
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, cast
 
 import torch
@@ -21,6 +22,7 @@ from probvc.distributions import logits_of
 from probvc.guides.rich.evidence import NodeEvidence
 from probvc.guides.rich.learned.parts import ABSENT, NATS_PER_LOGIT, PRICE
 from probvc.models.rich import Composite, Primitive, RICHModel
+from probvc.nn.rich.holes import Share, share_at
 from probvc.nn.rich.partition import best_disjoint, membership, nearby_sets
 
 _REACH = 0.8  # how far a child may lie from its siblings' mean, in its parent's half sides
@@ -194,12 +196,17 @@ class LayoutScorer:
         return in_cell.flatten(1).logsumexp(1) + 2 * math.log(self.half_side)
 
 
+def hidden_at(holes: Share, image: Int[Tensor, " sets"], points: Tensor) -> Tensor:
+    """A `Hidden`: the chance that a child at each of these points escapes the encoder, which finds it if half shows."""
+    return (3 * share_at(holes, image, torch.view_as_real(points)) - 1.5).clamp(0, 1)
+
+
 @torch.no_grad()
-def group(scorer: LayoutScorer, nodes: NodeEvidence, most: int, bonus: float) -> Families:
+def group(scorer: LayoutScorer, nodes: NodeEvidence, most: int, bonus: float, holes: Share | None = None) -> Families:
     """The likeliest parents [images, most] of `nodes` [images, n]. Those that are not needed have no children.
 
     Each parent gets a `bonus`, in nats: parents stand nearer each other than their prior knows, and must not be joined
-    for that.
+    for that. `holes` is the share of a child at each pixel that would be hidden.
     """
     frames, logit, degree = nodes.placement.loc[..., :4], nodes.pres_logit, scorer.pres_logit.shape[1]
     addr_probs = frames[..., :0] if nodes.addr_logits is None else nodes.addr_logits.softmax(-1)
@@ -210,7 +217,9 @@ def group(scorer: LayoutScorer, nodes: NodeEvidence, most: int, bonus: float) ->
     images, gains, families = [image], [frames.new_zeros(len(image))], [childless]
     for image, members in nearby_sets(frames[..., :2], logit > ABSENT, _REACH * scorer.half_side, degree):
         if len(image):
-            score, fit = scorer(frames[image[:, None], members], addr_probs[image[:, None], members])
+            # A lone child does not say how its parent is turned, and so where any others would be.
+            hidden = None if holes is None or members.shape[1] == 1 else partial(hidden_at, holes, image)
+            score, fit = scorer(frames[image[:, None], members], addr_probs[image[:, None], members], hidden)
             images.append(image)
             gains.append(score + bonus + worth[image[:, None], members].sum(1))
             families.append(fit._replace(children=pad(members, (1, 0), value=-1).gather(1, fit.children + 1)))

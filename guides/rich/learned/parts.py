@@ -12,7 +12,17 @@ from torch.nn.functional import layer_norm, max_pool2d, pad
 from probvc.config import RICHConfig
 from probvc.distributions import Estimate
 from probvc.guides.rich.evidence import NodeEvidence, map_nested, take
-from probvc.guides.rich.learned.colors import MIDDLE, MIDDLE_SIDE, Color, ColorFilter, Pixels, Planes, Upright, look
+from probvc.guides.rich.learned.colors import (
+    MIDDLE,
+    MIDDLE_SIDE,
+    Color,
+    ColorFilter,
+    Pixels,
+    Planes,
+    Upright,
+    colors_in,
+    look,
+)
 from probvc.guides.rich.learned.fitting import fit_frames
 from probvc.guides.rich.learned.orientation import orient
 from probvc.guides.rich.learned.suppression import suppress
@@ -24,6 +34,7 @@ from probvc.nn.rich.templates import COLOR_MEAN, COLOR_SCALE, SPREAD, TemplateMe
 from probvc.nn.rich.tiles import STRIDE, resample
 
 ABSENT = -30.0  # log odds
+UNSEEN = -30.0  # the log precision of the evidence about a part that is absent or hidden
 PRICE, NATS_PER_LOGIT = 20.0, 4.0  # a part's pixels are worth this many nats at even odds, and so many more for a logit
 _FRAGMENT = 100.0  # the nats that a further part must gain, for a patch of one hue to be divided
 _TRIED, _BELIEVED = -4.0, -1.0  # the least log odds of a part that is given a cell: while learning, and otherwise
@@ -182,7 +193,7 @@ class PartNetworks(nn.Module):
         fits = fits + memory.usage_bias * memory.log_usage() / _NATS_PER_POINT
         addr_logits = 2 * (3 * self.log_attention).exp() * (fits - fits.amax(1, keepdim=True))
         what, sharpness = self.appearance(torch.cat([own, other], 1)).chunk(2, -1)
-        z_color = (color[:, -3:, 0] - COLOR_MEAN) / COLOR_SCALE + 0.3 * what[:, :3]
+        z_color = (colors_in(color)[:, -3:, 0] - COLOR_MEAN) / COLOR_SCALE + 0.3 * what[:, :3]
         return addr_logits, Estimate(torch.cat([z_color, what[:, 3:]], 1), (4 + 2 * sharpness).clamp(-4, 10))
 
     def color_of(self, middle: Pixels, hue: Color) -> Color:

@@ -1,6 +1,7 @@
 """A tree's encoder: find the parts, then group them level by level from the bottom up."""
 
 import math
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -12,14 +13,16 @@ from probvc.distributions import Estimate, logits_of
 from probvc.guides.rich.evidence import Evidence, NodeEvidence, map_nested, take
 from probvc.guides.rich.learned.colors import Planes
 from probvc.guides.rich.learned.parents import Edges, ParentHead
-from probvc.guides.rich.learned.parts import ABSENT, PartNetworks, filled_up
+from probvc.guides.rich.learned.parts import ABSENT, UNSEEN, PartNetworks, filled_up
+from probvc.guides.rich.learned.restoring import noise_in, restored, without_ripples
 from probvc.guides.rich.square import against_background, under_parent
 from probvc.models.rich import ChildPrior, Composite, Level, RICHModel
 from probvc.nn.networks import mlp
+from probvc.nn.rich.holes import near, part_reach, share_within
 from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.windows import Present
 
-_UNSEEN = -30.0  # the log precision of the evidence about an absent part
+_FILLED = 3  # pixels: a hidden one that lies further than this from any visible one is in a hole
 
 
 class TreeEncoder(nn.Module):
@@ -38,14 +41,15 @@ class TreeEncoder(nn.Module):
 
     def forward(self, x: Tensor, visible: Tensor | None, model: RICHModel) -> Evidence:
         degrees, plates = [len(level.cells) for level in model.levels], (len(x), *[1] * len(model.levels), -1)
-        contrast, background_what = against_background(x, visible, model)
-        parts = self.parts.find(_planes(contrast, x, model), model, math.prod(degrees) + 1, self.learning)
+        planes, background_what = _planes(x, visible, model)
+        parts = self.parts.find(planes, model, math.prod(degrees) + 1, self.learning)
+        holes = None if planes.shape[1] % 3 == 0 else share_within(planes[:, -1:], part_reach(model.config))
 
         levels = [parts]
         edges: list[Edges] = []
         for depth, head in reversed(list(enumerate(self.parents))):
-            parents, to_children = head(model, levels[0], math.prod(degrees[: depth + 1]), self.learning)
-            levels, edges = [parents, *levels], [to_children, *edges]
+            parents, to_children = head(model, levels[0], math.prod(degrees[: depth + 1]), self.learning, holes)
+            levels, edges, holes = [parents, *levels], [to_children, *edges], None  # only parts are ever implied
 
         # The top level's nodes take the nearest cells, and which of these they fill is all that is said of the scene.
         level, top = model.levels[0], filled_up(levels[0], degrees[0])
@@ -59,10 +63,10 @@ class TreeEncoder(nn.Module):
         top = top._replace(pres_logit=top.pres_logit - expected)
 
         plated = _into_plates([top, *levels[1:]], order, edges, degrees)
-        placed = (plated[-1].pres_logit > ABSENT / 2).flatten(1).sum(1)
+        placed = ((plated[-1].pres_logit > ABSENT / 2) & _is_seen(plated[-1])).flatten(1).sum(1)
         crowded = pad(((parts.pres_logit > 0).sum(1) > placed)[:, None], (0, len(degrees) - 1))
         return Evidence(
-            scene_what, plated, map_nested(lambda each: each.view(plates), background_what), crowded, contrast
+            scene_what, plated, map_nested(lambda each: each.view(plates), background_what), crowded, planes
         )
 
     def locate(self, level: Level, prior: ChildPrior, seen: NodeEvidence, parent: Tensor) -> Estimate:
@@ -77,21 +81,33 @@ class TreeEncoder(nn.Module):
         """Add what each present part's glimpse, cut at its sampled pose, says. For an inner node, its children have."""
         if seen.what is not None:
             return seen
-        assert evidence.contrast is not None and evidence.pixels is not None
-        planes = _planes(evidence.contrast.flatten(0, -4), evidence.pixels.flatten(0, -4), model)
-        present, depth = Present.of(placed), len(model.levels)
+        assert evidence.contrast is not None
+        planes, depth = evidence.contrast.flatten(0, -4), len(model.levels)
+        present = Present.of(replace(placed, pres=placed.pres * _is_seen(seen)))
         images = torch.arange(present.plates[:-depth].numel(), device=planes.device) % len(planes)  # particles share
         image, order = present.take(images.view(*present.plates[:-depth], *[1] * depth), 0).sort(stable=True)
         present = present._replace(places=tuple(each[order] for each in present.places))
         assert seen.color is not None
         frame, color = present.take(placed.frame).detach(), present.take(seen.color)[..., None]
         addr_logits, what = self.parts.describe(planes, image, frame, color, model.memory)
-        what = Estimate(present.put(what.loc), present.put(what.log_precision - _UNSEEN) + _UNSEEN)
+        what = Estimate(present.put(what.loc), present.put(what.log_precision - UNSEEN) + UNSEEN)
         return seen._replace(addr_logits=present.put(addr_logits), what=what)
 
 
-def _planes(contrast: Tensor, x: Tensor, model: RICHModel) -> Planes:
-    return x if model.background is None else torch.cat([contrast, x], 1)
+def _planes(x: Tensor, visible: Tensor | None, model: RICHModel) -> tuple[Planes, Estimate | None]:
+    """What the networks look at, and the evidence for the background."""
+    x = restored(x, visible, noise := noise_in(x, visible))
+    filled = None if visible is None else near(visible, _FILLED)
+    contrast, background_what = against_background(x, filled, model)
+    planes = [without_ripples(contrast, noise), *[x] * (model.background is not None)]
+    if filled is not None and not filled.all():  # a hole's rim is filled in too, but says nothing of any outline
+        planes = [*(each * filled for each in planes), near(~filled, _FILLED).to(x)]
+    return torch.cat(planes, 1), background_what
+
+
+def _is_seen(parts: NodeEvidence) -> Tensor:
+    """False for a part that only its parent's layout implies."""
+    return parts.placement.log_precision[..., 0] > UNSEEN / 2
 
 
 def _into_plates(
@@ -99,9 +115,13 @@ def _into_plates(
 ) -> list[NodeEvidence]:
     """Follow the `edges` down from the top level, whose nodes have been put in this `order`."""
     flat = levels[:1]
-    for nodes, (child, pres_logit) in zip(levels[1:], edges, strict=True):
-        order, pres_logit = (each.flatten(1) for each in take([child, pres_logit], order))
-        flat.append(take(nodes, order)._replace(pres_logit=pres_logit))
+    for nodes, to_nodes in zip(levels[1:], edges, strict=True):
+        order, pres_logit, implied = (each.flatten(1) for each in take(to_nodes, order))
+        nodes = take(nodes, order)
+        placement = nodes.placement._replace(
+            log_precision=nodes.placement.log_precision.masked_fill(implied[..., None], UNSEEN)
+        )
+        flat.append(nodes._replace(pres_logit=pres_logit, placement=placement))
     shapes = [(*degrees[:depth], *[1] * (len(degrees) - depth)) for depth in range(1, len(degrees) + 1)]
     return [
         map_nested(partial(torch.unflatten, dim=1, sizes=shape), each) for each, shape in zip(flat, shapes, strict=True)

@@ -12,12 +12,13 @@ import torch
 from jaxtyping import Bool, Float, Int
 from pyro.distributions import Normal
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, one_hot
+from torch.nn.functional import one_hot
 
 from probvc.inference.rich.sampling.families import Family, FamilyProposal, Parts
 from probvc.inference.rich.sampling.target import Sites, State, Target, metropolis
 from probvc.models.rich import Level
-from probvc.nn.rich.frames import color_at, compose, relative
+from probvc.nn.rich.frames import compose, relative
+from probvc.nn.rich.holes import part_reach, share_at, share_within
 
 _MOST_CELLS = 5  # beyond this, an object's parts have too many orders to try
 _SURE = 0.97  # the chance that a part in full view is kept, and that a wholly hidden one is not
@@ -44,8 +45,8 @@ class Regrouping:
         self.of_parts = [name for name, dims in plates.items() if -1 in dims]
         self.of_objects = [name for name, dims in plates.items() if -2 in dims and -1 not in dims]
         hidden = torch.zeros_like(target.x[:, :1]) if target.visible is None else (~target.visible).to(target.x)
-        half = round(target.model.config.levels["part"].size * hidden.shape[-1] / 4)
-        self.hidden_in_part, self.hidden_in_object = (_local_mean(hidden, reach) for reach in (half, 3 * half))
+        half = part_reach(target.model.config)
+        self.hidden_in_part, self.hidden_in_object = (share_within(hidden, reach) for reach in (half, 3 * half))
 
     @staticmethod
     def suits(target: Target) -> bool:
@@ -207,14 +208,8 @@ class Regrouping:
 
     def _lookup(self, hidden: Tensor, row: Tensor, points: Float[Tensor, "n points 2"]) -> Float[Tensor, "n points"]:
         """The share that is `hidden` around points of these rows' images. Beyond an image, all is."""
-        return color_at(hidden[row % len(hidden)], points)[..., 0].masked_fill(points.abs().amax(-1) > 1.1, 1)
+        return share_at(hidden, row % len(hidden), points).masked_fill(points.abs().amax(-1) > 1.1, 1)
 
     def _flat(self, field: Tensor, event_dims: int = 0) -> Tensor:
         """[rows, nodes, ...], from the shape of the plates."""
         return field.reshape(len(self.rows), -1, *field.shape[field.dim() - event_dims :])
-
-
-def _local_mean(images: Tensor, reach: int) -> Tensor:
-    for window in (2 * reach + 1, 1), (1, 2 * reach + 1):
-        images = avg_pool2d(images, window, 1, (window[0] // 2, window[1] // 2), count_include_pad=False)
-    return images
