@@ -9,7 +9,7 @@ A part is recalled if one lies within 5 pixels of its centre.
 import itertools
 import math
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -26,6 +26,7 @@ from probvc.data.synthetic.sprites import Part
 from probvc.inference import mcmc, parse
 from probvc.inference.batching import batches
 from probvc.machine import tune_process
+from probvc.nn.rich.templates import to_mask
 
 RADII = {"circle": 1 / 2, "square": 1 / math.sqrt(2), "triangle": 1 / math.sqrt(3)}  # of a circumcircle, in sizes
 SCALES = 1.1 / 0.9  # the largest object of a type, over the smallest
@@ -54,13 +55,13 @@ def cases(scenes: Source, rng: np.random.Generator) -> Iterator[tuple[int, dict,
                 yield index, item, torch.hypot(COLUMNS + 0.5 - part["x"], ROWS + 0.5 - part["y"]) > radius
 
 
-def shapes_of_templates(run: probvc.Run) -> dict[int, str]:
-    """The commonest shape of each template, on validation scenes."""
-    scenes, votes = probvc.data.load("shapes2d", "validation"), defaultdict(Counter)
-    for index, scene in enumerate(parse(run, scenes.images(range(48)))):
-        for found, true in itertools.product(parts_of(scene["objects"]), parts_of(scenes.objects(index))):
-            votes[found["template"]][true["shape"]] += near(found, true)
-    return {template: each.most_common(1)[0][0] for template, each in votes.items()}
+def shapes_of_templates(run: probvc.Run) -> list[str]:
+    """A triangle's mask varies three times on the way round, a square's four times, and a circle's hardly at all."""
+    masks = to_mask(run.model.memory.templates()[:, 0]).flatten(1)
+    angles = torch.view_as_complex(run.model.memory.points).angle()
+    waves = [((masks * torch.exp(1j * times * angles)).sum(1) / masks.sum(1)).abs() for times in (3, 4)]
+    strongest = torch.stack([torch.full_like(waves[0], 0.07), *waves]).argmax(0)
+    return [("circle", "triangle", "square")[each] for each in strongest]
 
 
 def parts_of(objects: Objects) -> Objects:
@@ -74,9 +75,7 @@ def hidden_part(run: str = "rich-shapes2d", count: int = 30, split: str = "test"
 
     def is_right(scene: dict, item: dict) -> bool:
         return any(
-            same_nodes(
-                each["parts"], item["parts"], lambda a, b: near(a, b) and shapes.get(a["template"]) == b["shape"]
-            )
+            same_nodes(each["parts"], item["parts"], lambda a, b: near(a, b) and shapes[a["template"]] == b["shape"])
             for each in scene["objects"]
         )
 

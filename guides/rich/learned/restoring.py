@@ -1,4 +1,4 @@
-"""The encoder's first layer: take noise out of an image, and fill in its hidden pixels.
+"""The encoder's first layer: fill in an image's hidden pixels, and take out its noise.
 
 Parts are told apart by their hues, which needs flat colours. A clean, whole image passes through unchanged. The model
 always scores the image as it was given.
@@ -17,42 +17,46 @@ Visible = Bool[Tensor, "n 1 side side"]
 
 _FAINTEST = 0.02  # noise of a smaller deviation is left alone
 _MEDIAN_GAP = 0.954  # between two draws of standard normal noise
-_SMOOTHING = 1.3  # the weight of the total variation, in deviations of the noise
-_STEPS = 30
-_ALIKE = 0.3  # how near two colours must be to be averaged, in deviations of the noise
-_GAPS = 1, 2, 4, 8, 4, 2
+# In deviations of the noise: the weight of the total variation, how near two colours must be to be averaged, and how
+# readily two regions are joined.
+_SMOOTHING, _ALIKE, _JOINING = 1.3, 0.3, 270
+_STEPS, _GAPS = 30, (1, 2, 4)
+_SIGNIFICANT = 40  # the χ² with which a region must differ from the background
 
 
-def noise_in(x: Images, visible: Visible | None) -> Float[Tensor, "n 1 1 1"]:
-    """The deviation of each image's noise, from the median gap between neighbouring pixels; 0 if it is faint."""
-    gaps = x[:, :, ::4].diff(dim=3).abs()
-    if visible is not None:
-        gaps = gaps.where(visible[:, :, ::4, 1:] & visible[:, :, ::4, :-1], torch.nan)
-    deviation = gaps.flatten(1).nanmedian(1).values.view(-1, 1, 1, 1) / _MEDIAN_GAP
-    return deviation.where(deviation > _FAINTEST, 0)
+def nearest_visible(x: Images, visible: Visible) -> Images:
+    """Each hidden pixel copies the nearest visible one. A blend of two would have a hue that no part has."""
+    filled = []
+    for image, hidden in zip(x, (~visible[:, 0]).cpu().numpy(), strict=True):
+        nearest = distance_transform_edt(hidden, return_distances=False, return_indices=True)
+        rows, columns = torch.from_numpy(nearest).to(x.device)
+        filled.append(image[:, rows, columns])
+    return torch.stack(filled)
 
 
 @torch.no_grad()
-def restored(x: Images, visible: Visible | None, noise: Float[Tensor, "n 1 1 1"]) -> Images:
-    """One image at a time, which stays in the processor's cache."""
-    if visible is None and not noise.any():
-        return x
-    seen = torch.ones_like(x[:, :1], dtype=torch.bool) if visible is None else visible
-    images = []
-    for image, shown, deviation in zip(x.split(1), seen.split(1), noise.flatten().tolist(), strict=True):
-        if not shown.all():
-            image = _nearest_visible(image, shown)
-        if deviation:
-            image = _flattened(_least_variation(image, shown, _SMOOTHING * deviation), _ALIKE * deviation)
-        images.append(image)
+def denoised(contrast: Images, visible: Visible | None, least_area: int) -> Images:
+    """A noisy image becomes regions of one colour each, and of at least `least_area` pixels."""
+    visible = torch.ones_like(contrast[:, :1], dtype=torch.bool) if visible is None else visible
+    gaps = contrast[:, :, ::4].diff(dim=3).abs().where(visible[:, :, ::4, 1:] & visible[:, :, ::4, :-1], torch.nan)
+    noise = gaps.flatten(1).nanmedian(1).values / _MEDIAN_GAP
+    images = list(contrast.split(1))
+    for at in (noise > _FAINTEST).nonzero()[:, 0].tolist():
+        images[at] = _in_regions(images[at], visible[at, None], float(noise[at]), least_area)
     return torch.cat(images)
 
 
-def _nearest_visible(x: Images, visible: Visible) -> Images:
-    """Each hidden pixel copies the nearest visible one. A blend of two would have a hue that no part has."""
-    nearest = distance_transform_edt(~visible[0, 0].cpu().numpy(), return_distances=False, return_indices=True)
-    rows, columns = torch.from_numpy(nearest).to(x.device)
-    return x[:, :, rows, columns]
+def _in_regions(contrast: Images, visible: Visible, noise: float, least_area: int) -> Images:
+    """Find the regions of one image in a smoothed copy, and give each the mean of its own visible pixels."""
+    from skimage.segmentation import felzenszwalb  # slow to import
+
+    smooth = _flattened(_least_variation(contrast, visible, _SMOOTHING * noise), _ALIKE * noise)
+    labels = felzenszwalb(smooth[0].permute(1, 2, 0).cpu().numpy(), _JOINING * noise, sigma=0, min_size=least_area)
+    region = torch.from_numpy(labels).to(contrast.device).flatten()
+    pixels = torch.cat([contrast * visible, visible.to(contrast)], 1)[0].flatten(1)
+    total, area = pixels.new_zeros(4, int(labels.max()) + 1).index_add_(1, region, pixels).split([3, 1])
+    color = (total / area).where(total.square().sum(0) > _SIGNIFICANT * area * noise**2, 0)
+    return color[:, region].view_as(contrast)
 
 
 def _least_variation(x: Images, visible: Visible, weight: float) -> Images:
@@ -82,8 +86,3 @@ def _flattened(x: Images, tolerance: float) -> Images:
             total, weights = total.addcmul_(weight, other), weights + weight
         x = total / weights
     return x
-
-
-def without_ripples(contrast: Images, noise: Float[Tensor, "n 1 1 1"]) -> Images:
-    """What is left of the noise on the background would be taken for faint parts."""
-    return contrast * (contrast.square().sum(1, keepdim=True) >= (0.6 * noise) ** 2) if noise.any() else contrast

@@ -14,7 +14,7 @@ from probvc.guides.rich.evidence import Evidence, NodeEvidence, map_nested, take
 from probvc.guides.rich.learned.colors import Planes
 from probvc.guides.rich.learned.parents import Edges, ParentHead
 from probvc.guides.rich.learned.parts import ABSENT, UNSEEN, PartNetworks, filled_up
-from probvc.guides.rich.learned.restoring import noise_in, restored, without_ripples
+from probvc.guides.rich.learned.restoring import denoised, nearest_visible
 from probvc.guides.rich.square import against_background, under_parent
 from probvc.models.rich import ChildPrior, Composite, Level, RICHModel
 from probvc.nn.networks import mlp
@@ -96,10 +96,10 @@ class TreeEncoder(nn.Module):
 
 def _planes(x: Tensor, visible: Tensor | None, model: RICHModel) -> tuple[Planes, Estimate | None]:
     """What the networks look at, and the evidence for the background."""
-    x = restored(x, visible, noise := noise_in(x, visible))
-    filled = None if visible is None else near(visible, _FILLED)
+    x, filled = (x, None) if visible is None else (nearest_visible(x, visible), near(visible, _FILLED))
     contrast, background_what = against_background(x, filled, model)
-    planes = [without_ripples(contrast, noise), *[x] * (model.background is not None)]
+    clean = denoised(contrast, visible, least_area=part_reach(model.config) ** 2)
+    planes = [clean] if model.background is None else [clean, x + (clean - contrast)]
     if filled is not None and not filled.all():  # a hole's rim is filled in too, but says nothing of any outline
         planes = [*(each * filled for each in planes), near(~filled, _FILLED).to(x)]
     return torch.cat(planes, 1), background_what

@@ -29,7 +29,7 @@ def mcmc(
     samples: int = 200,
     *,
     pixel_mask: Tensor | None = None,
-    chains: int = 8,
+    chains: int = 10,
     warmup: int = 15,
 ) -> Draws:
     """Draw whole trees from RICH's posterior p(z | x): which nodes there are, under which parents, and where.

@@ -82,7 +82,8 @@ class Draws(Mapping[str, Tensor]):
             Its `nodes`, and the `image` [n, 3, H, W] that they render to, hidden pixels included.
         """
         draw = whole_number(draw, "draw", least=0, most=self._samples - 1)
-        given = poutine.condition(self._program, {name: values[draw] for name, values in self.items()})
+        program = self._model.forward if self._program is self._model else self._program  # as `Target` calls it
+        given = poutine.condition(program, {name: values[draw] for name, values in self.items()})
         with self._model.using("hard"):
             return given(self._x, **mask_option(self._pixel_mask))
 

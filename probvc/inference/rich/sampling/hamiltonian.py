@@ -7,16 +7,15 @@ import torch
 from torch import Tensor
 from torch.distributions import biject_to
 
-from probvc.inference.rich.sampling.target import Sites, State, Target, acceptance, metropolis, padded, total, where
+from probvc.inference.rich.sampling.target import Sites, State, Target, acceptance, metropolis, padded, total
 
-_LEAPS = 3
+_LEAPS = 2
 _ACCEPTANCE = 0.7  # at which the step size is aimed
-_PACE = 0.3  # of the running mean of each squared gradient ...
-_OUTLIER = 10  # ... in which a node that is far from its place counts for at most so many times the mean
+_PACE = 0.6  # of the running mean of each log mass
 
 
 class Hamiltonian:
-    """Each coordinate's mass is its mean squared gradient over an image's nodes, which estimates the curvature."""
+    """Each coordinate's mass is the curvature along it, which all nodes and chains of an image share."""
 
     def __init__(self, target: Target) -> None:
         self.target, self.step = target, target.x.new_full((1, len(target.x)), 0.4)
@@ -31,8 +30,8 @@ class Hamiltonian:
             return state
         position = {name: transform.inv(state.values[name]) for name, transform in self.transforms.items()}
         _, log_volume, force = self._at(state, position)
-        if adapt or not self.mass:
-            self.mass = {name: self._mass(name, force[name], state.alive[name]) for name in force}
+        start, first_force = position, force
+        self.mass = self.mass or {name: _mean(each**2, state.alive[name]).clamp(min=1) for name, each in force.items()}
         # Steps of random length suit nodes that are stiffer, or slacker, than the rest.
         step = self.step * (0.25 + torch.rand_like(state.log_density).to(self.step))
         steps = {
@@ -47,6 +46,10 @@ class Hamiltonian:
             momentum = {name: momentum[name] + steps[name] * force[name] / 2 for name in force}
         log_odds -= _kinetic_energy(momentum) - log_volume
         if adapt:
+            for name, mass in self.mass.items():  # how much the force changed, for how much the position did
+                changes = force[name] - first_force[name], position[name] - start[name]
+                curvature = torch.div(*(_mean(each**2, state.alive[name]) for each in changes)).sqrt().clamp(min=1)
+                self.mass[name] = (mass * (curvature / mass) ** _PACE).where(curvature.isfinite(), mass)
             self.step *= (0.7 * (acceptance(state, proposed, log_odds).mean(0).to(step) - _ACCEPTANCE)).exp()
         return metropolis(state, proposed, log_odds)
 
@@ -65,13 +68,11 @@ class Hamiltonian:
             {name: each.nan_to_num(0, 0, 0) for name, each in zip(free, force, strict=True)},
         )
 
-    def _mass(self, name: str, force: Tensor, alive: Tensor) -> Tensor:
-        power, nodes, before = force.square(), (0, *range(2, alive.dim())), self.mass.get(name)
-        if before is not None:
-            power = power.minimum(_OUTLIER * before)
-        count = padded(alive, power).sum(nodes, keepdim=True)
-        mean = where(alive, power, power.new_zeros(())).sum(nodes, keepdim=True) / count.clamp(min=1)
-        return (mean if before is None else before.lerp(mean, _PACE * (count > 0).to(mean))).clamp(min=1)
+
+def _mean(of_nodes: Tensor, alive: Tensor) -> Tensor:
+    """For each image and coordinate, over the nodes that are `alive` in any chain; 0 if none is."""
+    nodes, alive = (0, *range(2, alive.dim())), padded(alive, of_nodes)
+    return (of_nodes * alive).sum(nodes, keepdim=True) / alive.sum(nodes, keepdim=True).clamp(min=1)
 
 
 def _kinetic_energy(momentum: Sites) -> Tensor:
