@@ -12,7 +12,7 @@ from scipy import stats
 from torch import Tensor
 
 import probvc
-from probvc.inference import annealed_nll, mcmc, nll, simulate
+from probvc.inference import annealed_nll, mcmc, nll, refine, simulate
 from probvc.inference.rich.ascent import recentred
 from probvc.machine import tune_process
 
@@ -56,17 +56,20 @@ def calibration(run: str = "rich-shapes2d", count: int = 100, chains: int = 4, w
             )
 
 
-def bounds(run: str = "rich-shapes2d", count: int = 8, steps: int = 200, chains: int = 2, seed: int = 0) -> None:
-    """Each figure is in nats above the lower bound on that scene's NLL."""
+def bounds(run: str = "rich-shapes2d", count: int = 8, steps: int = 200, chains: int = 2, real: bool = False) -> None:
+    """In nats above the lower bound on each scene's NLL. `real` test images have none, so there above the annealed one."""
     loaded = probvc.load(run)
-    torch.manual_seed(seed)
-    latents, x = simulate(loaded, count)
-    lower = annealed_nll(loaded, x, steps, chains=chains, latents=latents)
+    torch.manual_seed(0)
+    latents, x = (
+        (None, probvc.data.load(loaded.config.data, "test").images(range(count))) if real else simulate(loaded, count)
+    )
+    model, refined = loaded.model, refine(loaded, x)
     uppers = {
-        "annealed": annealed_nll(loaded, x, steps, chains=chains),
-        "50 samples, centred as `evaluate` does": nll(loaded.model, recentred(loaded.guide, x, steps=16), x),
+        "annealed": annealed_nll(model, refined, x, steps, chains=chains),
+        "50 samples, centred as `evaluate` does": nll(model, recentred(loaded.guide, x, steps=16), x),
         "50 samples from the guide": nll(loaded, x),
     }
+    lower = uppers["annealed"] if real else annealed_nll(model, refined, x, steps, chains=chains, latents=latents)
     for name, upper in uppers.items():
         gaps = (upper - lower).numpy()
         print(f"{name}: median {np.median(gaps):.1f}, mean {gaps.mean():.1f}; each {gaps.round(1).tolist()}")

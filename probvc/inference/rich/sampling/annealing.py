@@ -14,7 +14,7 @@ from probvc.inference.rich.sampling.target import State, Target
 from probvc.models.images import Images, as_images
 
 _TUNING = 8  # sweeps of other chains, which set the step sizes: a chain that tuned its own would give no bound
-_LOGITS = -5.0, 12.0  # of the first and the last β between 0 and 1. The guide has far lighter tails than the posterior.
+_LOGITS = -5.0, 5.0  # of the first and the last β between 0 and 1
 
 
 @pair_or_run
@@ -33,7 +33,7 @@ def annealed_nll(
 
     Args:
         model: A RICH model or a subclass, which may be conditioned.
-        guide: Its guide.
+        guide: Its guide, or better the result of `refine`.
         x: Images [n, 3, H, W] in [0, 1].
         steps: The densities on the way between guide and posterior. Each but the last gets one sweep of `mcmc`'s moves.
         chains: For each image. They run as a batch.
@@ -58,7 +58,7 @@ def annealed_nll(
             for _ in range(_TUNING * (steps > 1)):
                 pilot = kernel(pilot, adapt=True)
             if start is None:
-                log_weights = _anneal(kernel, target(target.guide({}).values), betas)
+                log_weights = _anneal(kernel, target.start(), betas)
                 bounds.append(math.log(chains) - log_weights.logsumexp(0))
             else:
                 log_weights = _anneal(kernel, target(start), betas[::-1])
@@ -67,16 +67,16 @@ def annealed_nll(
 
 
 def _anneal(kernel: Kernel, state: State, betas: list[float]) -> Tensor:
-    """Each chain's log weight, Σ (β' - β) log(p / q). Its exponential estimates p(x), or backwards 1 / p(x)."""
+    """Each chain's log weight, Σ (β' - β) log(p / r). Its exponential estimates p(x), or backwards 1 / p(x)."""
     target: Target = kernel.target
     log_weight = torch.zeros_like(state.log_density)
     for before, beta in zip(betas, betas[1:], strict=False):
         target.beta = 1.0
-        state, log_q = target(state.values), target.guide(state.values).log_density
-        log_weight += (beta - before) * (state.log_density - log_q)
+        log_r = target.log_start(state := target(state.values))
+        log_weight += (beta - before) * (state.log_density - log_r)
         if 0 < beta < 1:
             target.beta = beta
-            state = kernel(state._replace(log_density=log_q.lerp(state.log_density, beta)))
+            state = kernel(state._replace(log_density=log_r.lerp(state.log_density, beta)))
     return log_weight
 
 

@@ -1,7 +1,6 @@
 """Moves on single nodes: birth and death, a new subtree, a new template or other latent, and a turn."""
 
 import math
-from typing import Any
 
 import torch
 from pyro.distributions import Categorical
@@ -27,15 +26,15 @@ def birth_or_death(target: Target, state: State, level: Level, guided: bool) -> 
         return state
     nodes = _doubtful_tiles(target) if isinstance(level.cells, Tiles) else _one_of(state.alive[name])
     flipped = {name: where(nodes, 1 - state.values[name], state.values[name])}
-    return _redraw(target, state, dict.fromkeys(_subtree(target, level).keys() - {name}, nodes), guided, flipped)
+    return _redraw(target, state, {site: nodes for site in target.subtree(level) if site != name}, guided, flipped)
 
 
 def regrow(target: Target, state: State, level: Level, guided: bool) -> State:
     """Draw one node's presence and its whole subtree afresh. Of tiles, which are many, a random share do so."""
-    sites = _subtree(target, level)
+    sites = target.subtree(level)
     if not sites:
         return state
-    alive = state.alive.get(f"{level.name}_pres", state.alive[next(iter(sites))])
+    alive = state.alive.get(f"{level.name}_pres", state.alive[sites[0]])
     nodes = _one_of(alive)
     if isinstance(level.cells, Tiles):
         share = alive.shape[-1] ** -torch.rand_like(state.log_density)
@@ -71,12 +70,6 @@ def _redraw(target: Target, state: State, nodes: Sites, guided: bool, changed: S
         log_odds += target.guide(state.values).log_prob_of(from_guide) - drawn.log_prob_of(from_guide)
     proposed = target(values, from_prior)
     return metropolis(state, proposed, log_odds - proposed.log_prob_of(from_prior))
-
-
-def _subtree(target: Target, level: Level) -> dict[str, Any]:
-    """The free sites of this level's nodes and of all below them."""
-    sites = target.free.items()
-    return {name: site for name, site in sites if any(plate.dim == level.dim for plate in site["cond_indep_stack"])}
 
 
 def _one_of(nodes: Tensor) -> Tensor:

@@ -10,6 +10,8 @@ import pyro
 import torch
 from jaxtyping import Bool, Float
 from pyro import poutine
+from pyro.distributions import Independent, Normal, StudentT
+from pyro.distributions.util import scale_and_mask
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
@@ -19,11 +21,14 @@ from probvc.inference.arguments import Callee, unwrapped
 from probvc.inference.latents import mask_option
 from probvc.models.images import visible_pixels
 from probvc.models.program import overridden
-from probvc.models.rich import RICHModel
+from probvc.models.rich import Level, RICHModel
 
 Sites = dict[str, Tensor]
 """A tensor [chains, images, ...] for each of some sites, in the shape of its plates."""
 OfChains = Float[Tensor, "chains images"]
+
+_STRAYS = 0.04  # the number of subtrees in an image that r is expected to take from the prior
+_FREEDOM = 4.0  # of the tails that the guide's Gaussians are given
 
 
 class State(NamedTuple):
@@ -44,7 +49,7 @@ class State(NamedTuple):
 
 
 class Target:
-    """π(z) ∝ p(x, z)^β q(z | x)^(1 - β), for `chains` chains on each image. At `beta` = 1 it is the posterior.
+    """π(z) ∝ p(x, z)^β r(z | x)^(1 - β), for each image's `chains`: at β = 1 the posterior, and at 0 nearly the guide.
 
     The model and the guide are called as they are, inside a plate over the chains, so they may be subclasses, and may
     be conditioned.
@@ -54,13 +59,14 @@ class Target:
         self.model: RICHModel = unwrapped(model)
         self.x, self.visible, self.chains = x, visible_pixels(pixel_mask, x), chains
         self.shape = self.model.seen_as((x.shape[2], x.shape[3]))
-        self.beta = 1.0
+        self.beta, self._defence = 1.0, _STRAYS / len(self.model.levels[0].cells_over(self.shape))
         options: dict[str, Any] = mask_option(pixel_mask, model, guide)
         # Calling the module itself would also enter each of its weights in Pyro's store, which is slow.
         self._model = partial(self.model.forward if model is self.model else model, x, **options)
         self._guide: Callable[[], Any] = partial(guide, x, **options)
         if isinstance(guide, TreeGuide) and not overridden(guide, "forward"):
             self._guide = partial(guide.sample_tree, guide.read(x, **options))
+        self._guide = _HeavyTails()(self._guide)
 
         with self.model.using("hard"):
             sites = self._sites(self._model, {}, {})
@@ -90,11 +96,40 @@ class Target:
         log_joint = state.log_density + sum(total(_log_prob(site)) for site in sites.values() if site["is_observed"])
         if self.beta == 1:
             return state._replace(log_density=log_joint)
-        return state._replace(log_density=self.guide(state.values).log_density.lerp(log_joint, self.beta))
+        return state._replace(log_density=self.log_start(state).lerp(log_joint, self.beta))
 
     def guide(self, values: Sites, redrawn: Sites | None = None) -> State:
         """The same under the guide. It draws whatever has no value."""
         return self._state(self._sites(self._guide, values | self.held, redrawn or {}))
+
+    def start(self) -> State:
+        """A draw from r."""
+        values, top = self.guide({}).values, self.model.levels[0]
+        shape = self.chains, len(self.x), len(top.cells_over(self.shape)), *[1] * (-top.dim - 1)
+        return self(values, dict.fromkeys(self.subtree(top), torch.rand(shape, device=self.x.device) < self._defence))
+
+    def log_start(self, state: State) -> OfChains:
+        """log r(z | x), where r is the guide, but that a top node's subtree is now and then the prior's.
+
+        The guide knows only one of the many ways to describe an object, and would all but rule out the others.
+        """
+        guided, top = self.guide(state.values), self.model.levels[0]
+        shape = self.chains, len(self.x), len(top.cells_over(self.shape))
+        log_q, log_p = (
+            sum(
+                (each.log_probs[name].reshape(*shape, -1).sum(3) for name in self.subtree(top)),
+                self.x.new_zeros(shape).double(),
+            )
+            for each in (guided, state)
+        )
+        mixture = (log_q + math.log(1 - self._defence)).logaddexp(log_p + math.log(self._defence))
+        return guided.log_density + total(mixture - log_q)
+
+    def subtree(self, level: Level) -> list[str]:
+        """The free sites of this level's nodes and of all below them."""
+        return [
+            name for name, site in self.free.items() if any(level.dim == each.dim for each in site["cond_indep_stack"])
+        ]
 
     def _sites(self, program: Callable[[], Any], values: Sites, redrawn: Sites) -> dict[str, Any]:
         with _Given(values, redrawn) as given, pyro.plate("chains", self.chains, dim=self.model.images_dim - 1):
@@ -133,8 +168,16 @@ class _Given(Messenger):
             self.sites[msg["name"]] = msg.copy()
 
 
+class _HeavyTails(Messenger):
+    """Put a Student's t in each Gaussian's place. A chain cannot leave a point that its proposal could hardly reach."""
+
+    def _pyro_sample(self, msg: Any) -> None:
+        if isinstance(normal := getattr(msg["fn"], "base_dist", None), Normal) and isinstance(msg["fn"], Independent):
+            msg["fn"] = StudentT(_FREEDOM, normal.loc, normal.scale).to_event(msg["fn"].event_dim)
+
+
 def _log_prob(site: Mapping[str, Any]) -> Tensor:
-    return pyro.distributions.util.scale_and_mask(site["fn"].log_prob(site["value"]), site["scale"], site["mask"])
+    return scale_and_mask(site["fn"].log_prob(site["value"]), site["scale"], site["mask"])
 
 
 def metropolis(state: State, proposed: State, log_odds: Tensor | float = 0.0) -> State:
