@@ -20,8 +20,8 @@ from torch import Tensor
 
 import probvc
 from probvc.data.source import Objects, Source
-from probvc.data.synthetic import solids
 from probvc.data.synthetic.shapes2d import TYPES
+from probvc.data.synthetic.shapes3d import segment
 from probvc.data.synthetic.sprites import Part
 from probvc.inference import mcmc, parse
 from probvc.inference.batching import batches
@@ -95,9 +95,9 @@ def hidden_part(run: str = "rich-shapes2d", count: int = 30, split: str = "test"
 def behind_solids(scenes: Source, index: int, rng: np.random.Generator) -> tuple[list[tuple[dict, float]], None]:
     """Every solid of a scene of shapes3d, even one that does not show, and the share of it that others hide."""
     scene = scenes._scene(index)
-    shown, parts = solids.segment(scene.solids, scene.view), []
+    shown, parts = segment(scene.solids, scene.view), []
     for at, solid in enumerate(scene.solids):
-        centre, whole = scene.view.project(solid.centre), solids.segment([solid], scene.view) == 0
+        centre, whole = scene.view.project(solid.centre), segment([solid], scene.view) == 0
         parts.append(({"x": centre.real, "y": centre.imag}, 1 - (shown == at).sum() / max(1, whole.sum())))
     return parts, None
 

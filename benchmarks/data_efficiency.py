@@ -98,7 +98,7 @@ def main(
     sizes: tuple[int, ...] = (50, 100, 200, 400, 800, 1600, 3200, 6400),
     tests: int = 3200,
     spair_steps: int = 1800,
-    out: Path = Path("runs/tables"),
+    out: Path = Path("runs/paper"),
 ) -> None:
     """RICH is the shipped run. SPAIR's steps are quicker, so it gets more of them, to fill the same time."""
     config = dataclasses.replace(default_config("spair", name), data=name, steps=spair_steps)

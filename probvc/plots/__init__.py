@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from probvc.plots.charts import plot_curves, plot_importance
     from probvc.plots.grids import image_grid
-    from probvc.plots.rich.figures import parse_grid, template_grid
+    from probvc.plots.rich.figures import object_grid, parse_grid, template_grid
     from probvc.plots.vct.concepts import attention_grid, swap_grid
     from probvc.plots.vct.masks import token_grid
 
 __all__ = [
     "attention_grid",
     "image_grid",
+    "object_grid",
     "parse_grid",
     "plot_curves",
     "plot_importance",
@@ -24,6 +25,7 @@ __all__ = [
 _HOMES = {
     "attention_grid": "vct.concepts",
     "image_grid": "grids",
+    "object_grid": "rich.figures",
     "parse_grid": "rich.figures",
     "plot_curves": "charts",
     "plot_importance": "charts",

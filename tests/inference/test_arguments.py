@@ -50,6 +50,7 @@ def images(run, count=2):
         (swap, "vct-room", lambda x: (x, x.flip(0), 0), None),
         (inference.traverse, "vct-room", lambda x: (x[:1], x, 2), None),
         (inference.segment, "vct-tetris", lambda x: (x,), None),
+        (plots.object_grid, "rich-shapes2d", lambda x: (x,), np.array),
         (plots.parse_grid, "rich-shapes2d", lambda x: (x,), np.array),
     ],
 )

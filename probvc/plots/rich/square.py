@@ -46,14 +46,28 @@ def overlay(picture: Image.Image, tree: dict[str, Nodes], index: int) -> Image.I
 
 
 @torch.no_grad()
-def tree_sheet(model: RICHModel, guide: Callable[..., Any], x: Tensor) -> Image.Image:
+def tree_sheet(model: RICHModel, guide: Callable[..., Any], x: Tensor, visible: Tensor | None = None) -> Image.Image:
     """Three rows: the images, their likeliest parses, and what those render to."""
-    tree = tree_of(trace := trace_likeliest(guide, x))
-    side = 192
+    tree = tree_of(trace := trace_likeliest(guide, x, visible))
+    x, side = _greyed(x, visible), 192
     # Drawn large and dimmed, so that the lines come out smooth and stand out.
     dimmed = (to_picture(0.55 * image).resize((2 * side, 2 * side), Image.Resampling.BICUBIC) for image in x)
     parses = [overlay(picture, tree, index) for index, picture in enumerate(dimmed)]
     return image_grid([x, parses, rendering(poutine.condition(model, latents(trace)), len(x))], side)
+
+
+@torch.no_grad()
+def object_sheet(model: RICHModel, guide: Callable[..., Any], x: Tensor, visible: Tensor | None) -> Image.Image:
+    """A row for each image: the image, what its likeliest parse renders to, and each node of the top level alone."""
+    found, top = latents(trace_likeliest(guide, x, visible)), model.levels[0]
+    name = f"{top.name}_pres"
+    shown = [found[name], *(found[name] * cell for cell in top.cells.apart(x))]
+    drawn = [rendering(poutine.condition(model, found | {name: pres}), len(x)) for pres in shown]
+    return image_grid(torch.stack([_greyed(x, visible), *drawn], 1))
+
+
+def _greyed(x: Tensor, visible: Tensor | None) -> Tensor:
+    return x if visible is None else x.where(visible, 0.25)
 
 
 def blame_grid(scored: Iterable[tuple[Image.Image, dict[str, Any]]], side: int = 192) -> Image.Image:

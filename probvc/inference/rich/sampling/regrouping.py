@@ -68,9 +68,9 @@ class Regrouping:
         old, new = (self._members(each, touched) for each in (before, after))
         family, log_forth = self._propose(state.values, new, parts.frame)
         values, source = self._rebuilt(state.values, new, family, touched)
-        moved, of_touched = source >= 0, touched.repeat_interleave(self.cells, 1)
-        redrawn = self._drawn_from_prior(state, touched, of_touched & ~moved)
-        proposed = self.target(values, redrawn)
+        moved = source >= 0
+        others = touched.repeat_interleave(self.cells, 1) & ~moved
+        proposed = self.target(values, self._drawn_from_prior(state, touched, others))
 
         # The way back: the same parts, as they are now turned, regain their old family.
         new_objects, new_parts = self._placed(proposed.values)
@@ -78,19 +78,23 @@ class Regrouping:
         turned[moved.nonzero()[:, 0], source[moved]] = new_parts.frame[moved]
         _, log_back = self._propose(state.values, old, turned, self._family(state.values, old, objects, parts, kept))
 
-        def log_way_to(state: State, families: Tensor, log_q: Tensor, kept: Tensor, *placed: _Placed) -> Tensor:
-            """The log density of proposing `state`'s touched objects, less that of then keeping just these parts."""
-            exists, others = families[..., 0] >= 0, of_touched & ~kept
-            dropped = (1 - self._chance_kept(placed[1].frame)).log() * others * self._flat(state.alive["part_pose"])
-            volume = placed[0].log_volume.where(exists, 0).sum(1) + placed[1].log_volume.where(
-                kept & of_touched, 0
-            ).sum(1)
-            log_q = torch.zeros_like(volume).index_add(0, exists.nonzero()[:, 0], log_q) + volume - dropped.sum(1)
-            return log_q.view_as(state.log_density) + state.log_prob_of(self._drawn_from_prior(state, touched, others))
-
-        back = log_way_to(state, old, log_back, kept, objects, parts)
-        forth = log_way_to(proposed, new, log_forth, moved, new_objects, new_parts)
+        back = self._log_way_to(state, touched, kept, log_back, objects, parts)
+        forth = self._log_way_to(proposed, touched, moved, log_forth, new_objects, new_parts)
         return metropolis(state, proposed, (back - forth).nan_to_num(-math.inf, -math.inf))
+
+    def _log_way_to(
+        self, state: State, touched: Tensor, kept: Tensor, log_q: Tensor, objects: _Placed, parts: _Placed
+    ) -> Tensor:
+        """The log density of proposing `state`'s touched objects, less that of then keeping only the `kept` parts.
+
+        `log_q` is that of each family, over frames. The model's density is over poses.
+        """
+        of_touched = touched.repeat_interleave(self.cells, 1)
+        exists, kept, others = touched & self._flat(state.alive["object_pose"]), of_touched & kept, of_touched & ~kept
+        volume = objects.log_volume.where(exists, 0).sum(1) + parts.log_volume.where(kept, 0).sum(1)
+        dropped = (1 - self._chance_kept(parts.frame)).log() * others * self._flat(state.alive["part_pose"])
+        log_q = (volume - dropped.sum(1)).index_add(0, exists.nonzero()[:, 0], log_q)
+        return log_q.view_as(state.log_density) + state.log_prob_of(self._drawn_from_prior(state, touched, others))
 
     def _hand_over(
         self, state: State, parent: Int[Tensor, "rows parts"]

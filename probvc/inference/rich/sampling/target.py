@@ -93,7 +93,10 @@ class Target:
         """The state at these `values`, but for the nodes that are `redrawn` from their priors."""
         sites = self._sites(self._model, values, redrawn or {})
         state = self._state(sites)
-        log_joint = state.log_density + sum(total(_log_prob(site)) for site in sites.values() if site["is_observed"])
+        observed = (site for site in sites.values() if site["is_observed"])
+        log_joint = state.log_density + sum(
+            total(_weighed(site["fn"].log_prob(site["value"]), site)) for site in observed
+        )
         if self.beta == 1:
             return state._replace(log_density=log_joint)
         return state._replace(log_density=self.log_start(state).lerp(log_joint, self.beta))
@@ -115,13 +118,10 @@ class Target:
         """
         guided, top = self.guide(state.values), self.model.levels[0]
         shape = self.chains, len(self.x), len(top.cells_over(self.shape))
-        log_q, log_p = (
-            sum(
-                (each.log_probs[name].reshape(*shape, -1).sum(3) for name in self.subtree(top)),
-                self.x.new_zeros(shape).double(),
-            )
-            for each in (guided, state)
-        )
+        log_q, log_p = (guided.log_density.new_zeros(shape) for _ in range(2))
+        for name in self.subtree(top):
+            log_q = log_q + guided.log_probs[name].reshape(*shape, -1).sum(3)
+            log_p = log_p + state.log_probs[name].reshape(*shape, -1).sum(3)
         mixture = (log_q + math.log(1 - self._defence)).logaddexp(log_p + math.log(self._defence))
         return guided.log_density + total(mixture - log_q)
 
@@ -138,11 +138,12 @@ class Target:
 
     def _state(self, sites: dict[str, Any]) -> State:
         free = {name: site for name, site in sites.items() if name in self.free}
-        log_probs = {name: _log_prob(site) for name, site in free.items()}
-        alive = {name: (site["scale"] * torch.ones_like(log_probs[name])) > 0 for name, site in free.items()}
-        log_density = sum(
-            map(total, log_probs.values()), self.x.new_zeros(self.chains, len(self.x), dtype=torch.double)
-        )
+        unscaled = {name: site["fn"].log_prob(site["value"]) for name, site in free.items()}
+        weights = {name: _weighed(torch.ones_like(unscaled[name]), site) for name, site in free.items()}
+        alive = {name: weight > 0 for name, weight in weights.items()}
+        log_probs = {name: unscaled[name] * alive[name] for name in free}
+        nothing = self.x.new_zeros(self.chains, len(self.x), dtype=torch.double)
+        log_density = sum((total(unscaled[name] * weights[name]) for name in free), nothing)
         return State({name: site["value"] for name, site in free.items()}, log_probs, alive, log_density)
 
 
@@ -176,8 +177,8 @@ class _HeavyTails(Messenger):
             msg["fn"] = StudentT(_FREEDOM, normal.loc, normal.scale).to_event(msg["fn"].event_dim)
 
 
-def _log_prob(site: Mapping[str, Any]) -> Tensor:
-    return scale_and_mask(site["fn"].log_prob(site["value"]), site["scale"], site["mask"])
+def _weighed(log_prob: Tensor, site: Mapping[str, Any]) -> Tensor:
+    return scale_and_mask(log_prob, site["scale"], site["mask"])
 
 
 def metropolis(state: State, proposed: State, log_odds: Tensor | float = 0.0) -> State:
