@@ -3,7 +3,7 @@
     python benchmarks/completion.py hidden-part     # shapes2d, with one part of a three-part object under a disc
     python benchmarks/completion.py occlusion       # the recall of parts, by the share of each that is hidden
 
-A part is recalled if one lies within 5 pixels of its centre.
+A part is recalled if it is matched, one to one, with a found part within 5 pixels of its centre.
 """
 
 import itertools
@@ -15,7 +15,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 import tyro
-from damage import COLUMNS, ROWS, near, same_nodes
+from damage import COLUMNS, RADIUS, ROWS, near, same_nodes
 from torch import Tensor
 
 import probvc
@@ -26,6 +26,7 @@ from probvc.data.synthetic.sprites import Part
 from probvc.inference import mcmc, parse
 from probvc.inference.batching import batches
 from probvc.machine import tune_process
+from probvc.metrics import match_centres
 from probvc.nn.rich.templates import to_mask
 
 RADII = {"circle": 1 / 2, "square": 1 / math.sqrt(2), "triangle": 1 / math.sqrt(3)}  # of a circumcircle, in sizes
@@ -66,6 +67,10 @@ def shapes_of_templates(run: probvc.Run) -> list[str]:
 
 def parts_of(objects: Objects) -> Objects:
     return [part for item in objects for part in item["parts"]]
+
+
+def centres(parts: Objects) -> np.ndarray:
+    return np.reshape([(part["x"], part["y"]) for part in parts], (-1, 2))
 
 
 def hidden_part(run: str = "rich-shapes2d", count: int = 30, split: str = "test", samples: int = 200) -> None:
@@ -125,9 +130,10 @@ def occlusion(sets: tuple[str, ...] = ("shapes2d", "shapes3d"), count: int = 500
             truths, masks = zip(*(hide(scenes, index, rng) for index in batch), strict=True)
             parses = parse(run, scenes.images(batch), pixel_mask=None if masks[0] is None else torch.stack(masks))
             for scene, truth in zip(parses, truths, strict=True):
-                for part, hidden in truth:
-                    degree = next(each for each in DEGREES if hidden <= each)
-                    recalled[degree].append(any(near(part, found) for found in parts_of(scene["objects"])))
+                found, true = (centres(each) for each in (parts_of(scene["objects"]), [part for part, _ in truth]))
+                matched = match_centres(found, true, RADIUS)
+                for at, (_, hidden) in enumerate(truth):
+                    recalled[next(each for each in DEGREES if hidden <= each)].append(at in matched)
         for degree, each in sorted(recalled.items()):
             print(f"{name}, up to {degree:.1%} hidden: {np.mean(each):.3f} of {len(each)} parts")
 
