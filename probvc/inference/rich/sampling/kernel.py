@@ -11,7 +11,8 @@ from probvc.inference.rich.sampling.hamiltonian import Hamiltonian
 from probvc.inference.rich.sampling.regrouping import Regrouping
 from probvc.inference.rich.sampling.target import State, Target
 
-_REGROUPINGS = 2
+_REGROUPINGS = 2  # in a sweep
+_REGROWTHS = 4  # further ones in a sweep, if every pixel is hidden
 
 
 class Kernel:
@@ -21,6 +22,9 @@ class Kernel:
         self.target, self.hamiltonian = target, Hamiltonian(target)
         self.regroupings = [Regrouping(target)] * _REGROUPINGS if Regrouping.suits(target) else []
         levels, presences = target.model.levels, {f"{level.name}_pres" for level in target.model.levels}
+        # Whole objects may lie where much is hidden, and only the prior can propose them.
+        hidden = 0.0 if target.visible is None else 1 - float(target.visible.float().mean((1, 2, 3)).min())
+        self.regrowths = 1 + round(_REGROWTHS * hidden)
         self.levels = itertools.cycle(levels)
         # These take turns, one to a sweep.
         others: list[Callable[..., State]] = [
@@ -34,7 +38,8 @@ class Kernel:
         # The guide's proposals take three times as long. Among tiles, the prior's are seldom any good.
         guided = (torch.rand(2) < (0.8 if target.model.config.tiled else 0.15)).tolist()
         state = nodes.birth_or_death(target, state, next(self.levels), guided[0])
-        state = nodes.regrow(target, state, target.model.levels[0], guided=False)
+        for _ in range(self.regrowths):
+            state = nodes.regrow(target, state, target.model.levels[0], guided=False)
         state = next(self.others)(target, state, guided=guided[1])
         if level := next(self.turned):
             state = nodes.turn(target, state, level)
