@@ -57,7 +57,7 @@ def calibration(run: str = "rich-shapes2d", count: int = 100, chains: int = 4, w
 
 
 def bounds(run: str = "rich-shapes2d", count: int = 8, steps: int = 200, chains: int = 2, real: bool = False) -> None:
-    """In nats above the lower bound on each scene's NLL. `real` test images have none, so there above the annealed one."""
+    """In nats above each scene's lower bound. `real` test images have none, so there above the annealed upper one."""
     loaded = probvc.load(run)
     torch.manual_seed(0)
     latents, x = (

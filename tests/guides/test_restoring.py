@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+import probvc
 from probvc.inference import mcmc, parse, reconstruct
 from probvc.plots import object_grid, parse_grid
 
@@ -38,8 +39,9 @@ def test_damaged_scenes_keep_their_trees(run, scenes, damage):
 
 
 @pytest.fixture
-def earless(scenes):
+def earless():
     """A scene with a head and two ears, that object, and a mask that hides one ear."""
+    scenes = probvc.data.load("shapes2d@1", "validation")
     index, item = next((at, each) for at in range(100) for each in scenes.objects(at) if each["type"] == 6)
     ear = item["parts"][1]
     return scenes.images([index]), item, torch.hypot(COLUMNS + 0.5 - ear["x"], ROWS + 0.5 - ear["y"]) > 10.5

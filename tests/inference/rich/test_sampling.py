@@ -91,8 +91,9 @@ def structure(sites):
 def test_structures_are_drawn_as_often_as_enumeration_says(enumerable):
     model, guide, x, trees, log_joint = enumerable
     exact = structure(trees).bincount(log_joint.softmax(0), minlength=100)
-    draws = mcmc(model, guide, x, samples=9000, chains=600, warmup=6)
-    found = structure(draws).bincount(minlength=100) / 9000
+    draws = mcmc(model, guide, x, samples=20_000, chains=1000, warmup=6)
+    found = structure(draws).bincount(minlength=100) / 20_000
+    print("TV", (found - exact).abs().sum() / 2)
     assert (found - exact).abs().sum() / 2 < 0.03 and exact.max() < 0.5
 
 
@@ -204,7 +205,7 @@ def test_tiles_keep_their_posterior(any_range):
 def test_with_every_pixel_hidden_it_draws_from_the_prior():
     model = small(sigma=0.3)
     draws = mcmc(
-        model, RICHGuide(model), torch.ones(1, 3, 16, 16), 1200, pixel_mask=torch.zeros(16, 16), chains=150, warmup=8
+        model, RICHGuide(model), torch.ones(1, 3, 16, 16), 1200, pixel_mask=torch.zeros(16, 16), chains=200, warmup=4
     )
     prior, _ = simulate(model, 1000)
     parts = (prior["object_pres"] * prior["part_pres"]).sum((1, 2)).long()

@@ -40,13 +40,14 @@ def test_plain_pyro_trains_a_fresh_model_and_guide(scenes):
     assert all(1 - after[level] < min(0.06, (1 - before[level]) / 3) for level in ("object", "part"))
 
 
-@pytest.mark.parametrize("max_angle", [180, 45])
-def test_a_familys_score_is_the_literal_integral_over_its_parents_frame(max_angle):
+@pytest.mark.parametrize(("max_angle", "off_centre"), [(180, 0), (45, 0), (180, 0.06 - 0.08j)])
+def test_a_familys_score_is_the_literal_integral_over_its_parents_frame(max_angle, off_centre):
     """Over x, y, log scale and angle on a grid, for every layout and every way to fill its cells."""
     config = RICHConfig(32, parts=LevelConfig(grid=1, slots=2), templates=2, components=2, max_angle=max_angle)
     scorer = grouping.LayoutScorer(RICHModel(config), 0, learning=False)
     scorer.precision, scorer.size_precision = (40 + 40 * torch.rand(2, 2, 1)).expand(2, 2, 2)
-    place = torch.tensor([[0.3, -0.3], [0.45j, -0.45j]])  # centred, since a parent stands at its children's mean
+    # Unless children may be hidden, a parent stands at their mean.
+    place, hidden = torch.tensor([[0.3, -0.3], [0.45j, -0.45j]]) + off_centre, torch.abs if off_centre else None
     scorer.place = torch.view_as_real(place)
     seen = place[1] * torch.tensor(0.05 + 0.3j).exp()
     log_size, addr = scorer.log_size[1] + 0.05, torch.tensor([[0.9, 0.1], [0.2, 0.8]])
@@ -65,7 +66,7 @@ def test_a_familys_score_is_the_literal_integral_over_its_parents_frame(max_angl
             joint = joint + size.log_prob(log_size[child]) + addr[child] @ scorer.log_addr[at]
         terms.append(joint.flatten().logsumexp(0))
     literal = torch.stack(terms).logsumexp(0) + sum((axis[1] - axis[0]).log() for axis in axes)
-    assert scorer(frames[None], addr[None])[0].item() == pytest.approx(literal.item(), abs=0.1)
+    assert scorer(frames[None], addr[None], hidden)[0].item() == pytest.approx(literal.item(), abs=0.1)
 
 
 def test_more_children_than_the_guide_can_order_are_refused():
