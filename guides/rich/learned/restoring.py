@@ -15,7 +15,7 @@ from torch.nn.functional import pad
 Images = Float[Tensor, "n 3 side side"]
 Visible = Bool[Tensor, "n 1 side side"]
 
-_FAINTEST = 0.02  # noise of a smaller deviation is left alone
+_FAINTEST = 0.03  # the networks bear noise up to this deviation, such as a camera's grain
 _MEDIAN_GAP = 0.954  # between two draws of standard normal noise
 # In deviations of the noise: the weight of the total variation, how near two colours must be to be averaged, and how
 # readily two regions are joined.
