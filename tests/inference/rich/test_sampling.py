@@ -93,7 +93,6 @@ def test_structures_are_drawn_as_often_as_enumeration_says(enumerable):
     exact = structure(trees).bincount(log_joint.softmax(0), minlength=100)
     draws = mcmc(model, guide, x, samples=20_000, chains=1000, warmup=6)
     found = structure(draws).bincount(minlength=100) / 20_000
-    print("TV", (found - exact).abs().sum() / 2)
     assert (found - exact).abs().sum() / 2 < 0.03 and exact.max() < 0.5
 
 
