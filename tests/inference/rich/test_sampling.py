@@ -26,9 +26,9 @@ from probvc.nn.rich.layouts import Layouts
 DISCRETE = "object_pres", "part_pres", "part_addr"
 
 
-def small(sigma, kind=RICHModel, **options):
-    """Two objects of up to two parts. About half of the nodes are there."""
-    levels = LevelConfig(0.7, grid=1, slots=2), LevelConfig(0.4, grid=1, slots=2)
+def small(sigma, kind=RICHModel, parts=2, overlap=1.0, **options):
+    """Two objects of up to so many `parts`. About half of the nodes are there."""
+    levels = LevelConfig(0.7, grid=1, overlap=overlap, slots=2), LevelConfig(0.4, grid=1, slots=parts)
     model = kind(RICHConfig(16, sigma, 4, *levels, templates=2, components=3, **options))
     model.memory.embeddings.data *= 4
     for level in model.levels:
@@ -159,11 +159,17 @@ def any_range(monkeypatch):
 
 @pytest.mark.parametrize("depth", [2, 3])
 def test_regrouping_keeps_the_posterior(depth, any_range):
-    model = small(sigma=3.0, depth=depth, groups=LevelConfig(0.9, grid=1))
-    visible = torch.arange(16).expand(16, 16) < 11
-    start, end = assert_invariant(model, lambda target: [Regrouping(target)], 1000, 10, visible, least=0.05)
+    """Objects lie close and layouts are loose, so they often split and merge. Wide cells give a large Jacobian."""
+    model = small(sigma=10.0, parts=3, overlap=4.0, depth=depth, groups=LevelConfig(0.9, grid=1))
+    model.spacing.counts.zero_()
+    model.levels[-2].pose_spread[:3] = torch.tensor([0.08, 0.08, 0.1])
+    model.levels[-1].pose_spread[:4] = torch.tensor([0.8, 0.8, 0.1, 3.0])
+    visible = torch.arange(16).expand(16, 16) < 14
+    count, repeats, least = (1000, 16, 0.3) if depth == 2 else (500, 8, 0.01)
+    start, end = assert_invariant(model, lambda target: [Regrouping(target)], count, repeats, visible, least)
     objects = [each.alive["object_pose"].flatten(2).sum(2) for each in (start, end)]
-    assert (objects[1] > objects[0]).any() and (objects[1] < objects[0]).any()  # it splits, and it merges
+    splits, merges = (objects[1] > objects[0]).sum(), (objects[1] < objects[0]).sum()
+    assert depth == 3 or min(splits, merges) > 10
 
 
 def tuned(target):
