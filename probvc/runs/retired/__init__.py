@@ -16,7 +16,7 @@ from probvc.runs.retired.voting.merging import LARGEST
 def restore(guide: RICHGuide) -> None:
     """Give `guide` and its model the modules that their config names. A caller's own encoder stays."""
     model, encoder, like = guide.model, guide.encoder, next(guide.parameters())
-    if model.config.voting:
+    if model.config.voting and model.config.tiled:
         model.levels[0].cells = Tiles(largest=LARGEST)
         if type(encoder) is LearnedEncoder:
             guide.encoder = VotingEncoder(model.config).to(like)

@@ -25,7 +25,7 @@ from probvc.nn.rich.figures import FigureNet
 from probvc.plots.grids import image_grid
 from probvc.training.objective import Group, Objective, negative_elbo, ramp, weight_sites
 from probvc.training.rich.figures import adaptation, likeness, scale
-from probvc.training.rich.figures.diagnosis import doubts
+from probvc.training.rich.figures.diagnosis import failure
 from probvc.training.rich.figures.tuning import VariedCrops
 from probvc.training.rich.figures.views import View, marked_views, telling_views
 from probvc.training.rich.learned.kinds import find_kinds
@@ -72,7 +72,10 @@ class FigureObjective(Objective):
 
     def describe(self) -> str:
         kind = "like the examples" if self.config.examples else "of the most object-like kind"
-        return f"tiles, among clutter; things {kind}, about {self.config.model.object_size:g} pixels wide"
+        return (
+            f"tiles, among clutter; things {kind}, about {self.config.model.object_size:g} pixels wide; "
+            f"{self.start.rivals:.0%} of what stands out is of other kinds, and is left out"
+        )
 
     def measured(self) -> dict[str, Tensor]:
         return self.model.tokenizer.state_dict(prefix="model.tokenizer.")
@@ -108,7 +111,7 @@ class FigureObjective(Objective):
         return {"things": image_grid(self.start.kinds, 64)} if self.start.kinds else {}
 
     def check(self, images: Source) -> bool:
-        warning, found_something = doubts(self.guide.eval(), self.views, self.start, self.config)
+        warning, found_something = failure(self.model.tokenizer, self.views, self.start.sureness)
         if warning:
             log.warning(warning)
         return found_something
