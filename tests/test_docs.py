@@ -58,7 +58,7 @@ def run_commands(block, cli):
 
 
 def run_snippet(code):
-    exec(code.replace("range(8000)", "range(16)"), scope := {})
+    exec(re.sub(r"range\([48]000\)", "range(16)", code), scope := {})
     if "run" in scope and "x" in scope:
         assert scope["run"].guide(scope["x"][:2]) is not None
 

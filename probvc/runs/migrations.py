@@ -43,6 +43,8 @@ def migrate(settings: dict[str, Any], version: int, defaults: Any) -> dict[str, 
             *parents, name = key.split(".")
             if hasattr(functools.reduce(lambda config, parent: getattr(config, parent, None), parents, defaults), name):
                 functools.reduce(dict.__getitem__, parents, settings).setdefault(name, value)
+    if version < 4 and settings["model"].get("tiles"):
+        settings["model"]["figure"] = False
     return _with_one_guide(settings, version) if "sleep_weight" in settings else settings
 
 
