@@ -1,4 +1,4 @@
-"""Kinds, counts and `teach`, for a trained run and a set that sets.py, atari.py or trays.py laid out.
+"""Kinds, counts and `teach`, for a trained run and a set that sets.py or atari.py laid out.
 
 OMP_NUM_THREADS=1 python benchmarks/real/counting.py runs/real/blood-0 data/blood --images 0 5 1
 """

@@ -90,12 +90,12 @@ class LearnedObjective(Objective):
 
     def forward(self, x: Tensor, progress: float) -> dict[str, Tensor]:
         # At full weight from the start, these costs would switch nodes off before they could draw anything.
-        warmth = 1.0 if self.config.init is not None else ramp(progress, 0, 0.3)
-        warm_up = weight_sites({"scene_what", "part_pose", "part_addr", "part_what"}, 0.1 + 0.9 * warmth)
+        share = 1.0 if self.config.init is not None else ramp(progress, 0, 0.3)
+        warm_up = weight_sites({"scene_what", "part_pose", "part_addr", "part_what"}, 0.1 + 0.9 * share)
         ground = Backdrop(x.new_full((len(x), 1, *x.shape[1:]), 0.5), x.new_full((1, 1, 1), _UNIT))
         scenes = []
         model = warm_up(
-            weight_sites({"overlap"}, _OVERLAP_WEIGHT * warmth)(lambda x: scenes.append(self.model.forward(x)))
+            weight_sites({"overlap"}, _OVERLAP_WEIGHT * share)(lambda x: scenes.append(self.model.forward(x)))
         )
         with self.model.using("relaxed"), self.model.given(ground):
             surrogate = negative_elbo(model, warm_up(self.guide.forward), ground.with_contrast(x[:, None])[:, 0])
