@@ -40,6 +40,8 @@ def tiled_problem(typical: TypicalFit, model: RICHModel, fit: Fit, pixels: NDArr
     if distance <= typical.doubtful:
         return ""
     symptom = _symptom(typical, fit) if distance > typical.limit else ""
+    if model.config.figure:  # any alteration that hides things from the tokenizer would seem to explain them better
+        return symptom
     middle = as_bytes(_middle(pixels, round(_MOST_WIDTHS * model.config.object_size)))
     own = fit if middle.shape == pixels.shape else measure(middle)
     if _distance(typical, own) <= typical.doubtful:  # any trouble lies elsewhere in the image
@@ -76,13 +78,9 @@ def _symptom(typical: TypicalFit, fit: Fit) -> str:
 def _alterations(pixels: NDArray[np.uint8], model: RICHModel) -> Iterator[tuple[str, NDArray[np.uint8]]]:
     """Each possible cause, and the image as it would be without it."""
     config = model.config
-    learned = (
-        f"objects {config.polarity} than the background" if config.polarity not in ("either", None) else "the opposite"
-    )
+    learned = f"objects {config.polarity} than the background" if config.polarity != "either" else "the opposite"
     yield f"its contrast seems inverted: the run learned {learned}", 255 - pixels
-    for index, colour in enumerate(
-        COLOURS if not config.figure and model.scenery.is_grey and np.ptp(pixels, -1).any() else ()
-    ):
+    for index, colour in enumerate(COLOURS if model.scenery.is_grey and np.ptp(pixels, -1).any() else ()):
         yield f"it has several colours, of which the run can read one; try --channel {colour}", pixels[..., [index] * 3]
     picture = Image.fromarray(pixels)
     for zoom in 1 / 2, 1 / 3, 1 / 5, 2, 3:
