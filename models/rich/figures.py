@@ -22,6 +22,7 @@ from probvc.nn.rich.windows import Present, close_pairs
 if TYPE_CHECKING:
     from probvc.models.rich.model import RICHModel
 
+_WEIGHT = 300 / 160  # two of the usual size in one box pay 300 nats by default
 _FREE = 0.25  # two nodes pay nothing while their boxes have a lower IoU
 
 
@@ -48,7 +49,7 @@ class Figures(Tiled):
         return Observed(model.tokenizer.planes(resample(x, (ZOOM * height, ZOOM * width))), visible)
 
     def charges(self, model: "RICHModel", tree: dict[str, Nodes], shape: Shape) -> dict[str, Tensor]:
-        return {"overlap": model.config.overlap * _duplicates(tree["part"]).sum(-1, keepdim=True)}
+        return {"overlap": _WEIGHT * model.config.overlap * _duplicates(tree["part"]).sum(-1, keepdim=True)}
 
     def sample_background(self, model: "RICHModel", shape: Shape) -> Backdrop:
         return Backdrop(model.patches.templates.new_zeros(()).expand(1, 1, 3, *shape))

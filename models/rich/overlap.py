@@ -14,7 +14,7 @@ from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.tiles import DISC, USUAL_HALF, Shape
 from probvc.nn.rich.windows import Present, close_pairs
 
-_FREE = 0.7  # two nodes pay nothing beyond this share of the distance at which their ellipses would just touch
+_FREE = 0.9  # two nodes pay nothing beyond this share of the distance at which their ellipses would just touch
 _SHALLOWEST = 3.5  # pixels: a node that reaches less far into the image is no object of it, and pays as a pair does
 
 

@@ -106,7 +106,7 @@ class RICHConfig(ImageConfig):
     """Find whole objects in images of any size, rather than a tree in a square. By default the images decide."""
     figure: bool | None = open_field(None)
     """Explain what a tokenizer sees of things, rather than the pixels. By default, given examples or clutter."""
-    overlap: float = open_field(300.0, 0)
+    overlap: float = open_field(160.0, 0)
     """In a tiled model, the nats that two nodes pay for lying in one place. More of them split fewer objects."""
     ascent: int = open_field(4, 0, 1000)
     """Steps of ascent on the joint with which `parse` follows the guide's mode; 0 for that mode itself."""

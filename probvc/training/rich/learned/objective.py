@@ -29,7 +29,7 @@ from probvc.training.rich.typical import typical_fit
 _UNIT = 0.01  # of contrast, in the crops: so small that any object on mid-grey stays between 0 and 1
 # A relaxed presence of one half pays for neighbours that it may never have. At the charge's full weight, the guide
 # would then learn to draw two objects that touch as one.
-_OVERLAP_WEIGHT = 0.03
+_OVERLAP_WEIGHT = 0.05
 _FEWEST = 0.1  # nodes in a crop; most crops are chosen to hold something
 
 log = logging.getLogger(__name__)
