@@ -161,6 +161,7 @@ def test_a_halo_is_trimmed_and_a_thin_thing_is_not():
 def test_gravel_and_a_dish_are_clutter_and_fool_no_size_and_plain_ground_is_not():
     config, plain = RICHConfig(tiles=True), [np.uint8(20 + 200 * (on_gravel(seed)[1] > 0)) for seed in range(3)]
     assert not among_clutter(held(each[..., None].repeat(3, 2) for each in plain), config)
+    assert not among_clutter(probvc.data.load("tetris"), config)  # though the tokenizer does not know such things
     for images, width in (held(on_gravel(seed)[0] for seed in range(3)), 20), (held([in_a_dish()]), 14):
         assert among_clutter(images, config)
         assert object_size(FigureNet.shipped(), images, [], np.random.default_rng(0)) == pytest.approx(width, rel=0.3)

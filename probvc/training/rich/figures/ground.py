@@ -14,6 +14,8 @@ from probvc.training.rich.learned import statistics
 
 _IMAGES, _SIDE = 8, 256
 _PLAIN = 0.25  # the contrast that may be left between things: plain sets have under 0.12, and clutter over 0.4
+# If this share of the pixels has less contrast than that, the rest is things, whether or not the tokenizer knows them.
+_GROUND, _FLAT = 0.4, 0.03
 _CONTAINER, _LEAST_CONTAINER = (
     1 / 3,
     100,
@@ -36,5 +38,7 @@ def among_clutter(images: Source, config: RICHConfig) -> bool:
         contrast = scenery.standardise(scenery.separate(statistics.read(images, index, shape)).difference)[1]
         x = statistics.read(images, index, (ZOOM * height, ZOOM * width))[..., : ZOOM * _SIDE, : ZOOM * _SIDE]
         between = max_pool2d(net.read(x).logit, 5, 1, 2) < 0
-        left.append(float((contrast[..., :_SIDE, :_SIDE] * between).square().sum() / between.sum().clamp(min=1)) ** 0.5)
-    return bool(np.median(left) > _PLAIN)
+        strength = contrast[..., :_SIDE, :_SIDE].norm(dim=1, keepdim=True)
+        left.append([float(strength[between].square().mean().sqrt().nan_to_num()), float(strength.quantile(_GROUND))])
+    between_things, ground = np.median(left, 0)
+    return bool(between_things > _PLAIN and ground > _FLAT)
