@@ -122,7 +122,7 @@ def test_the_command_on_the_page_writes_its_table(cli, visit, fading, tmp_path, 
     page.get_by_label("Area from").fill("60")
     page.locator("#max-area").fill("250")
     page.get_by_label("at the edge").check()
-    assert 0 < check() < usual and "--threshold 0.6 --kinds 0 " in page.locator("#command").inner_text()
+    assert 0 < check() < usual and "--threshold 0.6 --kinds 0" in page.locator("#command").inner_text()
 
 
 def test_a_dim_image_is_brightened_and_can_be_zoomed_without_its_outlines(cli, visit, tmp_path):

@@ -55,7 +55,7 @@ def table(scene):
     return np.array([[each["x"], each["y"], *each["box"], each["probability"]] for each in scene["objects"]])
 
 
-@pytest.mark.parametrize(("bfloat16", "tolerance"), [(False, 0.011), (True, [0.75, 0.75, 1.5, 1.5, 1.5, 1.5, 0.01])])
+@pytest.mark.parametrize(("bfloat16", "tolerance"), [(False, 0.011), (True, [0.5, 0.5, 1.5, 1.5, 1.5, 1.5, 0.01])])
 def test_batches_give_what_the_guide_does_for_one_image(folder, guide, monkeypatch, bfloat16, tolerance):
     monkeypatch.setattr("probvc.guides.rich.learned.encoder.has_bfloat16", lambda _: bfloat16)
     images, types = probvc.data.load(folder), set()
