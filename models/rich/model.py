@@ -205,7 +205,7 @@ class RICHModel(Model):
     def scored_images(
         self, x: Images | None, batch_size: int | None, pixel_mask: Tensor | None = None
     ) -> tuple[Tensor | None, int, Tensor | None]:
-        if self.known_background and isinstance(x, Tensor):  # they were checked before they were `observed`
+        if self.config.figure and self.known_background and isinstance(x, Tensor):  # a figure's planes are no image
             return x, len(x), visible_pixels(pixel_mask, x)
         return super().scored_images(x, batch_size, pixel_mask)
 
