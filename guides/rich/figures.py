@@ -9,37 +9,25 @@ from torch.nn.functional import max_pool2d, pad
 from probvc.config import RICHConfig
 from probvc.distributions import Estimate
 from probvc.guides.rich.evidence import Evidence, NodeEvidence
-from probvc.guides.rich.tiled import TiledEncoder
+from probvc.guides.rich.glimpsing import GlimpsingEncoder
 from probvc.models.rich import RICHModel
-from probvc.nn.networks import mlp
 from probvc.nn.rich.figures import USUAL_LOG_HALF
 from probvc.nn.rich.hough import pooled
-from probvc.nn.rich.nodes import Nodes
-from probvc.nn.rich.patches import SIDE
 from probvc.nn.rich.silhouettes import Silhouettes
 from probvc.nn.rich.tiles import DISC, STRIDE, Tiles
-from probvc.nn.rich.windows import Present, glimpses
+from probvc.nn.rich.windows import Boxes
 
-_SURE = 30.0  # an absent node's evidence has minus this log precision
 _REACHES = 1, 2, 4, 7  # pixels within which a peak is compared with the highest
 _AGREEMENT = 0.5  # how far a pixel's place and log size may be from a node's, for it to look like the node's own
 
 
-class FigureEncoder(TiledEncoder):
+class FigureEncoder(GlimpsingEncoder):
     """Its first layer is a Hough transform, which has no weights. The ELBO trains the others."""
 
     def __init__(self, config: RICHConfig) -> None:
-        super().__init__()
         width = config.width
-        self.features = nn.Sequential(
-            *(nn.Conv2d(6 + len(_REACHES), width, 3, padding=1), nn.SiLU(), nn.Conv2d(width, width, 1), nn.SiLU())
-        )
-        self.cell = nn.Linear(width, 1 + 2 * 5)
-        self.cell.weight.data *= 0.1
-        self.cell.bias.data.zero_()
-        self.scene = mlp(width, 32, 2 * config.what_dim)
-        self.sizes = [config.templates, 3 + config.what_dim, 3 + config.what_dim]
-        self.appearance = nn.Sequential(nn.Linear(SIDE**2, 192), nn.SiLU(), nn.Linear(192, sum(self.sizes)))
+        layers = nn.Conv2d(6 + len(_REACHES), width, 3, padding=1), nn.SiLU(), nn.Conv2d(width, width, 1), nn.SiLU()
+        super().__init__(config, nn.Sequential(*layers), width, channels=1)
 
     def forward(self, x: Tensor, visible: Tensor | None, model: RICHModel) -> Evidence:
         return self.detect(x, model)._replace(contrast=x, pixels=x)
@@ -70,21 +58,15 @@ class FigureEncoder(TiledEncoder):
         pose = pad(tiles.poses(centre.mT, log_half.mT.exp() / DISC, torch.arange(len(tiles), device=at.device)), (0, 1))
         spread = model.levels[0].pose_spread
         placement = Estimate(pose + 0.2 * spread * nudge, 2 * ((2.5 + sharpness).clamp(-2, 5) - spread.log()))
-        scene_what = Estimate(*self.scene(features.mean(1, keepdim=True)).clamp(-8, 8).chunk(2, -1))
+        scene_what = self.scene_what(features)
         return Evidence(scene_what, [NodeEvidence((2 * logit[..., 0] + 10 * is_peak - 5).clamp(-10, 14), placement)])
 
-    def glimpse(self, model: RICHModel, evidence: Evidence, seen: NodeEvidence, placed: Nodes) -> NodeEvidence:
-        """A present node's outline is read from those pixels in its box that agree with it."""
-        assert evidence.contrast is not None
-        present, images = Present.of(placed), evidence.contrast.flatten(0, -4)
-        boxes = present.boxes(placed)
-        cover, votes = glimpses(images, boxes._replace(image=boxes.image % len(images)), SIDE).split([1, 4], 1)
+    def shown(self, model: RICHModel, planes: Tensor, boxes: Boxes) -> tuple[Tensor, Tensor]:
+        """A node's outline is read from those pixels in its box that agree with it. They give only a slant."""
+        cover, votes = planes.split([1, 4], 1)
         error = votes / (cover + 1e-3) - cast(Silhouettes, model.patches).votes(boxes).detach()
         own = cover * (-0.5 * error.square().sum(1, keepdim=True) / _AGREEMENT**2).exp()
-        addr_logits, what, sharpness = self.appearance(2 * own.flatten(1) - 1).split(self.sizes, -1)
-        what = what + pad(model.patches.moments(own.expand(-1, 3, -1, -1))[:, 3:], (3, what.shape[-1] - 4))
-        log_precision = present.put(_SURE + (3 + 2 * sharpness).clamp(-4, 10)) - _SURE
-        return seen._replace(addr_logits=present.put(addr_logits), what=Estimate(present.put(what), log_precision))
+        return 2 * own - 1, pad(model.patches.moments(own.expand(-1, 3, -1, -1))[:, 3:], (3, 0))
 
 
 def _highest_near(heights: Tensor, at: Tensor) -> list[Tensor]:

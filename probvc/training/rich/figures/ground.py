@@ -16,10 +16,8 @@ _IMAGES, _SIDE = 8, 256
 _PLAIN = 0.25  # the contrast that may be left between things: plain sets have under 0.12, and clutter over 0.4
 # If this share of the pixels has less contrast than that, the rest is things, whether or not the tokenizer knows them.
 _GROUND, _FLAT = 0.4, 0.03
-_CONTAINER, _LEAST_CONTAINER = (
-    1 / 3,
-    100,
-)  # what fills this share of an image's side, and so many pixels, may hold things
+# What fills this share of an image's side, and so many pixels, may be a dish that holds the things.
+_CONTAINER, _LEAST_CONTAINER = 1 / 3, 100
 
 
 @torch.no_grad()
