@@ -93,10 +93,8 @@ def _parse_tiled(guide: TreeGuide, x: Tensor, pixel_mask: Tensor | None) -> list
     else:
         with quickly(guide):
             trace = trace_likeliest(guide, x, pixel_mask)
-        visible = visible_pixels(pixel_mask, x)
-        scenes = outlines_of(guide, trace, x).records(
-            presence_of(trace), x if visible is None else filled_in(x, visible)
-        )
+        seen = _without_hidden(x, pixel_mask)
+        scenes = outlines_of(guide, trace, seen).records(presence_of(trace), seen)
         if pixel_mask is not None:  # the run was measured on whole images
             return [assembled(scene, guide.siblings)[0] for scene in scenes]
         scenes = [scene | {"fit": fit} for scene, fit in zip(scenes, tiled_fits(guide.model, trace, x), strict=True)]
@@ -146,6 +144,11 @@ def fit_of(guide: RICHGuide, pixels: NDArray[Any]) -> Fit:
 def _seen(guide: object, x: Images, pixel_mask: Tensor | None) -> Tensor:
     """The checked images. Hidden pixels may hold NaN, which a picture cannot show."""
     return as_images(x, guide, pixel_mask).nan_to_num() if pixel_mask is not None else as_images(x, guide)
+
+
+def _without_hidden(x: Tensor, pixel_mask: Tensor | None) -> Tensor:
+    """The images as a tiled model sees them, with any hidden pixels filled in from those around."""
+    return x if (visible := visible_pixels(pixel_mask, x)) is None else filled_in(x, visible)
 
 
 def parse_pixels(
@@ -240,7 +243,7 @@ def masks(guide: TreeGuide, x: Images, *, pixel_mask: Tensor | None = None) -> M
     with quickly(guide):
         trace = trace_likeliest(guide, x, pixel_mask)
     if takes_any_shape(guide):
-        outlines = outlines_of(guide, trace, x)
+        outlines = outlines_of(guide, trace, x := _without_hidden(x, pixel_mask))
         return _masks(guide, zip(outlines.records(presence_of(trace), x), outlines.labels(), strict=True), x)
     return Masks(*masks_of(guide.model, tree_of(trace)))
 

@@ -192,6 +192,9 @@ def test_three_examples_choose_the_kind_and_every_verb_takes_the_run(cli, photos
 
     hidden = torch.from_numpy(labels != 1)
     assert len(parse(run, tensor(image), pixel_mask=hidden)[0]["objects"]) == 3
+    band = torch.arange(160).expand(128, -1) % 40 != 20
+    first, second = (masks(run, tensor(image).where(band, shade), pixel_mask=band).objects for shade in (0.0, 1.0))
+    assert first.any() and first.equal(second)  # whatever the hidden pixels hold
     one = photos[3] / "1.png"
     for verb, *more in [
         ("parse", one, "--csv", "--masks", "--coco", "--out", tmp_path / "parsed"),
