@@ -50,7 +50,7 @@ def deep_features(encoder: HubEncoder | None, views: Sequence[View]) -> list[Flo
     return [torch.einsum("nchw,cd->ndhw", grid, axes) for grid in grids]
 
 
-def planes_of(view: View, deep: Tensor) -> Float[Array, "3+features height width"]:
+def planes_of(view: View, deep: Tensor) -> Float[np.ndarray, "3+features height width"]:
     """Each pixel's colour and features."""
     colors = avg_pool2d(view.x, ZOOM)
     return torch.cat([colors, interpolate(deep, colors.shape[2:], mode="bilinear")] if deep.numel() else [colors], 1)[
@@ -58,7 +58,7 @@ def planes_of(view: View, deep: Tensor) -> Float[Array, "3+features height width
     ].numpy()
 
 
-def describe(planes: Array, labels: Labels) -> Float[Array, "things numbers"]:
+def describe(planes: Array, labels: Labels) -> Float[np.ndarray, "things numbers"]:
     """Each thing's colour, its contrast with its surround and with its middle, its texture, and its mean features."""
     color = means(colors := planes[:3], labels, count := labels.max() + 1)
     surround = means(colors, ndimage.maximum_filter(labels, 7) * (labels == 0), count, color)
@@ -68,7 +68,7 @@ def describe(planes: Array, labels: Labels) -> Float[Array, "things numbers"]:
     return np.column_stack([*looks, means(planes, labels, count)[:, 3:]])[1:]
 
 
-def describe_stuff(planes: Array, taken: NDArray[np.bool_]) -> Float[Array, "places numbers"]:
+def describe_stuff(planes: Array, taken: NDArray[np.bool_]) -> Float[np.ndarray, "places numbers"]:
     """Likewise for discs on a grid, but for those that lie on the `taken` pixels."""
     down, across = np.indices(taken.shape)
     discs = (1 + down // 24 * 99 + across // 24) * (np.hypot(down % 24 - 8, across % 24 - 8) < 7.5)
@@ -79,15 +79,15 @@ def describe_stuff(planes: Array, taken: NDArray[np.bool_]) -> Float[Array, "pla
 class Population(NamedTuple):
     """The things that the tokenizer proposes in some views, and places that are not things."""
 
-    things: Float[Array, "things numbers"]
-    sureness: Float[Array, " things"]
-    stuff: Float[Array, "places numbers"]
+    things: Float[np.ndarray, "things numbers"]
+    sureness: Float[np.ndarray, " things"]
+    stuff: Float[np.ndarray, "places numbers"]
 
-    def surest(self) -> Float[Array, "examples numbers"]:
+    def surest(self) -> Float[np.ndarray, "examples numbers"]:
         """The things that stand for examples where the user has given none."""
         return self.things[np.argsort(-self.sureness)[: min(_SUREST, 1 + (self.sureness > 0.5).sum() // 4)]]
 
-    def likeness(self, examples: Float[Array, "examples numbers"]) -> Float[Array, " things"]:
+    def likeness(self, examples: Float[np.ndarray, "examples numbers"]) -> Float[np.ndarray, " things"]:
         """A linear discriminant that is 0 for the usual stuff, and 1 for the usual thing of the `examples`' kind.
 
         That usual thing is found by EM, among the things that are sure.

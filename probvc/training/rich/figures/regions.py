@@ -10,7 +10,7 @@ Labels = NDArray[np.int32]
 _TRIMS = 2
 
 
-def means(planes: Array, labels: Labels, count: int, otherwise: Array | float = 0.0) -> Float[Array, "count planes"]:
+def means(planes: Array, labels: Labels, count: int, otherwise: Array | float = 0.0) -> Float[np.ndarray, "count planes"]:
     """Of each plane in each region from 0. One that has no pixel gets `otherwise`."""
     sums = np.stack([np.bincount(labels.ravel(), each.ravel(), count) for each in planes], 1)
     pixels = np.bincount(labels.ravel(), minlength=count)[:, None]
@@ -28,7 +28,7 @@ def is_inner(labels: Labels, side: int) -> NDArray[np.bool_]:
     return ndimage.minimum_filter(labels, side) == ndimage.maximum_filter(labels, side)
 
 
-def trimmed(labels: Labels, colors: Float[Array, "3 height width"]) -> Labels:
+def trimmed(labels: Labels, colors: Float[np.ndarray, "3 height width"]) -> Labels:
     """Without those outermost pixels of each thing whose colour is nearer its surround's than that just inside them.
 
     The shipped tokenizer is apt to take in a halo.
