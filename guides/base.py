@@ -19,7 +19,7 @@ class Guide(Program):
     point_mass = False
     """Whether q is deterministic, and so gives no bound on the likelihood."""
 
-    findings: ClassVar[Mapping[str, type]] = {}
+    summaries: ClassVar[Mapping[str, type]] = {}
     """The attributes that may be fitted after training and kept in `config.json`, with their dataclasses."""
 
     def __init__(self, model: Model) -> None:

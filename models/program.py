@@ -189,7 +189,7 @@ class Model(Program):
     def configure(self, training: TrainingConfig) -> None:
         """Take on those settings of a run that are not the model's own."""
 
-    def settle(self, config: Any) -> None:
+    def reconfigure(self, config: Any) -> None:
         """Take on `config`, which is this model's own with what that left open filled in. Weights are kept."""
         self.config = config
 

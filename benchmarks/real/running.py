@@ -35,7 +35,7 @@ def trained(folder, method, seed, out, flags):
     if earlier.get("flags") != flags or earlier["status"]:
         if method == "teach":
             labels = draw_labels(folder / "val.json", 1, seed, False, home / "labels")
-            command = ["teach", trained(folder, "no-flag", seed, out, flags)[0], folder / "val", *label_flags(labels)]
+            command = ["teach", trained(folder, "no-flag", 0, out, flags)[0], folder / "val", *label_flags(labels)]
         elif method == "examples":
             images, table = write_examples(folder, seed, home)
             command = ["train", "rich", "--data", images, "--examples", table, *flags]

@@ -37,7 +37,7 @@ def main(name, folder):
         "as they are, with steps between them": montage(pieces),
     }
     for label, pixels in wholes.items():
-        with patch("probvc.inference.rich.learned.mosaic.strips", lambda pixels, _: [slice(0, len(pixels))]):
+        with patch("probvc.inference.rich.tiled.mosaic.strips", lambda pixels, _: [slice(0, len(pixels))]):
             found = parse_pixels(guide, pixels.clip(0, 1))[0]["objects"]
         centres = {images.name(at): [] for at in range(ACROSS**2)}
         for each in found:

@@ -11,9 +11,9 @@ from probvc.distributions import Estimate
 from probvc.guides.rich.evidence import Evidence, NodeEvidence
 from probvc.guides.rich.glimpsing import GlimpsingEncoder
 from probvc.models.rich import RICHModel
-from probvc.nn.rich.figures import USUAL_LOG_HALF
+from probvc.nn.rich.figures import PLANES, USUAL_LOG_HALF
 from probvc.nn.rich.hough import pooled
-from probvc.nn.rich.silhouettes import Silhouettes
+from probvc.nn.rich.silhouettes import RADIANS, Silhouettes
 from probvc.nn.rich.tiles import DISC, STRIDE, Tiles
 from probvc.nn.rich.windows import Boxes
 
@@ -34,7 +34,7 @@ class FigureEncoder(GlimpsingEncoder):
 
     def detect(self, contrast: Tensor, model: RICHModel) -> Evidence:
         """Each cell looks at its highest peak: how high it is for its box's size, and how high beside those near it."""
-        tiles, sums = Tiles((contrast.shape[2], contrast.shape[3])), pooled(contrast)
+        tiles, sums = Tiles((contrast.shape[2], contrast.shape[3])), pooled(contrast[:, :PLANES])
         height, at = max_pool2d(sums[:, :1], STRIDE, return_indices=True)
         height, at = height.flatten(2) + 1e-3, at.flatten(2)
         centres = tiles.centres(contrast).T
@@ -62,11 +62,19 @@ class FigureEncoder(GlimpsingEncoder):
         return Evidence(scene_what, [NodeEvidence((2 * logit[..., 0] + 10 * is_peak - 5).clamp(-10, 14), placement)])
 
     def shown(self, model: RICHModel, planes: Tensor, boxes: Boxes) -> tuple[Tensor, Tensor]:
-        """A node's outline is read from those pixels in its box that agree with it. They give only a slant."""
-        cover, votes = planes.split([1, 4], 1)
+        """A node's outline, turned back so that its heavier end is to the right; its slant; and that turn."""
+        patches, own = cast(Silhouettes, model.patches), self.own(model, planes, boxes)
+        glance = pad(patches.moments(own.expand(-1, 3, -1, -1))[:, 3:], (3, 0))
+        if not patches.turns:
+            return 2 * own - 1, glance
+        x, y = (own * patches.points).sum((2, 3)).unbind(1)
+        return 2 * patches.turned(own, -(angle := y.atan2(x))) - 1, torch.column_stack([glance, angle / RADIANS])
+
+    def own(self, model: RICHModel, planes: Tensor, boxes: Boxes) -> Tensor:
+        """The cover of those pixels in nodes' boxes that agree with them."""
+        cover, votes = planes[:, :1], planes[:, 1:PLANES]
         error = votes / (cover + 1e-3) - cast(Silhouettes, model.patches).votes(boxes).detach()
-        own = cover * (-0.5 * error.square().sum(1, keepdim=True) / _AGREEMENT**2).exp()
-        return 2 * own - 1, pad(model.patches.moments(own.expand(-1, 3, -1, -1))[:, 3:], (3, 0))
+        return cover * (-0.5 * error.square().sum(1, keepdim=True) / _AGREEMENT**2).exp()
 
 
 def _highest_near(heights: Tensor, at: Tensor) -> list[Tensor]:

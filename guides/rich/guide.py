@@ -1,5 +1,6 @@
 """RICH's guide: read the image once, then draw the tree from the top down, each latent from prior times evidence."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass
 from typing import Any, cast
@@ -10,25 +11,38 @@ from pyro.distributions import Normal, TorchDistribution
 from torch import Tensor, nn
 
 from probvc import memory
+from probvc.config import RICHConfig
 from probvc.distributions import Either, Estimate, ladder, logits_of
 from probvc.errors import InputError, need
 from probvc.guides.base import Guide
 from probvc.guides.rich.evidence import BackgroundEvidence, Encoder, Evidence, map_nested
 from probvc.guides.rich.figures import FigureEncoder
 from probvc.guides.rich.kinds import Kinds
-from probvc.guides.rich.learned import LearnedEncoder, TreeEncoder
 from probvc.guides.rich.lesson import Lesson
+from probvc.guides.rich.nested import PartsEncoder, WholesEncoder
+from probvc.guides.rich.pixels import PixelEncoder
 from probvc.guides.rich.siblings import Siblings
 from probvc.guides.rich.tiled import TiledEncoder
+from probvc.guides.rich.tree import TreeEncoder
 from probvc.guides.rich.typical import TypicalFit
 from probvc.models.images import Images, visible_pixels
 from probvc.models.rich import Composite, RICHModel
+from probvc.models.rich.canvas import Square, Tiled
+from probvc.models.rich.figures import Figures
 from probvc.models.rich.model import UNTRACEABLE
+from probvc.models.rich.nested import ThingsAsParts, ThingsWithParts
 from probvc.nn.rich.frames import compose
 from probvc.nn.rich.nodes import Nodes
 
 _CONTRAST_SCALE = 0.01
 _BYTES = 150  # the least that reading takes, for each of the model's pixels
+_ENCODERS: dict[type, Callable[[RICHConfig], Any]] = {
+    Square: TreeEncoder,
+    Tiled: PixelEncoder,
+    Figures: FigureEncoder,
+    ThingsWithParts: PartsEncoder,
+    ThingsAsParts: WholesEncoder,
+}
 
 
 class RICHGuide(Guide):
@@ -54,7 +68,7 @@ class RICHGuide(Guide):
 
     model: RICHModel
     encoder: Encoder
-    findings = {"kinds": Kinds, "siblings": Siblings, "lesson": Lesson, "typical_fit": TypicalFit}
+    summaries = {"kinds": Kinds, "siblings": Siblings, "lesson": Lesson, "typical_fit": TypicalFit}
     kinds: Kinds | None = None
     siblings: Siblings | None = None
     typical_fit: TypicalFit | None = None
@@ -63,8 +77,7 @@ class RICHGuide(Guide):
         need(model, RICHModel, "a RICHGuide needs a RICHModel")
         super().__init__(model)
         if encoder is None:
-            config = model.config
-            encoder = (FigureEncoder if config.figure else LearnedEncoder if config.tiled else TreeEncoder)(config)
+            encoder = _ENCODERS[type(model.canvas)](model.config)
         need(encoder, nn.Module, "an encoder must be a torch module")
         if isinstance(encoder, TiledEncoder) != model.config.tiled:
             raise InputError("a TiledEncoder goes with a tiled model, which RICHConfig(tiles=True) makes")
@@ -157,7 +170,7 @@ class RICHGuide(Guide):
         return self.model.using("relaxed") if learning and self.model.mode == "hard" else nullcontext()
 
     def _sample_background(self, seen: BackgroundEvidence) -> None:
-        if self.model.scenery.has_scenes:
+        if self.model.backgrounds.has_scenes:
             pyro.sample("background_addr", self.model.address(seen.addr_logits))
             pyro.sample("background_switch", self.model.presence(seen.switch_logits).to_event(2))
         pyro.sample("background_what", Normal(seen.what, seen.what_scale).to_event(1))

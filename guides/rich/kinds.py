@@ -14,18 +14,18 @@ Table = NDArray[np.float64]
 
 
 @dataclass(frozen=True)
-class Sittings:
+class BatchEffects:
     """How each feature differs between images, as it does with the stain, the light or the magnification."""
 
     usual: tuple[float, ...]
     """The median over images of their objects' median."""
-    doubt: tuple[float, ...]
+    prior_count: tuple[float, ...]
     """The number of objects at which an image's own median and `usual` deserve equal trust."""
 
     def relative(self, features: Table, among: Table | None = None) -> Table:
         """Each object's difference from what is usual in its image: `among` some of its objects, or all."""
         among = features if among is None or not len(among) else among
-        trust = len(among) / (len(among) + np.array(self.doubt))
+        trust = len(among) / (len(among) + np.array(self.prior_count))
         return features - trust * np.median(among, axis=0) - (1 - trust) * np.array(self.usual)
 
 
@@ -33,20 +33,20 @@ class Sittings:
 class Kinds:
     """kind = argmax(weights · [relative features, features, relative features², 1])."""
 
-    sittings: Sittings
+    batch_effects: BatchEffects
     weights: tuple[tuple[float, ...], ...]
     names: tuple[str, ...] = ()
     """Without labels there are none, and kinds are numbered from the commonest."""
 
     def __post_init__(self) -> None:
-        lengths = len(self.sittings.usual), len(self.sittings.doubt), set(map(len, self.weights))
+        lengths = len(self.batch_effects.usual), len(self.batch_effects.prior_count), set(map(len, self.weights))
         if lengths != (FEATURES, FEATURES, {TERMS}) or len(self.names) not in (0, len(self.weights)):
             raise InputError("the lists in kinds have the wrong lengths")
 
     def of(self, features: Table, among: Table | None = None) -> list[int] | list[str]:
         if not len(features):
             return []
-        relative = self.sittings.relative(features, among)
+        relative = self.batch_effects.relative(features, among)
         terms = np.column_stack([relative, features, relative**2, np.ones(len(features))])
         numbers = (terms @ np.array(self.weights).T).argmax(1).tolist()
         return [self.names[number] for number in numbers] if self.names else numbers

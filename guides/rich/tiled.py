@@ -42,16 +42,16 @@ class TiledEncoder(nn.Module, ABC):
 
 def _separated(x: Tensor, model: RICHModel) -> tuple[BackgroundEvidence, Tensor]:
     """What images say about their backgrounds, and their contrast with those."""
-    scenery = model.scenery
-    found = scenery.separate(x)
-    z_contrast, contrast = scenery.standardise(found.difference)
+    backgrounds = model.backgrounds
+    found = backgrounds.separate(x)
+    z_contrast, contrast = backgrounds.standardise(found.difference)
     # Each of the light's components is seen in every pixel, against noise of about sigma in the contrast.
-    noise = model.config.contrast_sigma * scenery.unit(z_contrast)[..., 0, 0]
-    signal = scenery.components.flatten(1).norm(dim=1) / noise
+    noise = model.config.contrast_sigma * backgrounds.unit(z_contrast)[..., 0, 0]
+    signal = backgrounds.components.flatten(1).norm(dim=1) / noise
     background = BackgroundEvidence(
-        addr_logits=_SURE * one_hot(found.scene, len(scenery.scenes)).to(x),
+        addr_logits=_SURE * one_hot(found.scene, len(backgrounds.scenes)).to(x),
         switch_logits=found.switch_logits,
-        what=scenery.z_light(found),
+        what=backgrounds.z_light(found),
         what_scale=(1 + 0.25 * x[0, 0].numel() * signal**2).rsqrt(),
         contrast=z_contrast,
     )

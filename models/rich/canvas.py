@@ -15,15 +15,16 @@ from probvc.models.rich.box_noise import box_noise_cost
 from probvc.models.rich.level import Composite, Level, Patch, Primitive
 from probvc.models.rich.likelihood import CorrelatedHeavyTails, CorrelatedNormal, OnBackground
 from probvc.models.rich.overlap import overlap
-from probvc.models.rich.scene import flat_parts
+from probvc.models.rich.scene import flat_parts, in_a_row
 from probvc.nn.codebook import Components
 from probvc.nn.rich.background import Background
+from probvc.nn.rich.backgrounds import Backdrop, Backgrounds, memory_shape
 from probvc.nn.rich.cells import Cells
 from probvc.nn.rich.filling import filled_in
+from probvc.nn.rich.lettering import without_lettering
 from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.patches import PatchMemory
 from probvc.nn.rich.render import render
-from probvc.nn.rich.scenery import Backdrop, Scenery, memory_shape
 from probvc.nn.rich.spacing import Spacing
 from probvc.nn.rich.templates import TemplateMemory
 from probvc.nn.rich.tiles import Shape, Tiles, model_shape, resample
@@ -164,7 +165,9 @@ class Tiled(Canvas):
     contrast(image, background) ~ N(render(tree), Σ), with noise that is correlated between neighbouring pixels
     """
 
-    background_dim = Scenery.dim
+    background_dim = Backgrounds.dim
+    things = "part"
+    """The level whose nodes are the things that show."""
 
     def build(self, model: "RICHModel") -> list[Level]:
         config = model.config
@@ -175,36 +178,38 @@ class Tiled(Canvas):
     def rebuild(self, model: "RICHModel") -> None:
         config = model.config
         kept = memory_shape(config.usual_shape, self.seen_as(config, config.usual_shape))
-        scenery = Scenery(config.scenes or 0, kept, config.polarity or "either", config.contrast or 0.5)
-        model.scenery = scenery.to(model.patches.templates)
+        backgrounds = Backgrounds(config.scenes or 0, kept, config.polarity or "either", config.contrast or 0.5)
+        model.backgrounds = backgrounds.to(model.patches.templates)
 
     def seen_as(self, config: RICHConfig, shape: Shape) -> Shape:
         return model_shape(shape, config.object_size)
 
     def observed(self, model: "RICHModel", x: Tensor, visible: Tensor | None) -> Observed:
-        """Resampled so that objects have the size that the model knows; and if it knows only grey, untinted."""
+        """Resampled so that objects have the size that the model knows, without lettering, and perhaps untinted."""
         shape = model.seen_as((x.shape[2], x.shape[3]))
         if visible is not None:  # hidden pixels would otherwise seep into their neighbours
             x, visible = filled_in(x, visible), resample(visible.to(x), shape) > 0.5
-        x = resample(x, shape)
-        return Observed(without_tint(x) if model.scenery.is_grey else x, visible)
+        x = without_lettering(resample(x, shape)) if model.config.lettering else resample(x, shape)
+        return Observed(without_tint(x) if model.backgrounds.is_grey else x, visible)
 
     def charges(self, model: "RICHModel", tree: dict[str, Nodes], shape: Shape) -> dict[str, Tensor]:
         nats = model.config.overlap_nats
         return {"overlap": nats * overlap(tree["part"], shape).sum(-1, keepdim=True)} if nats else {}
 
     def sample_background(self, model: "RICHModel", shape: Shape) -> Backdrop:
-        scenery = model.scenery
-        addr = switch = torch.ones_like(scenery.scene_logits)
-        if scenery.has_scenes:
-            addr = pyro.sample("background_addr", model.address(scenery.scene_logits))
-            switch = pyro.sample("background_switch", model.presence(scenery.switch_logits(addr, shape)).to_event(2))
+        backgrounds = model.backgrounds
+        addr = switch = torch.ones_like(backgrounds.scene_logits)
+        if backgrounds.has_scenes:
+            addr = pyro.sample("background_addr", model.address(backgrounds.scene_logits))
+            switch = pyro.sample(
+                "background_switch", model.presence(backgrounds.switch_logits(addr, shape)).to_event(2)
+            )
         what = pyro.sample("background_what", model.background_prior())
         contrast = pyro.sample("background_contrast", model.standard_normal(1))
-        return Backdrop(scenery(addr, switch, what, shape), scenery.unit(contrast))
+        return Backdrop(backgrounds(addr, switch, what, shape), backgrounds.unit(contrast))
 
     def render(self, model: "RICHModel", tree: dict[str, Nodes], behind: Backdrop | None, shape: Shape) -> Tensor:
-        return model.patches.render(tree["part"], shape).unsqueeze(-4)
+        return model.plated(model.patches.render(in_a_row(tree, self.things), shape))
 
     def noise(self, config: RICHConfig, drawn: Tensor) -> dist.TorchDistribution:
         if config.likelihood == "gaussian":

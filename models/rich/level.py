@@ -16,6 +16,7 @@ from probvc.nn.networks import mlp
 from probvc.nn.rich.cells import Cells
 from probvc.nn.rich.layouts import Layouts
 from probvc.nn.rich.nodes import Nodes
+from probvc.nn.rich.slots import Slots
 from probvc.nn.rich.templates import TemplateMemory
 from probvc.nn.rich.tiles import Shape, Tiles
 
@@ -39,16 +40,16 @@ class Level(nn.Module):
     pose_spread: Tensor
 
     def __init__(
-        self, name: str, dim: int, cells: Cells | Tiles, parent: int | Components, appearance: "Appearance"
+        self, name: str, dim: int, cells: Cells | Tiles | Slots, parent: int | Components, appearance: "Appearance"
     ) -> None:
         """`parent` is the length of its z_what, for a network to read; or its types, which have a layout each."""
         super().__init__()
         self.name, self.dim, self.appearance, self.cells = name, dim, appearance, cells
-        self.priors = len(cells)
+        self.priors = cells.priors if isinstance(cells, Slots) else len(cells)
         # Tiles keep a broad prior over poses. A learned one narrows onto the usual object, and large ones then split.
         self.sizes = [1, 0 if isinstance(cells, Tiles) else 2 * 5, appearance.kinds]
         # The initial deviation of each number of a pose, and the unit in which the net moves their means.
-        spread = [0.6, 0.6, 0.3, 0.15, 1.0] if isinstance(cells, Tiles) else [0.4, 0.4, 0.2, 1.5, 2.0]
+        spread = [0.4, 0.4, 0.2, 1.5, 2.0] if isinstance(cells, Cells) else [0.6, 0.6, 0.3, 0.15, 1.0]
         self.register_buffer("pose_spread", torch.tensor(spread), persistent=False)
         self.net: nn.Module
         if isinstance(parent, Components):
@@ -62,7 +63,7 @@ class Level(nn.Module):
         assert isinstance(self.cells, Cells)
         return self.cells
 
-    def cells_over(self, shape: Shape | None) -> Cells | Tiles:
+    def cells_over(self, shape: Shape | None) -> Cells | Tiles | Slots:
         """This level's cells in an image of `shape`, which matters only to tiles."""
         return replace(self.cells, shape=shape) if shape and isinstance(self.cells, Tiles) else self.cells
 

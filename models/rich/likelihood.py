@@ -13,8 +13,8 @@ from probvc.config.base import Family
 from probvc.distributions import ImageNormal, OverImages
 from probvc.errors import InputError
 from probvc.models.noise import noise
+from probvc.nn.rich.backgrounds import Backdrop
 from probvc.nn.rich.contrast import log_jacobian, to_contrast
-from probvc.nn.rich.scenery import Backdrop
 
 _FINE, _BROAD = 0.4, 3.0  # the noise's deviation in the finest and the broadest waves, as multiples of sigma
 _SOLVER_STEPS = 40  # of conjugate gradients, each of which cuts the error by a quarter or more

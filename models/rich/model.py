@@ -17,13 +17,14 @@ from probvc.models.program import Model, given_or_default
 from probvc.models.rich.canvas import Canvas, Observed, Square, Tiled
 from probvc.models.rich.figures import Figures
 from probvc.models.rich.level import ChildPrior, Composite, Level
+from probvc.models.rich.nested import ThingsAsParts, ThingsWithParts
 from probvc.models.rich.scene import Scene, walk
 from probvc.nn.rich.background import Background
+from probvc.nn.rich.backgrounds import Backdrop, Backgrounds
 from probvc.nn.rich.figures import FigureNet
 from probvc.nn.rich.frames import compose
 from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.patches import PatchMemory
-from probvc.nn.rich.scenery import Backdrop, Scenery
 from probvc.nn.rich.spacing import Spacing
 from probvc.nn.rich.templates import TemplateMemory
 from probvc.nn.rich.tiles import Shape, resample
@@ -42,14 +43,14 @@ class RICHModel(Model):
         ratio_v    ~ p(ratio | what_v)         ... and its bounding box
         addr_v     ~ p(addr | what_u)          or a part (Eq. 6): its template ...
         what_v     ~ p(what | M[addr_v])       ... and its colour and shape
-        background ~ p(background)             black, a smooth field, or a real image's scenery
+        background ~ p(background)             black, a smooth field, or a real image's backgrounds
         image      ~ N(render(tree), Σ)        times exp(-overlap(tree)), if the config charges for that
 
     Each line is a method that a subclass may override: `scene_prior`, `pres_prior`, `pose_prior`, `what_prior`,
     `ratio_prior`, `addr_prior` and `likelihood`. `image_latents` and `node_latents` add lines.
 
     The config chooses its `canvas` once: the paper's `Square`; `Tiled`, whose cells cover an image of any shape; or
-    among clutter `Figures`, which observes the image through a frozen tokenizer.
+    among clutter `Figures`, which observes the image through a frozen tokenizer, and has two levels with `things`.
 
     Args:
         config: The tree, the memory and the likelihood; by default, objects of parts in 128 x 128 pixels.
@@ -73,7 +74,8 @@ class RICHModel(Model):
     background: Background | None
     spacing: Spacing
     patches: PatchMemory
-    scenery: Scenery
+    part_patches: PatchMemory
+    backgrounds: Backgrounds
     tokenizer: FigureNet
 
     def __init__(self, config: RICHConfig | None = None) -> None:
@@ -84,7 +86,7 @@ class RICHModel(Model):
         self.ratio_noise = 0.0
         self.known_background: Backdrop | None = None
         self.background = None
-        self.canvas: Canvas = Figures() if config.figure else Tiled() if config.tiled else Square()
+        self.canvas = _canvas(config)
         self.levels = cast(Sequence[Level], nn.ModuleList(self.canvas.build(self)))
 
     def forward(
@@ -266,7 +268,7 @@ class RICHModel(Model):
     def configure(self, training: TrainingConfig) -> None:
         self.temperature = cast(RICHTraining, training).temperature
 
-    def settle(self, config: RICHConfig) -> None:
+    def reconfigure(self, config: RICHConfig) -> None:
         before, self.config = self.config, config
         if config != before:
             self.canvas.rebuild(self)
@@ -291,6 +293,12 @@ class RICHModel(Model):
         for level, (_, nodes, alive) in zip(self.levels, walk(tree), strict=True):
             level.appearance.follow(nodes, alive)
         self.canvas.follow(self, tree)
+
+
+def _canvas(config: RICHConfig) -> Canvas:
+    if config.things:
+        return ThingsAsParts() if config.things == "parts" else ThingsWithParts()
+    return Figures() if config.figure else Tiled() if config.tiled else Square()
 
 
 def _shape_of(x: Tensor | None, otherwise: Any) -> Shape:

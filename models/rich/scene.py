@@ -47,6 +47,14 @@ def flat_parts(tree: dict[str, Nodes]) -> Nodes:
     return replace(parts, pres=alive([objects.pres, parts.pres])[-1])
 
 
+def in_a_row(tree: dict[str, Nodes], level: str) -> Nodes:
+    """One level of a tiled model as [..., n, nodes], each present only if any parent is."""
+    if len(tree) == 1:
+        return tree[level]
+    nodes = tree[level] if level == "object" else replace(tree[level], pres=tree["object"].pres * tree[level].pres)
+    return _remap(nodes, lambda field, events: field.flatten(-2 - events, -1 - events))
+
+
 def _remap(nodes: Nodes, change: Callable[[Tensor, int], Tensor]) -> Nodes:
     """Change each field, given how many of its dimensions follow the plates'."""
     fields = {name: field for name, field in vars(nodes).items() if field is not None}

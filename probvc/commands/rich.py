@@ -15,8 +15,8 @@ from probvc.guides.rich import RICHGuide
 from probvc.inference.rich.editing import Edit
 from probvc.inference.rich.finding import find
 from probvc.inference.rich.selection import Selection
-from probvc.plots.rich.learned import outlined
 from probvc.plots.rich.square import overlay
+from probvc.plots.rich.tiled import outlined
 
 
 def parse_objects(

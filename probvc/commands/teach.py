@@ -53,6 +53,8 @@ def teach(
     untaught = guide_of(loaded, RICHGuide, "teach needs a rich run", run)
     if not untaught.model.config.tiled:
         raise InputError(f"teach needs a tiled model, but {run} is a tree; train with --model.tiles True")
+    if untaught.model.config.things == "parts":
+        raise InputError(f"{run} gathers its things into larger objects, which labels cannot teach; teach a plain run")
     if untaught.lesson is not None:
         raise InputError(f"{run} has been taught already; teach the run that it came from, with all of the labels")
     if out.resolve() == start.path.resolve():
@@ -64,12 +66,12 @@ def teach(
 
     with replacing.locked(folder):
         replacing.claim(folder, overwrite)
-        guide, f1 = teaching.teach(settings, images, marked)
+        guide, f1 = teaching.teach(settings, images, marked, _training_images(settings, source))
         with replacing.staging(folder) as new:
             new.write_weights(guide)
             new.copy_metrics(start)
             new.write_config(replace(loaded.config, model=guide.model.config), start.read_images())
-            new.write_findings({name: getattr(guide, name) for name in guide.findings})
+            new.write_summaries({name: getattr(guide, name) for name in guide.summaries})
             if folder.holds_a_run() and not f1 > 0:
                 replacing.reject(new, folder)
             replacing.install(new, folder)
@@ -79,3 +81,11 @@ def teach(
     print_table({"held-out F1": f1, "kinds": ", ".join(guide.kinds.names if guide.kinds else ()) or "unnamed"})
     if f1 < _POOR_F1:
         print("probvc: that F1 is low. Is every object in those images labelled? More images may help", file=sys.stderr)
+
+
+def _training_images(config: RICHTraining, source: str) -> data.Source | None:
+    """Those of the run, if they are still in their place and are not the `source` itself."""
+    if not (path := Path(config.data)).is_absolute() or not path.exists() or config.data == data.absolute(source):
+        return None
+    print(f"Also looking at the images that the run was trained on: {path}")
+    return data.load_for(config, config.data)

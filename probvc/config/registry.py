@@ -121,7 +121,7 @@ def _rich(name: str, config: type[RICHTraining], own: Mapping[str, TrainingConfi
         next_command="parse {run} {data} --limit 20 --out parsed",
     )
     tiled: dict[str, Any] = shared | dict(
-        figures="plots.rich.figures:draw_outlines", evaluate="evaluation.rich.learned:tiled_scores"
+        figures="plots.rich.figures:draw_outlines", evaluate="evaluation.rich.tiled:tiled_scores"
     )
     return [
         Row(
@@ -131,7 +131,7 @@ def _rich(name: str, config: type[RICHTraining], own: Mapping[str, TrainingConfi
         ),
         Row(
             when=lambda config: config.model.tiled,
-            objective="training.rich.learned.objective:LearnedObjective",
+            objective="training.rich.pixels.objective:PixelObjective",
             **tiled,
         ),
         Row(

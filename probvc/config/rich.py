@@ -13,13 +13,15 @@ SMALLEST_WINDOW = 0.02
 SMALLEST_OBJECT = 4.0
 _USUAL_NOISE, _FIGURE_NOISE = 1.2, 2.5  # in a tiled model's contrast and in a figure, as multiples of sigma
 _STEPS_FROM_EXAMPLES = 400
+EXACT_OVERLAP = 1000.0  # on a scene that repeats exactly, under whose low noise a split gains far more
 
 Polarity = Literal["brighter", "darker", "either"]
 
 ONLY_FOR: dict[Literal["tiles", "square"], tuple[str, ...]] = {
     "tiles": (
         *("model.object_size", "model.scenes", "model.polarity", "model.contrast", "model.noise"),
-        *("model.image_shape", "model.figure", "examples", "features"),
+        *("model.image_shape", "model.lettering", "model.figure", "examples", "features"),
+        *("model.things", "model.part_size", "model.most_parts", "model.turning"),
     ),
     "square": (
         *("model.objects", "model.parts", "model.groups", "model.shape_dim", "model.max_angle", "model.components"),
@@ -30,6 +32,8 @@ ONLY_FOR: dict[Literal["tiles", "square"], tuple[str, ...]] = {
 
 MOST_CHILDREN = 5
 """Of an inner node, since the guide tries them in every order."""
+MOST_PARTS = 64
+"""Of an object among clutter."""
 
 
 def _top_level(flag: str) -> Any:
@@ -106,6 +110,16 @@ class RICHConfig(ImageConfig):
     """Find whole objects in images of any size, rather than a tree in a square. By default the images decide."""
     figure: bool | None = open_field(None)
     """Explain what a tokenizer sees of things, rather than the pixels. By default, given examples or clutter."""
+    things: Literal["objects", "parts", "either"] | None = open_field(None)
+    """Make a figure's things objects that have parts, or parts of larger objects. By default they stand alone."""
+    part_size: float = open_field(0.0, 0, 1)
+    """With --model.things, the usual part's width as a share of its object's; 0 to estimate it."""
+    most_parts: int = open_field(0, 0, MOST_PARTS)
+    """With --model.things, the parts that an object can have; 0 for 3 inside a thing, or to estimate it."""
+    turning: bool = open_field(False)
+    """Let a figure's outlines turn within their boxes, so that one template serves every direction."""
+    lettering: bool | None = open_field(None)
+    """Paint out burnt-in lettering and scale bars on plain ground. By default, unless the objects look like them."""
     overlap: float = open_field(160.0, 0)
     """In a tiled model, the nats that two nodes pay for lying in one place. More of them split fewer objects."""
     ascent: int = open_field(4, 0, 1000)
@@ -121,14 +135,22 @@ class RICHConfig(ImageConfig):
             raise InputError(f"scenes must be between 0 and 32, not {self.scenes}")
         if min(self.usual_shape) < 1:
             raise InputError(f"image-shape must be a positive height and width, not {self.image_shape}")
+        if self.things == "either" and self.depth == 1:
+            object.__setattr__(self, "things", None)
+        if self.things or self.turning:
+            if self.figure is False:
+                raise InputError(
+                    f"--model.{'things' if self.things else 'turning'} is for a model that observes a figure"
+                )
+            object.__setattr__(self, "figure", True)
         if self.figure:
             if self.tiles is False:
                 raise InputError("--model.figure is for a tiled model")
             object.__setattr__(self, "tiles", True)
         if self.tiles:
             if self.depth > 2:
-                raise InputError("tiles hold whole objects, and no groups; --model.depth 3 needs a tree in a square")
-            object.__setattr__(self, "depth", 1)  # each object is its own single part
+                raise InputError("tiles hold objects, and no groups; --model.depth 3 needs a tree in a square")
+            object.__setattr__(self, "depth", 2 if self.things else 1)  # with one level, each object is its own part
         if self.most_children > MOST_CHILDREN and self.retired != "matching":
             raise InputError(
                 f"an object or a group may have up to {MOST_CHILDREN} children, not {self.most_children}; "
@@ -137,8 +159,13 @@ class RICHConfig(ImageConfig):
 
     @property
     def tiled(self) -> bool:
-        """Whether one level of cells tiles an image of any shape. If not, the model is a tree in a square."""
+        """Whether the top level's cells tile an image of any shape. If not, the model is a tree in a square."""
         return bool(self.tiles)
+
+    @property
+    def parts_in_a_thing(self) -> int:
+        """The most that there can be."""
+        return self.most_parts or 3 if self.things in ("objects", "either") else 0
 
     @property
     def most_children(self) -> int:
@@ -167,7 +194,7 @@ class RICHConfig(ImageConfig):
     def levels(self) -> dict[str, LevelConfig]:
         """The levels below the scene, from the top; the names begin the names of their sites."""
         usual = [("group", self.groups, 1.0), ("object", self.objects, 0.5), ("part", self.parts, 0.25)]
-        own = usual[-1 if self.tiled else -self.depth :]
+        own = usual[-self.depth :]
         return {name: dataclasses.replace(level, size=level.size or size) for name, level, size in own}
 
 
@@ -193,8 +220,9 @@ class RICHTraining(TrainingConfig):
         def named(*settings: str) -> bool:
             return any(f"{name}.".startswith(f"{each}.") for name in names for each in settings)
 
-        if named("examples"):  # the tokenizer's figures are quickly learned
-            return dataclasses.replace(self, steps=_STEPS_FROM_EXAMPLES)
+        if named("examples", "model.things"):  # the tokenizer's figures are quickly learned
+            model = dataclasses.replace(self.model, things="either") if named("model.depth") else self.model
+            return dataclasses.replace(self, steps=_STEPS_FROM_EXAMPLES, model=model)
         if named(*ONLY_FOR["square"], "model.depth", "model.image_size", "preset"):
             return dataclasses.replace(self, model=dataclasses.replace(self.model, tiles=False))
         return self

@@ -9,7 +9,7 @@ from probvc.config.registry import model_name
 Config = TypeVar("Config")
 
 
-def settle(config: Config, earlier: Any) -> Config:
+def filled_from(config: Config, earlier: Any) -> Config:
     """`config`, with whatever it leaves open taken from an `earlier` config of its kind."""
     if not isinstance(earlier, Checked) or not isinstance(config, type(earlier)):
         return config
@@ -17,7 +17,7 @@ def settle(config: Config, earlier: Any) -> Config:
     for item in dataclasses.fields(earlier):
         value = getattr(config, item.name)
         if dataclasses.is_dataclass(value):
-            changes[item.name] = settle(value, getattr(earlier, item.name))
+            changes[item.name] = filled_from(value, getattr(earlier, item.name))
         elif item.metadata.get("open") and value == item.default:
             changes[item.name] = getattr(earlier, item.name)
     return dataclasses.replace(config, **changes)

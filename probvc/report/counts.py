@@ -70,10 +70,11 @@ def _row(found: Found) -> dict[str, Any]:
 
 
 def _view(found: Found, picture: Image.Image) -> dict[str, Any]:
-    """What the page reads only once the image is opened. A lone part is not listed, since it is its object."""
+    """What the page reads only once the image is opened. A part that is the whole of its object is not listed."""
     scene, objects = found.scene, found.scene["objects"]
     parts: list[list[tuple[int, str]]] = [[] for _ in objects]
-    if any(len(each["parts"]) > 1 for each in objects):
+    inside = bool(((found.masks["objects"] > 0) & (found.masks["parts"] == 0)).any())
+    if inside or any(len(each["parts"]) > 1 for each in objects):
         paths = iter(paths_in(found.masks["parts"], sum(len(each["parts"]) for each in objects)))
         parts = [[(part["template"], next(paths)) for part in each["parts"]] for each in objects]
     return {
@@ -82,6 +83,6 @@ def _view(found: Found, picture: Image.Image) -> dict[str, Any]:
         "picture": data_url(picture, lossy=True),
         "reduced": picture.width < scene["width"],
         "outlines": paths_in(found.masks["objects"], len(objects)),
-        "parts": [own if len(own) > 1 else [] for own in parts],
+        "parts": [own if inside or len(own) > 1 else [] for own in parts],
         "groups": [each.get("group") for each in objects] if "groups" in scene else None,
     }

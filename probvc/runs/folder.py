@@ -32,7 +32,7 @@ from probvc.errors import InputError
 from probvc.exhaustion import is_out_of_memory
 from probvc.outputs import replace_file
 from probvc.runs.migrations import FORMAT_VERSION
-from probvc.runs.settings import stored_config, stored_finding
+from probvc.runs.settings import stored_config, stored_summary
 from probvc.runs.stored_weights import migrated
 
 FILES = "weights.pt", "state.pt", "metrics.jsonl", "config.json"
@@ -84,7 +84,7 @@ class RunFolder:
         return bool(self._config.exists())
 
     def checksum(self) -> str:
-        """Text that changes when the settings, the findings or the weights do."""
+        """Text that changes when the settings, the summaries or the weights do."""
         return outputs.checksum(self._config) + outputs.checksum(self._weights)
 
     def latest(self) -> "RunFolder":
@@ -97,7 +97,7 @@ class RunFolder:
 
     def read_progress(self) -> Progress | None:
         """None for a run of an earlier format."""
-        return self.read_findings({"progress": Progress}).get("progress")
+        return self.read_summaries({"progress": Progress}).get("progress")
 
     def stopped_at(self) -> int | None:
         """The step of the last checkpoint, if training did not finish."""
@@ -158,17 +158,17 @@ class RunFolder:
         """The names of the model, guide and encoder that trained the run, where they were not probvc's."""
         return json.loads(self._config.read_bytes()).get("own", {})
 
-    def write_findings(self, findings: Mapping[str, Any]) -> None:
-        """Add a guide's `findings` to `config.json`. `write_config` drops them, as they suit only these weights."""
+    def write_summaries(self, summaries: Mapping[str, Any]) -> None:
+        """Add a guide's `summaries` to `config.json`. `write_config` drops them, as they suit only these weights."""
         content = json.loads(self._config.read_bytes())
-        content |= {name: each and dataclasses.asdict(each) for name, each in findings.items()}
+        content |= {name: each and dataclasses.asdict(each) for name, each in summaries.items()}
         replace_file(self._config, lambda file: file.write(json.dumps(content, indent=2).encode() + b"\n"))
 
-    def read_findings(self, kinds: Mapping[str, type]) -> dict[str, Any]:
+    def read_summaries(self, kinds: Mapping[str, type]) -> dict[str, Any]:
         """Those of them that the run has."""
         try:
             content = json.loads(self._config.read_bytes())
-            return {name: each for name, kind in kinds.items() if (each := stored_finding(content, name, kind))}
+            return {name: each for name, kind in kinds.items() if (each := stored_summary(content, name, kind))}
         except (ValueError, AttributeError) as error:
             raise InputError(f"cannot read {self._config}: {error}") from error
 

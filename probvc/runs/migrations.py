@@ -24,15 +24,32 @@ ADDED: dict[int, dict[str, Any]] = {
         "palette_weight": 0.0,
     },
     3: {"channel": None, "z": None, "model.overlap": 0.0, "model.ascent": 0, "model.voting": True},
-    4: {"model.figure": None, "examples": None, "features": "facebook/dinov2-small"},
+    4: {
+        "model.figure": None,
+        "model.things": None,
+        "model.part_size": 0.0,
+        "model.most_parts": 0,
+        "model.turning": False,
+        "model.lettering": None,
+        "examples": None,
+        "features": "facebook/dinov2-small",
+    },
 }
 """For each format, the settings that it added, with the values under which older runs behave as they did."""
 
-ADDED_TO_FINDINGS: dict[str, dict[str, Any]] = {"lesson": {"untaught_say": 0.0}, "typical_fit": {"rarest": 0.0}}
+ADDED_TO_SUMMARIES: dict[str, dict[str, Any]] = {"lesson": {"untaught_say": 0.0}, "typical_fit": {"rarest": 0.0}}
 """Likewise, for what a guide keeps beside the settings."""
 
-DROPPED_FROM_FINDINGS = {"progress": ("processes",)}
-"""Entries that stored runs may have, and that nothing reads."""
+RENAMED_IN_SUMMARIES = {"processes": None, "sittings": "batch_effects", "doubt": "prior_count"}
+"""The names of entries that stored runs may have, and today's; None for one that nothing reads."""
+
+
+def migrate_summary(name: str, stored: Any) -> Any:
+    """What a guide keeps under `name`, as today's code writes it."""
+    if not isinstance(stored, dict):
+        return stored
+    entries = ((RENAMED_IN_SUMMARIES.get(key, key), migrate_summary(key, value)) for key, value in stored.items())
+    return ADDED_TO_SUMMARIES.get(name, {}) | {key: value for key, value in entries if key}
 
 
 def migrate(settings: dict[str, Any], version: int, defaults: Any) -> dict[str, Any]:
@@ -44,7 +61,7 @@ def migrate(settings: dict[str, Any], version: int, defaults: Any) -> dict[str, 
             if hasattr(functools.reduce(lambda config, parent: getattr(config, parent, None), parents, defaults), name):
                 functools.reduce(dict.__getitem__, parents, settings).setdefault(name, value)
     if version < 4 and settings["model"].get("tiles"):
-        settings["model"]["figure"] = False
+        settings["model"] |= {"figure": False, "lettering": False}
     return _with_one_guide(settings, version) if "sleep_weight" in settings else settings
 
 

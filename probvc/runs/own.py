@@ -6,7 +6,7 @@ import torch
 
 from probvc.config.base import TrainingConfig
 from probvc.config.custom import CustomTraining
-from probvc.config.stored import differences, settle
+from probvc.config.stored import differences, filled_from
 from probvc.errors import InputError
 from probvc.guides.base import Guide
 from probvc.guides.pair import Pair
@@ -33,13 +33,13 @@ def adopted(model: Any, guide: Any, config: TrainingConfig) -> Any:
         raise InputError("this run needs a guide that was made from its model, as RICHGuide(model) is")
     if type(model.config) is not type(config.model):
         raise InputError(f"this run has a {type(config.model).__name__}, not a {type(model.config).__name__}")
-    given = settle(model.config, config.model)
+    given = filled_from(model.config, config.model)
     if given.input_size != model.config.input_size:
         raise InputError("this run is tiled; make the model with RICHConfig(tiles=True)")
     if changes := differences(config.model.absolute(), given.absolute(), "its "):
         raise InputError(f"this model's config is not the run's: {'; '.join(changes)}")
     model.configure(config)
-    model.settle(config.model)
+    model.reconfigure(config.model)
     return guide
 
 

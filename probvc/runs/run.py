@@ -112,9 +112,9 @@ def load(
         if row.restore:
             row.restore(module)
     folder.read_weights(module)
-    findings = module.findings if isinstance(module, Guide) else {}
-    for name, finding in (dict.fromkeys(findings) | folder.read_findings(findings)).items():  # none of another run's
-        setattr(module, name, finding)
+    summaries = module.summaries if isinstance(module, Guide) else {}
+    for name, summary in (dict.fromkeys(summaries) | folder.read_summaries(summaries)).items():  # none of another run's
+        setattr(module, name, summary)
     warn_if_unfinished(folder)
     return trained(module.to(device), config)
 

@@ -7,7 +7,7 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from probvc.config.base import TrainingConfig
 from probvc.config.registry import CUSTOM, configs
-from probvc.runs.migrations import ADDED_TO_FINDINGS, DROPPED_FROM_FINDINGS, FORMAT_VERSION, migrate
+from probvc.runs.migrations import FORMAT_VERSION, migrate, migrate_summary
 
 _WORDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text", NoneType: "null"}
 
@@ -32,11 +32,9 @@ def stored_config(content: Any) -> TrainingConfig:
     return _built(kinds[name], migrate(settings, version, kinds[name]()), "config.")
 
 
-def stored_finding(content: Any, name: str, kind: type) -> Any:
-    """One of a guide's `findings`, or None if the run has none of this name."""
-    if isinstance(stored := content.get(name), dict):
-        kept = {key: value for key, value in stored.items() if key not in DROPPED_FROM_FINDINGS.get(name, ())}
-        stored = ADDED_TO_FINDINGS.get(name, {}) | kept
+def stored_summary(content: Any, name: str, kind: type) -> Any:
+    """One of a guide's `summaries`, or None if the run has none of this name."""
+    stored = migrate_summary(name, content.get(name))
     return None if stored is None else _entry({name: stored}, name, kind)
 
 

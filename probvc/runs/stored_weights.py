@@ -9,8 +9,9 @@ from probvc.models.program import is_ours
 
 RENAMED: dict[str, dict[str, str | None]] = {
     "RICHGuide": {"reader": "encoder"},
+    "RICHModel": {"scenery": "backgrounds"},
     "VotingEncoder": {"untaught": "before"},
-    "LearnedEncoder": {"untaught": None},  # a new run that starts from a taught one's weights has one encoder
+    "PixelEncoder": {"untaught": None},  # a new run that starts from a taught one's weights has one encoder
     "TemplateMemory": {"pliancy": "deformation_weight", "rivalry": "usage_bias", "variegation": "color_variance"},
     "Primitive": {"memory": None},  # a second copy of the model's
     "ConceptTokenizer": {"volume": "gain"},

@@ -41,7 +41,7 @@ class Sheets:
         first_part = 0
         for number, (item, measured) in enumerate(zip(objects, of_objects, strict=True)):
             parts = range(first_part, first_part + len(item["parts"]))
-            row = {"image": name, "object": number, "parts": " ".join(map(str, parts))}
+            row = {"image": name, "object": number, "part_count": len(parts), "parts": " ".join(map(str, parts))}
             self._objects.append(item | dict(zip(_BOX, item["box"], strict=True)) | measured | row)
             for at, part in zip(parts, item["parts"], strict=True):
                 self._parts.append(part | of_parts[at] | {"image": name, "object": number, "part": at})
@@ -53,7 +53,7 @@ class Sheets:
 
     def write_objects(self, path: Path) -> None:
         header = ["image", "object", "x", "y", *_BOX, "area", "mean_intensity", "kind", "probability", "used_labels"]
-        self._write(path, [*header, *self._measurements(), "parts"], self._objects)
+        self._write(path, [*header, *self._measurements(), "parts", "part_count"], self._objects)
 
     def write_parts(self, path: Path) -> None:
         header = ["image", "part", "object", "x", "y", "area", "mean_intensity", "template", "probability"]

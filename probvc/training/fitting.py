@@ -13,7 +13,7 @@ from probvc import data as sources
 from probvc.config.base import CONVENTIONS, FINE_TUNING_LR, IN_MEMORY, TrainingConfig
 from probvc.config.custom import CustomConfig, CustomTraining
 from probvc.config.registry import ROWS, row_of, usual_settings
-from probvc.config.stored import settle
+from probvc.config.stored import filled_from
 from probvc.data import Source
 from probvc.errors import InputError
 from probvc.guides.base import Guide
@@ -121,7 +121,7 @@ def like_earlier(config: TrainingConfig, earlier: TrainingConfig) -> TrainingCon
     if not isinstance(earlier, type(config)):
         return config
     custom = isinstance(config.model, CustomConfig) and config.model.size is None
-    return earlier if custom else dataclasses.replace(earlier, model=settle(config.model, earlier.model))
+    return earlier if custom else dataclasses.replace(earlier, model=filled_from(config.model, earlier.model))
 
 
 def _with_settings(config: TrainingConfig, settings: dict[str, Any]) -> TrainingConfig:

@@ -17,7 +17,7 @@ from tqdm import tqdm
 from probvc import memory
 from probvc.config.base import IN_MEMORY, TrainingConfig
 from probvc.config.registry import model_name, row_of
-from probvc.config.stored import settle
+from probvc.config.stored import filled_from
 from probvc.errors import InputError
 from probvc.machine import forked_rng, usable_device
 from probvc.plots.charts import plot_curves
@@ -115,11 +115,11 @@ def run_training(
             with memory.refusing_failures(f"{sizing.describe(config)}; {advice}"):
                 _run(work, stepper, counts, _Audience(callbacks, board, figures=out is not None))
         found_something = ranks.from_first(partial(objective.check, images))
-        findings = ranks.from_first(partial(objective.find, images))
+        summaries = ranks.from_first(partial(objective.summarise, images))
         if progress.role == "replacement" and ranks.from_first(stepper.interrupted.is_set):
             raise KeyboardInterrupt
-        ranks.from_first(partial(workplace.finish, work, folder, progress, findings, found_something))
-        vars(objective.guide).update(findings)
+        ranks.from_first(partial(workplace.finish, work, folder, progress, summaries, found_something))
+        vars(objective.guide).update(summaries)
     objective.eval().zero_grad()
     return trained(objective.guide, config)
 
@@ -180,7 +180,7 @@ def _agreed(
     replacing.claim(folder, overwrite, "Continue it with --resume, choose another --out, or pass --overwrite")
     if config.init is None or config.init == IN_MEMORY:
         return config
-    return settle(config, RunFolder.find(config.init).read_config())
+    return filled_from(config, RunFolder.find(config.init).read_config())
 
 
 def _restore(folder: RunFolder, stepper: Stepper) -> dict[str, int]:

@@ -52,7 +52,7 @@ class Objective(nn.Module):
             guide = row_of(config).build(config)
         elif isinstance(guide, Guide):
             guide.model.configure(config)
-            guide.model.settle(config.model)
+            guide.model.reconfigure(config.model)
         self.config, self.model, self.guide = config, guide.model, guide.train()
 
     @classmethod
@@ -123,8 +123,8 @@ class Objective(nn.Module):
         decoded = reconstruct(self.model.eval(), self.guide.eval(), x)
         return bool(decoded.var(0, correction=0).mean() < _COLLAPSED_VARIANCE * x.var(0, correction=0).mean())
 
-    def find(self, images: Source) -> dict[str, Any]:
-        """Fit the guide's `findings`, after training."""
+    def summarise(self, images: Source) -> dict[str, Any]:
+        """Fit the guide's `summaries`, after training."""
         return {}
 
     def after_step(self, step: int, progress: float) -> None:

@@ -5,7 +5,7 @@ import logging
 
 from probvc.config.base import TrainingConfig
 from probvc.config.registry import row_of
-from probvc.config.stored import differences, settle
+from probvc.config.stored import differences, filled_from
 from probvc.errors import InputError
 from probvc.runs.folder import RunFolder
 from probvc.runs.own import in_words
@@ -26,7 +26,7 @@ def same_settings(out: RunFolder, config: TrainingConfig, own: dict[str, str]) -
             "Pass those to probvc.fit, with resume=True"
         )
     config = dataclasses.replace(config, conventions=stored.conventions)  # and goes on reading its data as it did
-    config = settle(config, stored)
+    config = filled_from(config, stored)
     before, now = (dataclasses.replace(each, model=each.model.absolute()) for each in (stored, config))
     if changes := differences(*(row_of(each).objective.as_trained(each) for each in (before, now))):
         advice = f"To go on with these, start a new run with --init {folder.path}"

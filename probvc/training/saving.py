@@ -68,7 +68,7 @@ def save(
         with replacing.staging(folder) as new:
             new.write_weights(module)
             new.write_config(config, identity, own_code(module))
-            new.write_findings(_findings(module, config, images))
+            new.write_summaries(_summaries(module, config, images))
             replacing.install(new, folder)
 
 
@@ -137,9 +137,9 @@ def _check_weights(module: Any, config: TrainingConfig) -> None:
             ) from error
 
 
-def _findings(guide: Any, config: TrainingConfig, images: Source | None) -> dict[str, Any]:
-    kept = {name: getattr(guide, name) for name in guide.findings} if isinstance(guide, Guide) else {}
+def _summaries(guide: Any, config: TrainingConfig, images: Source | None) -> dict[str, Any]:
+    kept = {name: getattr(guide, name) for name in guide.summaries} if isinstance(guide, Guide) else {}
     if images is None or not kept or kept.get("lesson"):  # a taught run's kinds come from its labels
         return kept
     with seeded(_device(guide)), pyro.validation_enabled(False):
-        return kept | row_of(config).objective(config, copy.deepcopy(guide)).find(images)  # it may alter its guide
+        return kept | row_of(config).objective(config, copy.deepcopy(guide)).summarise(images)  # it may alter its guide

@@ -57,10 +57,10 @@ def begin(
 
 
 def finish(
-    work: RunFolder, folder: RunFolder, progress: Progress, findings: dict[str, Any], found_something: bool
+    work: RunFolder, folder: RunFolder, progress: Progress, summaries: dict[str, Any], found_something: bool
 ) -> None:
     """Mark the run in `work` as finished, and make it the run of `folder`."""
-    work.write_findings(findings | {"progress": replace(progress, finished=True)})
+    work.write_summaries(summaries | {"progress": replace(progress, finished=True)})
     if progress.role == "replacement" and not found_something:
         replacing.reject(work, folder)
     if progress.role != "first":

@@ -61,7 +61,7 @@ def test_a_hidden_part_is_completed_only_where_it_could_hide(run, earless):
 
 def test_the_chains_find_a_hidden_part_that_the_guide_leaves_out(run, earless, monkeypatch):
     x, item, visible = earless
-    monkeypatch.setattr("probvc.guides.rich.learned.tree.share_within", lambda holes, _: 0 * holes)
+    monkeypatch.setattr("probvc.guides.rich.tree.encoder.share_within", lambda holes, _: 0 * holes)
     assert not holds(parse(run, x, pixel_mask=visible)[0], item)
     draws = mcmc(run, x, 6, pixel_mask=visible, chains=6, warmup=12)
     assert sum(holds(draws.parse(draw)[0], item) for draw in range(6)) > 3

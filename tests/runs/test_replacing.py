@@ -133,7 +133,7 @@ def test_a_folder_of_the_users_is_not_taken_for_a_replacement():
     assert probvc.load("run/replacement").config == TINY
 
 
-def test_a_stopped_extension_leaves_the_finished_run_with_its_findings(stop):
+def test_a_stopped_extension_leaves_the_finished_run_with_its_summaries(stop):
     shutil.copytree(TILED, "run")
     longer = replace(probvc.load("run").config, steps=3)
     stop()

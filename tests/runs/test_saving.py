@@ -53,7 +53,7 @@ def test_a_loaded_run_is_saved_whole(name, tmp_path):
     again = probvc.load(tmp_path)
     assert_same_weights(again.guide, run.guide)
     assert again.config == run.config
-    assert all(getattr(again.guide, name) == getattr(run.guide, name) for name in run.guide.findings)
+    assert all(getattr(again.guide, name) == getattr(run.guide, name) for name in run.guide.summaries)
 
 
 def test_kinds_are_fitted_on_the_given_images(tmp_path):

@@ -12,7 +12,7 @@ from probvc.data import load
 from probvc.guides import VAEGuide
 from probvc.models import VAEModel
 from probvc.training import ranks, train
-from probvc.training.rich.learned.crops import Crops
+from probvc.training.rich.pixels.crops import Crops
 from probvc.training.stepper import Stepper
 
 VCT = VCTTraining(

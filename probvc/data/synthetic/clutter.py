@@ -20,10 +20,10 @@ Outline = Callable[[Plane, Plane], Plane]
 """From points in a thing's own frame, in which it is about 2 long, how far inside it they lie."""
 
 
-def scene(rng: np.random.Generator) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
+def scene(rng: np.random.Generator, lettering: bool = True) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
     """An image [SIDE, SIDE, 3], and the number from 1 of the thing that shows in each pixel, or 0."""
     width, contrast = _log_uniform(rng, *_WIDTHS), _log_uniform(rng, 0.1, 0.7)
-    image, labels = _stuff(rng, width, contrast), np.zeros((SIDE, SIDE), np.int32)
+    image, labels = _stuff(rng, width, contrast, lettering), np.zeros((SIDE, SIDE), np.int32)
     for _ in range(rng.choice(3, p=[0.03, 0.8, 0.17])):
         own, depth, looks = _arrangement(rng, width, sparse=bool(labels.any()))
         image = _painted(rng, image, own, depth, looks, width, contrast)
@@ -36,7 +36,7 @@ def scene(rng: np.random.Generator) -> tuple[NDArray[np.uint8], NDArray[np.int32
     return (255 * ((image + grain - low) / (high - low)).clip(0, 1)).round().astype(np.uint8), labels
 
 
-def _stuff(rng: np.random.Generator, width: float, contrast: float) -> Plane:
+def _stuff(rng: np.random.Generator, width: float, contrast: float, lettering: bool) -> Plane:
     image = (rng.uniform(0.05, 0.95) + 0.1 * rng.normal(size=3)) * np.ones((SIDE, SIDE, 1))
     image = image + _texture(rng, 150)[..., None] * _tint(rng) * contrast * rng.uniform(0, 0.6)
     for _ in range(rng.choice(5, p=[0.3, 0.15, 0.2, 0.2, 0.15])):
@@ -56,7 +56,7 @@ def _stuff(rng: np.random.Generator, width: float, contrast: float) -> Plane:
             middle, reach = rng.uniform(0, SIDE, 2), 2 * SIDE * _direction(rng)
             ends = middle - reach, middle, middle + reach + rng.normal(0, 80, 2)
             pen.line(np.ravel(ends).tolist(), int(rng.integers(100, 256)), round(_log_uniform(rng, 1, 9)))
-    if rng.random() < 0.15:  # lettering, and a scale bar
+    if lettering and rng.random() < 0.15:  # with a scale bar
         height, (x, y) = _log_uniform(rng, 10, 60), rng.uniform(-20, SIDE - 30, 2)
         text = "".join(rng.choice(list("0123456789 nmumkVXTSAabcde()."), rng.integers(2, 10)))
         pen.text(

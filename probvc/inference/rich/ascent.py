@@ -29,8 +29,8 @@ from probvc.inference.latents import likeliest_of, mask_option, trace_modes
 from probvc.models.images import visible_pixels
 from probvc.models.rich import RICHModel
 from probvc.models.rich.canvas import Tiled
+from probvc.nn.rich.backgrounds import Backdrop
 from probvc.nn.rich.nodes import Nodes
-from probvc.nn.rich.scenery import Backdrop
 from probvc.nn.rich.tiles import Shape, Tiles
 from probvc.nn.rich.unions import unions
 

@@ -15,9 +15,8 @@ from probvc.errors import InputError, described, finite_numbers, need, whole_num
 from probvc.guides.rich import TreeGuide
 from probvc.inference.arguments import pair_or_run
 from probvc.inference.latents import latents, trace_likeliest
-from probvc.inference.rich.learned.assembly import assembled
 from probvc.inference.rich.parsing import outlines_of, quickly
-from probvc.inference.rich.traces import presence_of
+from probvc.inference.rich.tiled.assembly import assembled
 from probvc.models.images import Images, as_images
 from probvc.models.rich import Level, RICHModel, Scene
 from probvc.nn.rich.contrast import to_contrast
@@ -76,10 +75,12 @@ class Edit:
         present = alive(found[f"{level.name}_pres"] for level in model.levels[:-1] or model.levels)[-1].flatten()
         objects, parts = present.nonzero()[:, 0].tolist(), found["part_pres"].reshape(len(present), -1)
         cells = [(cell, parts[cell].nonzero()[:, 0].tolist()) for cell in objects]
-        if model.config.tiled:
-            families = assembled(outlines_of(guide, trace, x).records(presence_of(trace), x)[0], guide.siblings)[1]
-            return TiledEdit(model, found, cells, shape=(image.shape[1], image.shape[2]), families=families)
-        return Edit(model, found, cells)
+        if not model.config.tiled:
+            return Edit(model, found, cells)
+        if len(model.levels) > 1:
+            return NestedEdit(model, found, cells, shape=(image.shape[1], image.shape[2]))
+        families = assembled(outlines_of(guide, trace, x).records(x)[0], model.config, guide.siblings)[1]
+        return TiledEdit(model, found, cells, shape=(image.shape[1], image.shape[2]), families=families)
 
     @torch.no_grad()
     def scene(self) -> Scene:
@@ -160,8 +161,8 @@ class Edit:
         if (level := self._level(at).name) != donor._level(source).name:
             raise InputError("a transplant is from an object to an object, or from a part to a part")
         edit = self._set(f"{level}_pose", (*at, ..., 2), donor._value(f"{level}_pose")[source][..., 2])
-        subtree = ("object_what", "object_ratio", "part_pres", "part_pose") if level == "object" else ()
-        for site in (*subtree, "part_addr", "part_what"):
+        subtree = ("object_addr", "object_what", "object_ratio", "part_pres", "part_pose") if level == "object" else ()
+        for site in self.found.keys() & {*subtree, "part_addr", "part_what"}:
             edit = edit._set(site, at, donor._value(site)[source])
         cells = list(self.cells)
         if level == "object":
@@ -185,7 +186,7 @@ class Edit:
 
     def _unbound(self, at: Address) -> "Edit":
         """Widen the boxes of a node and its ancestors, so that they cut nothing off a changed child."""
-        if len(at) == 1:
+        if len(at) == 1 or self.model.config.tiled:
             return self
         return self._set(f"{self._level(at).name}_ratio", at, _UNBOUNDED)._unbound(at[:-1])
 
@@ -244,41 +245,45 @@ class TiledEdit(Edit):
             raise InputError(f"object {object} has {len(family)} parts, which are transplanted one at a time; name one")
         return 0, self.cells[_numbered(family, 0 if part is None else part, "part", f"object {object}")][0]
 
-    def _move(self, object: int, part: int, by: Sequence[float]) -> Edit:
+    def _move(self, object: int, part: int | None, by: Sequence[float]) -> Edit:
         (_, cell), tiles = self._at(object, part), self._tiles
         target = self._centre(cell) + self._zoom * self._zoom.new_tensor(_shift(by))
-        offsets, taken = tiles.offsets(target), self.found["part_pres"].new_zeros(len(tiles), dtype=torch.bool)
+        offsets, taken = tiles.offsets(target), target.new_zeros(len(tiles), dtype=torch.bool)
         taken[[other for other, _ in self.cells if other != cell]] = True
         strain = offsets.abs().amax(1).nan_to_num(torch.inf, torch.inf).masked_fill(taken, torch.inf)
         if strain.min().isinf():
             raise InputError("that move takes the object out of the image, or beyond the reach of every free cell")
         order, nearest = list(range(len(tiles))), int(strain.argmin())
         order[cell], order[nearest] = nearest, cell
-        return self._reorder((0,), order)._set("part_pose", (0, nearest, slice(2)), offsets[nearest])
+        return self._reorder((0,), order)._set(self._top_pose, (0, nearest, ..., slice(2)), offsets[nearest])
 
     def transplant(
         self, object: int, part: int | None = None, *, donor: Edit, donor_object: int, donor_part: int | None = None
     ) -> Edit:
         edit = super().transplant(object, part, donor=donor, donor_object=donor_object, donor_part=donor_part)
-        aspect = donor._value("part_pose")[donor._at(donor_object, donor_part)][3]
-        return edit._set("part_pose", (*self._at(object, part), 3), aspect)
+        site = f"{self._level(at := self._at(object, part)).name}_pose"
+        return edit._set(site, (*at, ..., 3), donor._value(site)[donor._at(donor_object, donor_part)][..., 3])
 
     def _z_color(self, at: Address, color: Tensor) -> Tensor:
         """A node's colour is a contrast with the background under it."""
         if self.model.config.figure:
-            raise InputError("a run that was trained among clutter draws outlines, and knows no colours")
+            raise InputError("a run that was trained among clutter knows no true colours, so it cannot paint")
         background = self.scene().background
         assert background is not None
         x, y = (self._centre(at[1]) / self._zoom).tolist()
         behind = background[0, :, min(max(int(y), 0), self.shape[0] - 1), min(max(int(x), 0), self.shape[1] - 1)]
-        unit = self.model.scenery.unit(self.found["background_contrast"][0, 0])
+        unit = self.model.backgrounds.unit(self.found["background_contrast"][0, 0])
         return self.model.patches.z_color(to_contrast((color - behind)[:, None, None] / unit).flatten())
 
     def _object_plates(self) -> list[int]:
         return [len(self._tiles)]
 
     def _centre(self, cell: int) -> Tensor:
-        return self._tiles.frame(self._value("part_pose"))[0, cell, :2]
+        return self._tiles.frame(self._value(self._top_pose))[0, cell].flatten()[:2]
+
+    @property
+    def _top_pose(self) -> str:
+        return f"{self.model.levels[0].name}_pose"
 
     @property
     def _tiles(self) -> Tiles:
@@ -289,6 +294,28 @@ class TiledEdit(Edit):
         """The model's pixels for each of the image's, in x and y."""
         like = self.found["part_pose"]
         return like.new_tensor(self._tiles.shape[::-1]) / like.new_tensor(self.shape[::-1])
+
+
+@dataclass(frozen=True)
+class NestedEdit(TiledEdit):
+    """A `TiledEdit` of two levels. `cells` holds its objects, whose parts follow them."""
+
+    def delete(self, object: int, part: int | None = None) -> Edit:
+        return Edit.delete(self, object, part)
+
+    def recolor(self, object: int, part: int | None = None, *, color: Sequence[float]) -> Edit:
+        return Edit.recolor(self, object, part, color=color)
+
+    def move(self, object: int, part: int | None = None, *, by: Sequence[float]) -> Edit:
+        if part is None:
+            return self._move(object, None, by)
+        at = self._at(object, part)
+        half = self._tiles.frame(self._value("object_pose"))[0, at[1], 0, 2].exp()
+        offset = self._value("part_pose")[at][:2] + self._zoom * half.new_tensor(_shift(by)) / half
+        return self._set("part_pose", (*at, slice(2)), offset)
+
+    def _at(self, object: int, part: int | None) -> Address:
+        return Edit._at(self, object, part)
 
 
 def _numbered(items: Sequence[Item], number: int, kind: str, owner: str) -> Item:

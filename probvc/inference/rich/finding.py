@@ -20,12 +20,12 @@ from probvc.guides.rich import RICHGuide
 from probvc.inference.batching import alike, batches, read_ahead
 from probvc.inference.rich import refinement
 from probvc.inference.rich.counts import count
-from probvc.inference.rich.learned.assembly import assembled, relabelled
-from probvc.inference.rich.learned.mosaic import at_once, is_large
 from probvc.inference.rich.parsing import parse_pixels, parse_whole, tree_verdicts, verdict
 from probvc.inference.rich.selection import Selection
 from probvc.inference.rich.square import trees
 from probvc.inference.rich.square.diagnosis import crowding_warnings
+from probvc.inference.rich.tiled.assembly import assembled, with_masks
+from probvc.inference.rich.tiled.mosaic import at_once, is_large
 from probvc.inference.rich.traces import trace_evidence, tree_of
 from probvc.machine import forked_rng
 from probvc.models.rich.scene import walk
@@ -139,10 +139,9 @@ def _outlines(
 
 def _assembled(guide: RICHGuide, nodes: dict[str, Any], pixels: NDArray[Any], labels: NDArray[Any] | None) -> Found:
     """From a scene of nodes and their `labels`, that of their objects."""
-    scene, families = assembled(nodes, guide.siblings)
     if labels is None:
-        return Found(scene, as_bytes(pixels), {})
-    of_objects, of_parts = relabelled(labels, families, len(nodes["objects"]))
+        return Found(assembled(nodes, guide.model.config, guide.siblings)[0], as_bytes(pixels), {})
+    scene, of_objects, of_parts = with_masks(nodes, labels, guide)
     return Found(scene, as_bytes(pixels), {"objects": of_objects, "parts": of_parts})
 
 

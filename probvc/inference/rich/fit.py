@@ -14,9 +14,10 @@ from torch.nn.functional import avg_pool2d
 
 from probvc.guides.rich.typical import Misfit
 from probvc.inference.rich.ascent import background_in
-from probvc.inference.rich.traces import presence_of, tree_of
+from probvc.inference.rich.traces import chances_of, tree_of
 from probvc.models.rich import RICHModel
 from probvc.models.rich.canvas import Tiled
+from probvc.models.rich.scene import in_a_row
 from probvc.nn.rich.tiles import DISC, USUAL_HALF
 from probvc.nn.rich.windows import Boxes, Present, close_pairs
 
@@ -63,9 +64,10 @@ class Fit(NamedTuple):
 def tiled_fits(model: RICHModel, trace: Trace, x: Tensor) -> list[Fit]:
     """From a trace of a tiled model's guide on the images `x`, whatever threshold it was run with."""
     x = model.observed(x).x
-    contrast = cast(Tiled, model.canvas).left_for_nodes(x, background_in(model, trace, (x.shape[2], x.shape[3])))
-    nodes = replace(tree_of(trace)["part"], pres=(presence_of(trace) > 0.5).to(contrast))
-    drawn = model.patches.render(nodes, (contrast.shape[2], contrast.shape[3]))
+    canvas, shape, chances = cast(Tiled, model.canvas), (x.shape[2], x.shape[3]), chances_of(trace)
+    contrast = canvas.left_for_nodes(x, background_in(model, trace, shape))
+    likely = {name: replace(each, pres=(chances[name] > 0.5).to(x)) for name, each in tree_of(trace).items()}
+    drawn = model.patches.render(nodes := in_a_row(likely, canvas.things), shape)[:, : contrast.shape[1]]
     sites: Any = trace.nodes
     light = sites["background_what"]["value"] if "background_what" in sites else contrast.new_zeros(len(contrast), 1)
     boxes = Present.of(nodes).boxes(nodes)

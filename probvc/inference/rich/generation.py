@@ -1,7 +1,7 @@
 """Samples from RICH's learned priors: scenes whose objects keep their distance, and single objects (Fig. 4)."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from pyro import poutine
@@ -20,7 +20,7 @@ _MOVES, _SWEEPS = 60, 6
 
 @heeding_factors.register
 def _with_overlap_charged(model: RICHModel, program: Callee, count: int) -> Callee:
-    if len(model.levels) < 2 and not (model.config.tiled and model.config.overlap):
+    if not (model.config.overlap if model.config.tiled else len(model.levels) > 1):
         return program
     trace, name = poutine.trace(program).get_trace(batch_size=count), f"{model.levels[0].name}_pose"
     if name not in (drawn := latents(trace)):  # the caller has placed the objects
@@ -56,22 +56,24 @@ def spread_out(model: RICHModel, values: dict[str, Tensor]) -> dict[str, Tensor]
 @torch.no_grad()
 def _spread_over_tiles(model: RICHModel, values: dict[str, Tensor]) -> dict[str, Tensor]:
     """`spread_out` for tiles. They are many, so nodes in cells that lie apart make their moves together."""
-    pose, shape = values["part_pose"], model.seen_as(model.config.usual_shape)
+    top, shape = model.levels[0], model.seen_as(model.config.usual_shape)
+    pose = values[name := f"{top.name}_pose"]
 
     def prior_and_charges(pose: Tensor) -> tuple[Any, Tensor]:
         with poutine.block(), poutine.trace() as tracer, model.images_plate(len(pose)):
-            nodes = poutine.condition(model.sample_tree, values | {"part_pose": pose})(shape)["part"]
+            tree = poutine.condition(model.sample_tree, values | {name: pose})(shape)
         with torch.enable_grad():  # a node's whole charge is the slope of the total in its presence
-            pres = nodes.pres.detach().requires_grad_()
-            total = torch.cat([*model.charges({"part": replace(nodes, pres=pres)}, shape).values()]).sum()
-        return tracer.trace.nodes["part_pose"]["fn"], torch.autograd.grad(total, pres)[0]
+            pres = tree[top.name].pres.detach().requires_grad_()
+            charges = model.charges(tree | {top.name: replace(tree[top.name], pres=pres)}, shape)
+            total = torch.cat([*charges.values()]).sum()
+        return tracer.trace.nodes[name]["fn"], torch.autograd.grad(total, pres)[0]
 
-    for cells in Tiles(shape).apart(pose).repeat(_SWEEPS, 1):
+    for cells in torch.cat([top.cells_over(shape).apart(pose)] * _SWEEPS):
         prior, charge = prior_and_charges(pose)
-        moved = prior.sample().where(cells[:, None], pose)
+        moved = prior.sample().where(cells[..., None], pose)
         accepted = torch.rand_like(charge).log() < charge - prior_and_charges(moved)[1]
         pose = moved.where(accepted[..., None], pose)
-    return values | {"part_pose": pose}
+    return values | {name: pose}
 
 
 @model_or_run
@@ -107,13 +109,15 @@ def generate_objects(model: RICHModel, count: int) -> Scene:
 
 def _lone_objects(model: RICHModel, count: int) -> Scene:
     """Of a tiled model: each in the middle of five cells by five, on the mean colour of a background."""
-    side = max(1, round(5 * STRIDE * (model.config.object_size or OBJECT_WIDTH) / OBJECT_WIDTH))
-    memory.require(48 * count * max(side, 5 * STRIDE) ** 2, f"{count} images at once")
+    top, tiles = model.levels[0].name, cast(Tiles, model.levels[0].cells)
+    seen = STRIDE * int(5 * tiles.zoom)
+    side = max(1, round(seen * (model.config.object_size or OBJECT_WIDTH) / OBJECT_WIDTH))
+    memory.require(48 * count * max(side, seen) ** 2, f"{count} images at once")
     with exact_samples(model):
         drawn = latents(poutine.trace(model).get_trace(batch_size=count, shape=(side, side)))
-        pres, pose = torch.zeros_like(drawn["part_pres"]), drawn["part_pose"].clone()
+        pres, pose = torch.zeros_like(drawn[f"{top}_pres"]), drawn[f"{top}_pose"].clone()
         pres[:, pres.shape[1] // 2], pose[..., :2] = 1, 0
-        alone = poutine.condition(model, drawn | {"part_pres": pres, "part_pose": pose})
+        alone = poutine.condition(model, drawn | {f"{top}_pres": pres, f"{top}_pose": pose})
         scene: Scene = alone(batch_size=count, shape=(side, side))
     assert scene.background is not None
     plain = scene.background.flatten(2).median(2).values[..., None, None].expand_as(scene.image)

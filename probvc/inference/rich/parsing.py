@@ -18,29 +18,42 @@ from probvc.errors import need
 from probvc.guides.base import Guide
 from probvc.guides.rich import RefinedGuide, RICHGuide, TreeGuide
 from probvc.guides.rich.kinds import Kinds
-from probvc.guides.rich.learned import LearnedEncoder
 from probvc.guides.rich.lesson import Lesson
+from probvc.guides.rich.pixels import PixelEncoder
 from probvc.inference.arguments import guide_or_run, unwrapped
 from probvc.inference.batching import alike, as_pixels, as_tensor
 from probvc.inference.latents import takes_any_shape, trace_likeliest
 from probvc.inference.rich.ascent import ascend
 from probvc.inference.rich.counts import count, refused
 from probvc.inference.rich.display import Parse, Parses
-from probvc.inference.rich.figure_outlines import FigureOutlines
 from probvc.inference.rich.fit import Fit, tiled_fits, tree_fits
-from probvc.inference.rich.learned.assembly import assembled, relabelled
-from probvc.inference.rich.learned.mosaic import Tile, at_once, is_large, parse_in_tiles, patch_side
-from probvc.inference.rich.outlines import Outlines
 from probvc.inference.rich.problems import tiled_problem, tree_problem
 from probvc.inference.rich.refinement import refine
 from probvc.inference.rich.square.trees import Pixels, add_boxes, masks_of, records
-from probvc.inference.rich.traces import presence_of, tree_of
+from probvc.inference.rich.tiled.assembly import assembled, with_masks
+from probvc.inference.rich.tiled.figure_outlines import FigureOutlines
+from probvc.inference.rich.tiled.mosaic import Tile, at_once, is_large, parse_in_tiles, patch_side
+from probvc.inference.rich.tiled.nested_outlines import AsParts, WithParts
+from probvc.inference.rich.tiled.outlines import Outlines
+from probvc.inference.rich.traces import chances_of, tree_of
 from probvc.models.images import Images, as_images, visible_pixels
 from probvc.models.program import overridden
 from probvc.models.rich import RICHModel
+from probvc.models.rich.canvas import Tiled
+from probvc.models.rich.figures import Figures
+from probvc.models.rich.nested import ThingsAsParts, ThingsWithParts
+from probvc.nn.rich.figures import PLANES
 from probvc.nn.rich.filling import filled_in
 from probvc.nn.rich.flatfield import local_background
+from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.tiles import OBJECT_WIDTH
+
+_OUTLINES: dict[type, type[Outlines]] = {
+    Tiled: Outlines,
+    Figures: FigureOutlines,
+    ThingsWithParts: WithParts,
+    ThingsAsParts: AsParts,
+}
 
 log = logging.getLogger(__name__)
 
@@ -80,26 +93,28 @@ def parse(guide: Callable[..., Any], x: Images, *, pixel_mask: Tensor | None = N
     if takes_any_shape(inner):
         need(guide, TreeGuide, "parse needs a tiled model's guide itself, with no handler around it")
     x = _seen(guide, x, pixel_mask)
-    scenes = (_parse_tiled if takes_any_shape(guide) else _parse_trees)(cast(TreeGuide, guide), x, pixel_mask)
+    scenes = (parse_tiled if takes_any_shape(guide) else _parse_trees)(cast(TreeGuide, guide), x, pixel_mask)
     for number, scene in enumerate(scenes):
         if "problem" in scene:
             log.warning("image %d has no count: %s", number, scene["problem"])
     return Parses(Parse(scene, image, takes_any_shape(guide)) for scene, image in zip(scenes, x, strict=True))
 
 
-def _parse_tiled(guide: TreeGuide, x: Tensor, pixel_mask: Tensor | None) -> list[dict[str, Any]]:
+def parse_tiled(guide: TreeGuide, x: Tensor, pixel_mask: Tensor | None) -> list[dict[str, Any]]:
+    """`parse` for checked images, with no warning."""
+    config = guide.model.config
     if pixel_mask is None and _needs_tiles(guide, x):
         scenes = [parse_pixels(cast(RICHGuide, guide), as_pixels(each))[0] for each in x]
     else:
         with quickly(guide):
             trace = trace_likeliest(guide, x, pixel_mask)
         seen = _without_hidden(x, pixel_mask)
-        scenes = outlines_of(guide, trace, seen).records(presence_of(trace), seen)
+        scenes = outlines_of(guide, trace, seen).records(seen)
         if pixel_mask is not None:  # the run was measured on whole images
-            return [assembled(scene, guide.siblings)[0] for scene in scenes]
+            return [assembled(scene, config, guide.siblings)[0] for scene in scenes]
         scenes = [scene | {"fit": fit} for scene, fit in zip(scenes, tiled_fits(guide.model, trace, x), strict=True)]
     verdicts = [verdict(guide, scene.pop("fit"), as_pixels(image)) for scene, image in zip(scenes, x, strict=True)]
-    return [assembled(scene, guide.siblings)[0] | each for scene, each in zip(scenes, verdicts, strict=True)]
+    return [assembled(scene, config, guide.siblings)[0] | each for scene, each in zip(scenes, verdicts, strict=True)]
 
 
 def _parse_trees(guide: Callable[..., Any], x: Tensor, pixel_mask: Tensor | None) -> list[dict[str, Any]]:
@@ -192,18 +207,18 @@ def parse_whole(
     fitted: Callable[[Tensor], Any] = refine(model, guide, x) if refined else guide.forward
     if long and not config.figure:
         seen, side = model.observed(x).x, patch_side(config) * OBJECT_WIDTH / (config.object_size or OBJECT_WIDTH)
-        behind = local_background(model.scenery, seen, side)
+        behind = local_background(model.backgrounds, seen, side)
     with model.given(behind), quickly(guide):
         trace = ascend(model, partial(fitted, seen), seen, threshold=threshold)
         fits = tiled_fits(model, trace, seen)
-    scenes = (outlines := outlines_of(guide, trace, x)).records(presence_of(trace), x)
+    scenes = (outlines := outlines_of(guide, trace, x)).records(x)
     return [scene | {"fit": fit} for scene, fit in zip(scenes, fits, strict=True)], outlines
 
 
 def quickly(guide: object) -> AbstractContextManager[None]:
     """Whatever numbers objects as `parse` does must look in this context, since rounding decides a few of them."""
     encoder = getattr(guide, "encoder", None)
-    return encoder.quickly() if isinstance(encoder, LearnedEncoder) else nullcontext()
+    return encoder.quickly() if isinstance(encoder, PixelEncoder) else nullcontext()
 
 
 def _needs_tiles(guide: object, x: Tensor) -> bool:
@@ -211,17 +226,23 @@ def _needs_tiles(guide: object, x: Tensor) -> bool:
 
 
 def outlines_of(guide: TreeGuide, trace: Trace, x: Images) -> Outlines:
-    """The objects in a trace of a tiled model's guide on the images `x`."""
-    return outlines_in(guide.model, trace, as_images(x, guide.model), guide.lesson, guide.kinds)
+    """The things in a trace of a tiled model's guide on the images `x`."""
+    x = as_images(x, guide.model)
+    return outlines_in(guide.model, tree_of(trace), chances_of(trace), x, guide.lesson, guide.kinds)
 
 
 def outlines_in(
-    model: RICHModel, trace: Trace, x: Tensor, lesson: Lesson | None = None, kinds: Kinds | None = None
+    model: RICHModel,
+    tree: dict[str, Nodes],
+    chances: dict[str, Tensor],
+    x: Tensor,
+    lesson: Lesson | None = None,
+    kinds: Kinds | None = None,
 ) -> Outlines:
-    nodes, shape = tree_of(trace)["part"], (x.shape[2], x.shape[3])
-    if model.config.figure:
-        return FigureOutlines(model, nodes, model.observed(x).x, shape, lesson, kinds)
-    return Outlines(model, nodes, shape, lesson, kinds)
+    outlines = _OUTLINES[type(model.canvas)](model, tree, chances, (x.shape[2], x.shape[3]), lesson, kinds)
+    if isinstance(outlines, FigureOutlines):
+        outlines.planes = model.observed(x).x[:, :PLANES]
+    return outlines
 
 
 @guide_or_run
@@ -244,10 +265,10 @@ def masks(guide: TreeGuide, x: Images, *, pixel_mask: Tensor | None = None) -> M
         trace = trace_likeliest(guide, x, pixel_mask)
     if takes_any_shape(guide):
         outlines = outlines_of(guide, trace, x := _without_hidden(x, pixel_mask))
-        return _masks(guide, zip(outlines.records(presence_of(trace), x), outlines.labels(), strict=True), x)
+        return _masks(guide, zip(outlines.records(x), outlines.labels(), strict=True), x)
     return Masks(*masks_of(guide.model, tree_of(trace)))
 
 
 def _masks(guide: TreeGuide, nodes: Iterable[tuple[dict[str, Any], NDArray[Any]]], x: Tensor) -> Masks:
-    levels = [relabelled(labels, assembled(scene, guide.siblings)[1], len(scene["objects"])) for scene, labels in nodes]
+    levels = [with_masks(scene, labels, guide)[1:] for scene, labels in nodes]
     return Masks(*(torch.from_numpy(np.stack(each)).to(x.device, torch.long) for each in zip(*levels, strict=True)))

@@ -80,7 +80,7 @@ def _alterations(pixels: NDArray[np.uint8], model: RICHModel) -> Iterator[tuple[
     config = model.config
     learned = f"objects {config.polarity} than the background" if config.polarity != "either" else "the opposite"
     yield f"its contrast seems inverted: the run learned {learned}", 255 - pixels
-    for index, colour in enumerate(COLOURS if model.scenery.is_grey and np.ptp(pixels, -1).any() else ()):
+    for index, colour in enumerate(COLOURS if model.backgrounds.is_grey and np.ptp(pixels, -1).any() else ()):
         yield f"it has several colours, of which the run can read one; try --channel {colour}", pixels[..., [index] * 3]
     picture = Image.fromarray(pixels)
     for zoom in 1 / 2, 1 / 3, 1 / 5, 2, 3:

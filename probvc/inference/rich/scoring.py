@@ -13,12 +13,12 @@ from probvc.errors import InputError, need
 from probvc.guides.rich import RICHGuide, TreeGuide
 from probvc.inference.arguments import guide_or_run
 from probvc.inference.batching import as_pixels, batches
-from probvc.inference.rich.learned.assembly import assembled
-from probvc.inference.rich.learned.surprise import worst_place
 from probvc.inference.rich.parsing import parse_pixels
 from probvc.inference.rich.square.diagnosis import crowding_warnings
 from probvc.inference.rich.square.surprise import surprise_of
 from probvc.inference.rich.square.trees import Pixels
+from probvc.inference.rich.tiled.assembly import assembled, labels_per_thing
+from probvc.inference.rich.tiled.surprise import worst_place
 from probvc.models.images import Images, as_images
 
 log = logging.getLogger(__name__)
@@ -87,10 +87,12 @@ def threshold_from(sound: Sequence[float], false_alarms: float) -> tuple[float, 
 def _of_pixels(guide: RICHGuide, pixels: NDArray[Any]) -> dict[str, Any]:
     nats, x, y = worst_place(guide, pixels)
     scene, labels = parse_pixels(guide, pixels)
-    node, blame = int(labels[int(y), int(x)]) - 1, _UNEXPLAINED
-    for number, family in enumerate(assembled(scene, guide.siblings)[1]):
-        if node in family:
-            blame = {"object": number, "part": family.index(node), "fault": "wrong"}
+    config, blame = guide.model.config, _UNEXPLAINED
+    thing, inner = divmod(int(labels[int(y), int(x)]) - 1, labels_per_thing(config))
+    for number, family in enumerate(assembled(scene, config, guide.siblings)[1]):
+        if thing in family:
+            part = (inner - 1 if inner else None) if config.parts_in_a_thing else family.index(thing)
+            blame = {"object": number, "part": part, "fault": "wrong"}
     return {"surprise": round(nats, 3), "blame": blame | {"x": round(x, 2), "y": round(y, 2)}}
 
 

@@ -26,6 +26,7 @@ def tree_of(trace: Trace) -> dict[str, Nodes]:
     return tree
 
 
-def presence_of(trace: Trace) -> Tensor:
+def chances_of(trace: Trace) -> dict[str, Tensor]:
+    """The probability of each level's presences."""
     sites: Any = trace.nodes
-    return sites["part_pres"]["fn"].probs
+    return {name: sites[f"{name}_pres"]["fn"].probs for name in tree_of(trace)}

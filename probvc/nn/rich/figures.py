@@ -14,6 +14,7 @@ from probvc.machine import has_bfloat16
 from probvc.nn.networks import Residual
 
 ZOOM = 2  # it reads images at twice the model's scale
+PLANES = 5  # of a figure
 _WIDTHS = 32, 48, 64, 96, 96
 USUAL_LOG_HALF = 2.0  # of a thing's box, in the model's pixels
 _PIXELS_AT_ONCE = 2**19
@@ -58,7 +59,11 @@ class FigureNet(nn.Module):
         """Frozen, with the weights that it learned from drawn scenes. It then sees things of every kind."""
         with files("probvc").joinpath("weights/figure.pt").open("rb") as file:
             (net := cls()).load_state_dict(torch.load(file, weights_only=True))
-        return net.requires_grad_(False)
+        return net.requires_grad_(False).eval()
+
+    def train(self, mode: bool = True) -> Self:
+        """It has no mode, and Pyro would warn of every frozen weight in a module that is training."""
+        return super().train(False)
 
     @torch.no_grad()
     def widen(self, log_ratio: float) -> None:
@@ -89,7 +94,7 @@ class FigureNet(nn.Module):
         return self._last[1]
 
     def forward(self, x: Tensor) -> Figure:
-        planes = torch.cat([2 * x - 1, _local_contrast(x)], 1).contiguous(memory_format=torch.channels_last)
+        planes = torch.cat([2 * x - 1, local_contrast(x)], 1).contiguous(memory_format=torch.channels_last)
         with torch.autocast("cpu", torch.bfloat16, x.dtype == torch.float32 and has_bfloat16(x.device)):
             logit, place, log_half = self._u_net(planes).to(x.dtype).split([1, 2, 2], 1)
         return Figure(2 * logit, place, log_half + USUAL_LOG_HALF)
@@ -113,7 +118,7 @@ def _layer(inputs: int, outputs: int, side: int = 3, stride: int = 1) -> nn.Sequ
 
 
 @torch.no_grad()
-def _local_contrast(x: Tensor) -> Tensor:
+def local_contrast(x: Tensor) -> Tensor:
     """Each pixel's difference from the mean of the 80 or so around it, over the usual such difference."""
 
     def around(planes: Tensor) -> Tensor:

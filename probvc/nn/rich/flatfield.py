@@ -7,9 +7,9 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from probvc.nn.networks import ticks
+from probvc.nn.rich.backgrounds import Backdrop, Backgrounds
 from probvc.nn.rich.contrast import Planes
 from probvc.nn.rich.lighting import POINTS, fit_light, polynomials
-from probvc.nn.rich.scenery import Backdrop, Scenery
 from probvc.nn.rich.tiles import OBJECT_WIDTH
 
 _OVERLAP = round(2 * OBJECT_WIDTH)
@@ -36,7 +36,7 @@ class Patches:
 
 
 @torch.no_grad()
-def local_background(scenery: Scenery, x: Planes, side: float) -> Backdrop:
+def local_background(backgrounds: Backgrounds, x: Planes, side: float) -> Backdrop:
     """What lies behind images [n, 3, H, W] without scenes, with a light and a unit for each `side` pixels."""
     rows, columns = (Patches(extent, side, x) for extent in x.shape[2:])
     grid = len(x), len(rows.starts), len(columns.starts)
@@ -46,9 +46,9 @@ def local_background(scenery: Scenery, x: Planes, side: float) -> Backdrop:
         points = planes.index_select(2, down.flatten()).index_select(3, across.flatten())
         return points.view(len(x), 3, *down.shape, *across.shape).permute(0, 2, 4, 1, 3, 5).flatten(0, 2)
 
-    weights = fit_light(patches(x, math.sqrt(rows.length * columns.length / POINTS)), scenery.polarity)
+    weights = fit_light(patches(x, math.sqrt(rows.length * columns.length / POINTS)), backgrounds.polarity)
     down, across = polynomials(rows.places, columns.places)
     along_rows = torch.einsum("nijct,wjt->ncitw", weights.unflatten(0, grid), columns.shares[..., None] * across)
     field = (rows.shares[..., None] * down).flatten(1) @ along_rows.flatten(2, 3)
-    z = rows.shares @ scenery.z_unit(patches(x - field, _UNIT_STEP)).view(grid) @ columns.shares.T
-    return Backdrop(field[:, None], scenery.unit(z[..., None]).view_as(x[:, None, :1]))
+    z = rows.shares @ backgrounds.z_unit(patches(x - field, _UNIT_STEP)).view(grid) @ columns.shares.T
+    return Backdrop(field[:, None], backgrounds.unit(z[..., None]).view_as(x[:, None, :1]))

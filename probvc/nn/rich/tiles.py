@@ -52,21 +52,30 @@ class Tiles:
 
     shape: Shape = (STRIDE, STRIDE)
     largest: float = _LARGEST
+    zoom: float = 1.0
+    """How much wider than the usual thing its nodes are, and so its cells."""
+    below: int = 0
+    """The number of levels under it, whose plates follow its own."""
+
+    @property
+    def stride(self) -> float:
+        return STRIDE * self.zoom
 
     @property
     def grid(self) -> Shape:
-        return self.shape[0] // STRIDE, self.shape[1] // STRIDE
+        return math.ceil(self.shape[0] / self.stride), math.ceil(self.shape[1] / self.stride)
 
     def __len__(self) -> int:
         return math.prod(self.grid)
 
     def centres(self, like: Tensor) -> Float[Tensor, "cells 2"]:
         rows, columns = (torch.arange(count, dtype=like.dtype, device=like.device) for count in self.grid)
-        return STRIDE * (torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1).flatten(0, 1) + 0.5)
+        return self.stride * (torch.stack(torch.meshgrid(columns, rows, indexing="xy"), -1).flatten(0, 1) + 0.5)
 
     def frame(self, pose: Pose) -> Frame:
-        position = self.centres(pose) + STRIDE * _REACH * (pose[..., :2] / _REACH).tanh()
-        log_size = math.log(USUAL_HALF) + self._log_sides(pose).mean(-1, keepdim=True)
+        centres = self.centres(pose).view(-1, *[1] * self.below, 2)
+        position = centres + self.stride * _REACH * (pose[..., :2] / _REACH).tanh()
+        log_size = math.log(USUAL_HALF * self.zoom) + self._log_sides(pose).mean(-1, keepdim=True)
         return pad(torch.cat([position, log_size.expand_as(position[..., :1])], -1), (0, 1))
 
     def box(self, pose: Pose) -> Float[Tensor, "*batch 2"]:
@@ -74,22 +83,22 @@ class Tiles:
         log_sides = self._log_sides(pose)
         return (log_sides - log_sides.mean(-1, keepdim=True)).exp()
 
-    def apart(self, like: Tensor) -> Bool[Tensor, "4 cells"]:
+    def apart(self, like: Tensor) -> Bool[Tensor, "4 cells ..."]:
         """Sets of cells, no two of which are neighbours, that together hold them all."""
-        x, y = (self.centres(like) // STRIDE % 2).unbind(1)
-        return x + 2 * y == torch.arange(4, device=like.device)[:, None]
+        x, y = (self.centres(like) // self.stride % 2).unbind(1)
+        return (x + 2 * y == torch.arange(4, device=like.device)[:, None]).view(4, -1, *[1] * self.below)
 
     def offsets(self, position: Float[Tensor, " 2"]) -> Float[Tensor, "cells 2"]:
         """The x and y of the pose that puts each cell's node at `position`; NaN where that is out of its reach."""
-        return _REACH * ((position - self.centres(position)) / (STRIDE * _REACH)).atanh()
+        return _REACH * ((position - self.centres(position)) / (self.stride * _REACH)).atanh()
 
     def poses(
         self, position: Float[Tensor, "*n 2"], half: Float[Tensor, "*n 2"], cells: Tensor
     ) -> Float[Tensor, "*n 4"]:
         """For each of `cells`, the pose without depth that comes nearest to the box (`position`, `half`)."""
-        centres = STRIDE * (torch.stack([cells % self.grid[1], cells // self.grid[1]], -1) + 0.5)
-        offsets = ((position - centres) / (STRIDE * _REACH)).clamp(-0.95, 0.95)
-        width, height = (half / USUAL_HALF).log().unbind(-1)
+        centres = self.stride * (torch.stack([cells % self.grid[1], cells // self.grid[1]], -1) + 0.5)
+        offsets = ((position - centres) / (self.stride * _REACH)).clamp(-0.95, 0.95)
+        width, height = (half / (USUAL_HALF * self.zoom)).log().unbind(-1)
         sides = torch.stack([width + height, width - height], -1) / 2
         return torch.cat([_REACH * offsets.atanh(), sides.expand_as(offsets)], -1)
 

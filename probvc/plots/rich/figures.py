@@ -18,8 +18,8 @@ from probvc.models.images import Images, as_images, visible_pixels
 from probvc.models.rich import RICHModel
 from probvc.nn.rich.tiles import middle
 from probvc.plots.grids import image_grid
-from probvc.plots.rich.learned import parse_sheet, patch_pictures
 from probvc.plots.rich.square import mask_pictures, object_sheet, tree_sheet
+from probvc.plots.rich.tiled import parse_sheet, patch_pictures
 
 _MOST_WIDTHS = 16  # of objects, across an image in a run's figures
 

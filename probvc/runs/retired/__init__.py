@@ -3,8 +3,9 @@
 from typing import cast
 
 from probvc.guides.rich import RICHGuide
-from probvc.guides.rich.learned import LearnedEncoder, TreeEncoder
-from probvc.guides.rich.learned.parents import ParentHead
+from probvc.guides.rich.pixels import PixelEncoder
+from probvc.guides.rich.tree import TreeEncoder
+from probvc.guides.rich.tree.parents import ParentHead
 from probvc.nn.networks import mlp
 from probvc.nn.rich.tiles import Tiles
 from probvc.runs.retired.matching.encoder import MatchingEncoder
@@ -18,7 +19,7 @@ def restore(guide: RICHGuide) -> None:
     model, encoder, like = guide.model, guide.encoder, next(guide.parameters())
     if model.config.voting and model.config.tiled:
         model.levels[0].cells = Tiles(largest=LARGEST)
-        if type(encoder) is LearnedEncoder:
+        if type(encoder) is PixelEncoder:
             guide.encoder = VotingEncoder(model.config).to(like)
     if model.config.retired == "tree" and isinstance(encoder, TreeEncoder):
         encoder.parts = Format2Parts(model.config).to(like)

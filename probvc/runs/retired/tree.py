@@ -6,7 +6,7 @@ from torch import Tensor
 
 from probvc.distributions import Estimate
 from probvc.guides.rich.evidence import NodeEvidence, take
-from probvc.guides.rich.learned.colors import (
+from probvc.guides.rich.tree.colors import (
     Color,
     Pixels,
     Planes,
@@ -18,8 +18,8 @@ from probvc.guides.rich.learned.colors import (
     placed,
     salience,
 )
-from probvc.guides.rich.learned.orientation import orient
-from probvc.guides.rich.learned.parts import ABSENT, PartNetworks, pose_precision, surest
+from probvc.guides.rich.tree.orientation import orient
+from probvc.guides.rich.tree.parts import ABSENT, PartNetworks, pose_precision, surest
 from probvc.models.rich import RICHModel
 
 

@@ -17,10 +17,10 @@ from probvc.errors import InputError
 from probvc.nn.rich.contrast import usual_difference
 from probvc.nn.rich.lighting import fit_light, light
 from probvc.training.rich.figures.ground import among_clutter
-from probvc.training.rich.learned.components import components
-from probvc.training.rich.learned.statistics import Sample, estimate_polarity
+from probvc.training.rich.pixels.components import components
+from probvc.training.rich.pixels.statistics import Sample, estimate_polarity
 
-_OF_PIXELS = "scenes", "polarity", "contrast"
+_OF_PIXELS = "scenes", "polarity", "contrast", "lettering"
 
 log = logging.getLogger(__name__)
 

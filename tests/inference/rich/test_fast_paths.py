@@ -19,14 +19,13 @@ from probvc.guides import RICHGuide
 from probvc.inference.batching import alike, as_tensor, read_ahead
 from probvc.inference.latents import trace_likeliest
 from probvc.inference.rich.finding import find
-from probvc.inference.rich.learned.mosaic import tiles_of
 from probvc.inference.rich.parsing import outlines_of, parse_pixels
 from probvc.inference.rich.selection import Selection
-from probvc.inference.rich.traces import presence_of
+from probvc.inference.rich.tiled.mosaic import tiles_of
 from probvc.machine import has_bfloat16
+from probvc.nn.rich.backgrounds import Backgrounds
 from probvc.nn.rich.contrast import _asinh
 from probvc.nn.rich.lighting import _quantile
-from probvc.nn.rich.scenery import Scenery
 from probvc.nn.rich.windows import Boxes, windows
 from probvc.runs.retired.voting.merging import _groups
 
@@ -57,15 +56,15 @@ def table(scene):
 
 @pytest.mark.parametrize(("bfloat16", "tolerance"), [(False, 0.011), (True, [0.5, 0.5, 1.5, 1.5, 1.5, 1.5, 0.01])])
 def test_batches_give_what_the_guide_does_for_one_image(folder, guide, monkeypatch, bfloat16, tolerance):
-    monkeypatch.setattr("probvc.guides.rich.learned.encoder.has_bfloat16", lambda _: bfloat16)
+    monkeypatch.setattr("probvc.guides.rich.pixels.has_bfloat16", lambda _: bfloat16)
     images, types = probvc.data.load(folder), set()
     with guide.encoder.features.register_forward_hook(lambda *call: types.add(call[2].dtype)):
         parses = list(find(guide, images, range(len(images)), Selection()))
     assert types == {torch.bfloat16 if bfloat16 else torch.float32} and len(parses) == len(SHAPES)
     for index, found in enumerate(parses):
         x = as_tensor(images.pixels(index))
-        outlines = outlines_of(guide, trace := trace_likeliest(guide, x), x)
-        (plain,) = outlines.records(presence_of(trace), x)
+        outlines = outlines_of(guide, trace_likeliest(guide, x), x)
+        (plain,) = outlines.records(x)
         assert len(plain["objects"]) == len(found.scene["objects"]) == 1 + index % 3
         assert (abs(table(plain) - table(found.scene)) <= tolerance).all()
         assert (outlines.labels()[0] != found.masks["objects"]).mean() < 0.005
@@ -77,7 +76,7 @@ def test_long_tiles_find_what_short_ones_do_under_uneven_light(folder, guide, mo
     centres = np.add(ndimage.center_of_mass(discs > 0, discs, range(1, count + 1)), 0.5)[:, ::-1]
     pixels += np.uint8(30 + 30 * np.outer(np.cos(np.arange(384) / 150), np.sin(np.arange(1440) / 110)))[..., None]
     scene, labels = parse_pixels(guide, pixels)
-    monkeypatch.setattr("probvc.inference.rich.learned.mosaic.tiles_of", lambda *given: tiles_of(*given[:2]))
+    monkeypatch.setattr("probvc.inference.rich.tiled.mosaic.tiles_of", lambda *given: tiles_of(*given[:2]))
     plain, plain_labels = parse_pixels(guide, pixels)
     assert len(scene["objects"]) == len(plain["objects"]) == count == 180
     errors = [np.linalg.norm(table(each)[:, None, :2] - centres, axis=2).min(0) for each in (scene, plain)]
@@ -102,7 +101,7 @@ def test_tiles_give_together_what_they_give_singly(folder, guide, monkeypatch):
     monkeypatch.setenv("PROBVC_FLOAT32", "1")
     pixels = np.pad(probvc.data.load(folder).pixels(2), [(0, 0), (0, 4007), (0, 0)], "symmetric")
     scene, labels = parse_pixels(guide, pixels)
-    monkeypatch.setattr("probvc.inference.rich.learned.mosaic._PIXELS_AT_ONCE", 1)
+    monkeypatch.setattr("probvc.inference.rich.tiled.mosaic._PIXELS_AT_ONCE", 1)
     plain, plain_labels = parse_pixels(guide, pixels)
     assert len(tiles_of(pixels, guide.model.config, long=True)) > 3 and len(scene["objects"]) > 20
     assert abs(table(scene) - table(plain)).max() < 0.011 and (labels != plain_labels).mean() < 1e-4
@@ -135,8 +134,8 @@ def test_a_folder_is_decoded_on_another_thread_in_order_and_its_errors_arrive(fo
 
 
 def test_a_background_without_scenes_is_that_of_a_blank_scene():
-    scenery, x = Scenery(0, (1, 1), "brighter", 0.3), torch.rand(2, 3, 24, 40)
-    torch.testing.assert_close(scenery.separate(x), scenery._separate_from_scenes(x))
+    backgrounds, x = Backgrounds(0, (1, 1), "brighter", 0.3), torch.rand(2, 3, 24, 40)
+    torch.testing.assert_close(backgrounds.separate(x), backgrounds._separate_from_scenes(x))
 
 
 @pytest.mark.parametrize("count", [1, 6, 101])

@@ -7,8 +7,8 @@ import pytest
 from scipy import ndimage
 
 from probvc.config import RICHConfig
-from probvc.inference.rich.learned.joins import strips
-from probvc.inference.rich.learned.mosaic import parse_in_tiles, tiles_of
+from probvc.inference.rich.tiled.joins import strips
+from probvc.inference.rich.tiled.mosaic import parse_in_tiles, tiles_of
 
 CONFIG = RICHConfig(tiles=True, object_size=8, scenes=0, image_shape=(80, 80))
 

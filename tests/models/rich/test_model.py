@@ -8,7 +8,7 @@ from pyro.infer import TraceMeanField_ELBO
 from torch.distributions import kl_divergence
 
 from probvc import InputError
-from probvc.guides.rich.learned.fitting import fit_frames
+from probvc.guides.rich.tree.fitting import fit_frames
 from probvc.inference import likeliest, parse, reconstruct
 from probvc.inference.latents import latents
 from probvc.nn.rich.frames import wrap

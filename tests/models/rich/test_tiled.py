@@ -16,11 +16,11 @@ from probvc.inference.latents import heeding_factors
 from probvc.models import RICHModel
 from probvc.models.rich.likelihood import CorrelatedNormal, OnBackground
 from probvc.models.rich.overlap import overlap
+from probvc.nn.rich.backgrounds import Backdrop, Backgrounds, Separation
 from probvc.nn.rich.contrast import from_contrast, to_contrast
 from probvc.nn.rich.filling import filled_in
 from probvc.nn.rich.lighting import fit_light, light
 from probvc.nn.rich.nodes import Nodes
-from probvc.nn.rich.scenery import Backdrop, Scenery, Separation
 from probvc.nn.rich.windows import Boxes, composite, glimpses
 
 
@@ -128,12 +128,14 @@ def test_generated_nodes_keep_apart():
 
 
 def test_the_light_of_grey_images_is_grey():
-    scenery, weights = Scenery(0, (1, 1), "brighter", 0.3), 0.1 * torch.randn(40, 1, 15).expand(-1, 3, -1)
-    scenery.learn_prior(torch.zeros(40, dtype=torch.long), weights)
-    drawn = scenery(torch.ones(50, 1), None, torch.randn(50, 45), (8, 8))
+    backgrounds, weights = Backgrounds(0, (1, 1), "brighter", 0.3), 0.1 * torch.randn(40, 1, 15).expand(-1, 3, -1)
+    backgrounds.learn_prior(torch.zeros(40, dtype=torch.long), weights)
+    drawn = backgrounds(torch.ones(50, 1), None, torch.randn(50, 45), (8, 8))
     assert drawn.std(1).max() < 0.01 and drawn.std(0).mean() > 0.1
-    z = scenery.z_light(Separation(torch.zeros(40, dtype=torch.long), None, weights, None))
-    torch.testing.assert_close(scenery(torch.ones(40, 1), None, z, (8, 8)), light(weights, (8, 8)), atol=1e-4, rtol=0)
+    z = backgrounds.z_light(Separation(torch.zeros(40, dtype=torch.long), None, weights, None))
+    torch.testing.assert_close(
+        backgrounds(torch.ones(40, 1), None, z, (8, 8)), light(weights, (8, 8)), atol=1e-4, rtol=0
+    )
 
 
 @pytest.fixture

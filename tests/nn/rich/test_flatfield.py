@@ -5,15 +5,15 @@ import itertools
 import pytest
 import torch
 
+from probvc.nn.rich.backgrounds import Backgrounds
 from probvc.nn.rich.contrast import to_contrast
 from probvc.nn.rich.flatfield import Patches, local_background
-from probvc.nn.rich.scenery import Scenery
 
-SCENERY = Scenery(0, (1, 1), "brighter", 0.3)
+SCENERY = Backgrounds(0, (1, 1), "brighter", 0.3)
 
 
-def local_contrast(scenery, x, side):
-    return local_background(scenery, x, side).contrast_of(x[:, None])[:, 0]
+def local_contrast(backgrounds, x, side):
+    return local_background(backgrounds, x, side).contrast_of(x[:, None])[:, 0]
 
 
 def spots(height, width):

@@ -134,9 +134,12 @@ def test_widening_keeps_the_centres_that_pixels_name():
 
 def test_crops_keep_their_labels_on_their_things():
     image, labels = on_gravel(0)
-    x, own = VariedCrops([tensor(image)], [labels[::2, ::2].astype(np.int32)], [1.0])(24)
+    x, own = VariedCrops([tensor(image)], [labels[::2, ::2].astype(np.int32)], [1.0])(24, 96)
     is_red = x[:, 0] > x[:, 1] + 0.2
-    assert is_red[own > 0].float().mean() > 0.85 and is_red[own == 0].float().mean() < 0.02
+    assert (
+        is_red[:18][own[:18] > 0].float().mean() > 0.85 > is_red[18:][own[18:] > 0].float().mean()
+    )  # the last are partly hidden
+    assert is_red[own == 0].float().mean() < 0.02
 
 
 def test_a_label_is_marked_by_its_own_outline_where_a_view_cuts_it(tmp_path):
@@ -164,7 +167,23 @@ def test_gravel_and_a_dish_are_clutter_and_fool_no_size_and_plain_ground_is_not(
     assert not among_clutter(probvc.data.load("tetris"), config)  # though the tokenizer does not know such things
     for images, width in (held(on_gravel(seed)[0] for seed in range(3)), 20), (held([in_a_dish()]), 14):
         assert among_clutter(images, config)
-        assert object_size(FigureNet.shipped(), images, [], np.random.default_rng(0)) == pytest.approx(width, rel=0.3)
+        assert object_size(FigureNet.shipped(), images, [], np.random.default_rng(0)) == pytest.approx(
+            0.75 * width, rel=0.3
+        )
+
+
+@pytest.mark.parametrize(("apart", "second", "wanted"), [(True, 0.3, True), (False, 0.3, False), (True, -0.6, False)])
+def test_a_look_that_is_partly_alike_and_never_beside_the_examples_is_of_their_kind(apart, second, wanted):
+    rng, is_second = np.random.default_rng(0), np.arange(400) >= 200
+    centres = np.zeros((2, 12))
+    centres[0, 0], centres[1, :2] = 6, (6 * second, 6)
+    things, views = centres[is_second * 1] + 0.1 * rng.normal(size=(400, 12)), np.arange(400) % 10
+    views = views + 10 * (is_second if apart else np.arange(400) // 10 % 2)
+    population = likeness.Population(
+        things, rng.uniform(0.7, 0.8, 400), rng.normal(size=(400, 12)), views, np.arange(20)
+    )
+    alike = population.likeness(population.looks(things[:3])) > likeness.LIKE
+    assert alike[~is_second].all() and (alike[is_second] == wanted).all()
 
 
 @pytest.fixture

@@ -23,8 +23,8 @@ from probvc.metrics import score_centres
 from probvc.runs.retired.voting import VotingEncoder
 from probvc.runs.retired.voting.merging import merge
 from probvc.training import train
+from probvc.training.rich import kinds
 from probvc.training.rich.figures.calibration import Trial, calibrate
-from probvc.training.rich.learned import kinds
 
 COLORS = {"=red": (230, 70, 60), "bleu pâle": (120, 150, 250), "clutter": (70, 220, 70)}
 TINY = STORED / "format-2/rich-learned"
@@ -89,7 +89,9 @@ def test_one_image_of_boxes_sets_the_scale_and_a_taught_run_is_not_trained_or_ta
     status, _, message = cli("teach", TINY, folder, "--labels", boxes, "--out", out, "--steps", 4)
     assert status == 0 and (message + caplog.text).count("lost.png") == 1
     run = probvc.load(out)
-    assert run.config.model.object_size == 64 and run.config.model.figure and run.guide.lesson.images == ("0.png",)
+    assert (
+        run.config.model.object_size == 0.75 * 64 and run.config.model.figure and run.guide.lesson.images == ("0.png",)
+    )
     assert cli("parse", out, folder, "--out", tmp_path / "parsed")[0] == 0
     for start, target, more, cause in [
         (out, tmp_path / "other", [], "taught already"),

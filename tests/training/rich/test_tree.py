@@ -15,7 +15,7 @@ import probvc
 from probvc.config import LevelConfig, RICHConfig
 from probvc.evaluation.rich.square import DetectionTally
 from probvc.guides import RICHGuide
-from probvc.guides.rich.learned import grouping
+from probvc.guides.rich.tree import grouping
 from probvc.inference import parse
 from probvc.inference.latents import latents
 from probvc.inference.rich.generation import spread_out

@@ -15,8 +15,9 @@ from probvc.inference.arguments import Callee, unwrapped
 from probvc.inference.draws import arviz_data, dims_of, only_present
 from probvc.inference.latents import mask_option
 from probvc.inference.rich.display import Parse, Parses
-from probvc.inference.rich.outlines import Outlines
+from probvc.inference.rich.parsing import outlines_in
 from probvc.inference.rich.square.trees import Pixels, add_boxes, masks_of, tree_records
+from probvc.inference.rich.tiled.assembly import assembled
 from probvc.models.rich import RICHModel, Scene
 from probvc.nn.rich.nodes import Nodes, alive
 from probvc.nn.rich.tiles import Shape
@@ -132,7 +133,8 @@ def drawn_records(
 ) -> list[dict[str, Any]]:
     """A drawn `tree` of each of the images `x`, in the pixels of sources that have this `shape`."""
     if model.config.tiled:
-        return _without_odds(Outlines(model, tree["part"], shape, kinds=kinds).records(tree["part"].pres, x))
+        outlines = outlines_in(model, tree, {name: nodes.pres for name, nodes in tree.items()}, x, kinds=kinds)
+        return _without_odds([assembled(scene, model.config)[0] for scene in outlines.records(x)])
     scenes = tree_records(tree, {name: nodes.pres for name, nodes in tree.items()}, [Pixels(*shape)] * len(x))
     for scene, labels in zip(scenes, masks_of(model, tree)[0].short().cpu().numpy(), strict=True):
         add_boxes(scene["objects"], unletterbox_labels(labels, *shape))

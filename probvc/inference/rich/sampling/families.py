@@ -13,7 +13,7 @@ from pyro.distributions import Categorical, Normal, TorchDistribution
 from torch import Tensor
 from torch.nn.functional import pad
 
-from probvc.guides.rich.learned.grouping import Hidden, LayoutScorer
+from probvc.guides.rich.tree.grouping import Hidden, LayoutScorer
 from probvc.models.rich import Composite, RICHModel
 from probvc.nn.rich.frames import through, wrap
 from probvc.nn.rich.templates import SIDE, to_mask

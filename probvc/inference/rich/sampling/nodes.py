@@ -1,15 +1,17 @@
 """Moves on single nodes: birth and death, a new subtree, a new template or other latent, and a turn."""
 
 import math
+from typing import cast
 
 import torch
 from pyro.distributions import Categorical
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from probvc.inference.rich.sampling.target import Sites, State, Target, metropolis, where
+from probvc.inference.rich.sampling.target import Sites, State, Target, metropolis, padded, where
 from probvc.models.rich import Level
-from probvc.nn.rich.tiles import STRIDE, Tiles
+from probvc.nn.rich.cells import Cells
+from probvc.nn.rich.tiles import Tiles
 
 _FLOOR = 1e-3  # the weight of a tile about which the guide has no doubt; that of an even chance is 1/4
 _COMPANY = 2  # the most further tiles that are born or die with one
@@ -24,7 +26,7 @@ def birth_or_death(target: Target, state: State, level: Level, guided: bool) -> 
     name = f"{level.name}_pres"
     if name not in target.free:
         return state
-    nodes = _doubtful_tiles(target) if isinstance(level.cells, Tiles) else _one_of(state.alive[name])
+    nodes = _doubtful_tiles(target, level) if isinstance(level.cells, Tiles) else _one_of(state.alive[name])
     flipped = {name: where(nodes, 1 - state.values[name], state.values[name])}
     return _redraw(target, state, {site: nodes for site in target.subtree(level) if site != name}, guided, flipped)
 
@@ -37,8 +39,8 @@ def regrow(target: Target, state: State, level: Level, guided: bool) -> State:
     alive = state.alive.get(f"{level.name}_pres", state.alive[sites[0]])
     nodes = _one_of(alive)
     if isinstance(level.cells, Tiles):
-        share = alive.shape[-1] ** -torch.rand_like(state.log_density)
-        nodes |= torch.rand(alive.shape, device=alive.device) < share[..., None]
+        share = alive.shape[level.dim] ** -torch.rand_like(state.log_density)
+        nodes |= torch.rand(alive.shape, device=alive.device) < padded(share, alive)
     return _redraw(target, state, dict.fromkeys(sites, nodes), guided)
 
 
@@ -50,7 +52,7 @@ def replace(target: Target, state: State, name: str, guided: bool) -> State:
 def turn(target: Target, state: State, level: Level) -> State:
     """Turn one node by a whole turn, or by a share of one under which it may look the same."""
     name = f"{level.name}_pose"
-    if name not in target.free or isinstance(level.cells, Tiles):
+    if name not in target.free or not isinstance(level.cells, Cells):
         return state
     pose = state.values[name].clone()
     angles = 2 * math.pi * pose.new_tensor([*_TURNS, *(-each for each in _TURNS)])
@@ -78,12 +80,13 @@ def _one_of(nodes: Tensor) -> Tensor:
     return one_hot(lots.argmax(2), lots.shape[2]).view_as(nodes).bool() & nodes
 
 
-def _doubtful_tiles(target: Target) -> Tensor:
+def _doubtful_tiles(target: Target, level: Level) -> Tensor:
     """A tile, and perhaps some near it: mostly ones that the guide is unsure of. No chain's state has a say."""
-    probs = target.guided.get("part_pres", target.free["part_pres"])["fn"].probs
-    weight, centres = probs * (1 - probs) + _FLOOR * (probs + 0.1), Tiles(target.shape).centres(probs)
+    name, tiles = f"{level.name}_pres", cast(Tiles, level.cells_over(target.shape))
+    probs = target.guided.get(name, target.free[name])["fn"].probs.flatten(2)
+    weight, centres = probs * (1 - probs) + _FLOOR * (probs + 0.1), tiles.centres(probs)
     first = Categorical(weight).sample()
-    nearness = torch.exp(-0.5 * (centres - centres[first][..., None, :]).square().sum(-1) / STRIDE**2)
+    nearness = torch.exp(-0.5 * (centres - centres[first][..., None, :]).square().sum(-1) / tiles.stride**2)
     others = Categorical((weight + probs) * nearness).sample((_COMPANY,))
     chosen = torch.cat([first[None], others.where(torch.rand(others.shape, device=first.device) < 0.5, first)])
-    return one_hot(chosen, len(centres)).any(0).bool()
+    return one_hot(chosen, len(centres)).any(0).bool()[(..., *[None] * tiles.below)]

@@ -54,7 +54,7 @@ class Regrouping:
         moved = {f"{level}_{site}" for level in ("object", "part") for site in ("pres", "pose", "what")} | {"part_addr"}
         read = {"scene_what", *(f"{level.name}_{site}" for level in levels for site in ("pose", "what"))}
         known = moved <= target.free.keys() and read <= target.free.keys() | target.held.keys()
-        return known and len(levels[-1].cells) <= _MOST_CELLS
+        return known and not target.model.config.tiled and len(levels[-1].cells) <= _MOST_CELLS
 
     def __call__(self, state: State) -> State:
         objects, parts = self._placed(state.values)

@@ -11,8 +11,8 @@ from torch import Tensor
 from probvc.config import RICHConfig
 from probvc.distributions import Estimate
 from probvc.guides.rich.evidence import Evidence, NodeEvidence
-from probvc.guides.rich.learned import LearnedEncoder
 from probvc.guides.rich.lesson import Lesson
+from probvc.guides.rich.pixels import PixelEncoder
 from probvc.models.rich import RICHModel
 from probvc.nn.rich.tiles import OBJECT_WIDTH, model_shape, resample
 from probvc.runs.retired.voting.ballots import Ballot, into_cells, vote
@@ -27,8 +27,8 @@ _UPRIGHT_VIEWS = (1.0, False, ()), (1.0, False, (-1,)), (1.25, False, (-1,)), (1
 _UNTAUGHT_ZOOMS = 1.0, 1.15, 1.3
 
 
-class VotingEncoder(LearnedEncoder):
-    """It has a `LearnedEncoder`'s weights, but its log odds are a cell's whole ones, and not what the prior lacks."""
+class VotingEncoder(PixelEncoder):
+    """It has a `PixelEncoder`'s weights, but its log odds are a cell's whole ones, and not what the prior lacks."""
 
     lesson: Lesson | None = None
     before: "VotingEncoder | None"
@@ -76,7 +76,7 @@ class VotingEncoder(LearnedEncoder):
 
     def _average(self, contrast: Tensor, model: RICHModel) -> tuple[Tensor, ...]:
         """`_look`, averaged over mirror images, whose errors differ. Each has a say in a pose as far as it is sure."""
-        mirrors = _UPRIGHT if model.scenery.has_scenes else _HALF_TURN  # a fixed camera's objects have a top
+        mirrors = _UPRIGHT if model.backgrounds.has_scenes else _HALF_TURN  # a fixed camera's objects have a top
         looks = [self._look(contrast, mirrored) for mirrored in mirrors]
         summary, logit, pose, sharpness = map(torch.stack, zip(*looks, strict=True))
         share = logit.sigmoid() / logit.sigmoid().sum(0)
@@ -85,7 +85,7 @@ class VotingEncoder(LearnedEncoder):
     def _vote(self, contrast: Tensor, model: RICHModel, pose: Tensor) -> tuple[Tensor, Tensor]:
         """The cells of a taught run. Its detector and the untaught one err in different ways, and so do their views."""
         lesson, shape = cast(Lesson, self.lesson), (contrast.shape[2], contrast.shape[3])
-        spread, upright = model.levels[0].pose_spread, model.scenery.has_scenes
+        spread, upright = model.levels[0].pose_spread, model.backgrounds.has_scenes
         ballots, says = [], []
         for zoom, turned, mirrored in _UPRIGHT_VIEWS if upright else _VIEWS:
             view = _zoomed(contrast.mT if turned else contrast, zoom)

@@ -14,20 +14,21 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from torch import Tensor
 from torch.nn.functional import avg_pool2d
 
-from probvc.nn.rich.figures import ZOOM, FigureNet
+from probvc.nn.rich.figures import USUAL_LOG_HALF, ZOOM, FigureNet
 from probvc.training.rich.figures.gallery import kinds_seen
-from probvc.training.rich.figures.likeness import Population, describe, describe_stuff, planes_of
+from probvc.training.rich.figures.likeness import LIKE, UNLIKE, Population, describe, describe_stuff, planes_of
 from probvc.training.rich.figures.proposals import Proposals, iou, proposals_at_scales
-from probvc.training.rich.figures.regions import Array, Labels, boxes_of, trimmed
+from probvc.training.rich.figures.regions import Array, Labels, boxes_of, means, trimmed
 from probvc.training.rich.figures.tuning import VariedCrops, tune
 from probvc.training.rich.figures.views import UNKNOWN, View
 
 _STEPS, _RATE = 100, 1e-3  # of a round
-_LIKE, _UNLIKE = 0.6, 0.4  # a thing is wanted above the first likeness, and stuff below the second
 _SURE_AT_FIRST, _SURE = 0.3, 0.45  # a wanted thing's least sureness ...
 _OF_THE_SUREST = 0.65  # ... unless this share of the surest ones' is less, as with long, thin things
-_FROM_EXAMPLES, _FROM_LABELS = 0.15, 0.5  # shares of the crops
-_TIGHTEST, _LOOSEST = -0.2, 0.1
+_KEPT = 0.65  # what was wanted and so sure at first stays a thing, or a rare look would be forgotten
+_FROM_EXAMPLES, _FROM_LABELS = 0.15, 0.25  # shares of the crops
+_TIGHTEST, _LOOSEST = -0.2, 0.15
+_SHRINKAGE = 0.09  # the log of how much narrower than a drawn box a node comes out, for a thing with that outline
 
 
 class Start(NamedTuple):
@@ -37,8 +38,6 @@ class Start(NamedTuple):
     """That of the surest tenth of the wanted kind."""
     rivals: float
     """The share of the sure things that are of other kinds."""
-    looseness: float
-    """The log of how much wider than its outlines the user draws boxes."""
     kinds: list[Tensor]
     """Pictures of the surest things, wanted or not, in a batch for each cluster."""
 
@@ -48,7 +47,9 @@ def survey(net: FigureNet, views: Sequence[View], deep: Sequence[Tensor]) -> tup
     for view, features, each in zip(views, deep, found, strict=True):
         things.append(describe(planes := planes_of(view, features), each.labels))
         stuff.append(describe_stuff(planes, np.append(0, each.sureness)[each.labels] > 0.4))
-    return found, Population(np.vstack(things), np.concatenate([each.sureness for each in found]), np.vstack(stuff))
+    sureness, images = np.concatenate([each.sureness for each in found]), np.array([view.image for view in views])
+    owners = np.repeat(range(len(views)), [*map(len, things)])
+    return found, Population(np.vstack(things), sureness, np.vstack(stuff), owners, images)
 
 
 def adapt(
@@ -60,22 +61,21 @@ def adapt(
         for view, features in zip(views, deep, strict=True)
         if view.marked.max() > 0
     ]
+    found, population = survey(net, views, deep)
+    looks = population.looks(np.vstack(examples) if examples else population.surest())
+    found, likeness = [_without_halos(*pair) for pair in zip(found, views, strict=True)], population.likeness(looks)
+    weight = (population.sureness - 0.5).clip(0) ** 2
+    rivals = float(weight @ (likeness < UNLIKE) / (weight.sum() + 1e-9))
+    start = Start(_surest(population, likeness), rivals, kinds_seen(found, views, population))
+    looseness, first = _looseness(found, views), _guesses(found, population, looks, _SURE_AT_FIRST)
+    kept, guesses = _guesses(found, population, looks, _KEPT, of_the_surest=1), first
+
     for number in range(rounds):
-        found, population = survey(net, views, deep)
-        likeness = population.likeness(np.vstack(examples) if examples else population.surest())
-        alike = population.sureness[likeness > _LIKE]
-        surest = float(np.quantile(alike, 0.9)) if len(alike) else 0.0
-        if number == 0:
-            found = [_without_halos(*pair) for pair in zip(found, views, strict=True)]
-            weight = (population.sureness - 0.5).clip(0) ** 2
-            rivals = float(weight @ (likeness < _UNLIKE) / (weight.sum() + 1e-9))
-            start = Start(surest, rivals, _looseness(found, views), kinds_seen(found, views, population))
-        sure = min(_SURE if number else _SURE_AT_FIRST, _OF_THE_SUREST * surest)
-        each_own = np.split(likeness, np.cumsum([len(each.boxes) for each in found]))
-        labels = _doubting([_guessed(*pair, sure) for pair in zip(found, each_own, strict=False)], views, deep)
-        labels = [_with_marks(each, view.marked) for each, view in zip(labels, views, strict=True)]
-        tune(net, crops_of(views, labels), min(_STEPS, math.ceil(steps / 4)), _RATE)
-    net.widen(start.looseness)
+        if number:
+            guesses = list(map(_with_lost, _guesses(*survey(net, views, deep), looks, _SURE), kept))
+        labels = list(map(_with_marks, _doubting(guesses, views, deep), views))
+        tune(net, crops_of(views, labels).mixed, min(_STEPS, math.ceil(steps / 4)), _RATE)
+    net.widen(_SHRINKAGE + looseness - _drift(net, views, first))
     return labels, start
 
 
@@ -91,22 +91,48 @@ def _without_halos(found: Proposals, view: View) -> Proposals:
     return found._replace(labels=trimmed(found.labels, avg_pool2d(view.x, ZOOM)[0].numpy()))
 
 
+def _drift(net: FigureNet, views: Sequence[View], first: Sequence[Labels]) -> float:
+    """The log of how much wider the boxes have grown than those of the `first` labels, as each round errs a little."""
+    ratios = []
+    for view, labels in zip(views, first, strict=True):
+        boxes, planes = boxes_of(labels := labels.clip(0)), net.read(view.x).planes()[0].numpy()
+        cover, _, _, *log_sides = means(planes, labels, labels.max() + 1)[np.unique(labels[labels > 0])].T
+        named = np.mean(log_sides, 0) / cover.clip(0.5) + USUAL_LOG_HALF
+        ratios += (named - np.log((boxes[:, 2:] - boxes[:, :2]) / 2).mean(1))[cover > 0.5].tolist()
+    return float(np.median(ratios)) if ratios else 0.0
+
+
 def _looseness(found: Sequence[Proposals], views: Sequence[View]) -> float:
-    """From the examples, and drawn towards 0. Whole images have labels enough to teach it directly."""
+    """The log of how much wider than the tokenizer the user draws boxes, drawn towards 0."""
     ratios = []
     for each, view in zip(found, views, strict=True):
-        if not (view.marked == 0).any() and view.marked.max() > 0 and each.labels.any():
+        if view.marked.max() > 0 and each.labels.any():
             ours, theirs = boxes_of(each.labels), boxes_of(view.marked.clip(0))
             fits = iou(theirs[:, None], ours)
             areas = [(boxes[:, 2:] - boxes[:, :2]).prod(1) for boxes in (theirs, ours[fits.argmax(1)])]
             ratios += (np.log(areas[0] / areas[1]) / 2)[fits.max(1) > 0.4].tolist()
-    return float(np.clip(sum(ratios) / (len(ratios) + 1), _TIGHTEST, _LOOSEST))
+    return float(np.clip(np.median(ratios or 0) * len(ratios) / (len(ratios) + 1), _TIGHTEST, _LOOSEST))
 
 
-def _guessed(found: Proposals, likeness: Array, sure: float) -> Labels:
-    numbers = np.arange(1, 1 + len(likeness))
-    wanted, doubtful = (likeness > _LIKE) & (found.sureness > sure), likeness > _UNLIKE
-    return np.append(0, np.where(wanted, numbers, doubtful * UNKNOWN)).astype(np.int32)[found.labels]
+def _surest(population: Population, likeness: Array) -> float:
+    """The sureness of the surest tenth of the wanted kind."""
+    return float(np.quantile(alike, 0.9)) if len(alike := population.sureness[likeness > LIKE]) else 0.0
+
+
+def _guesses(
+    found: Sequence[Proposals],
+    population: Population,
+    looks: Sequence[Array],
+    sure: float,
+    of_the_surest: float = _OF_THE_SUREST,
+) -> list[Labels]:
+    likeness, guesses = population.likeness(looks), []
+    wanted = (likeness > LIKE) & (population.sureness > min(sure, of_the_surest * _surest(population, likeness)))
+    for view, each in enumerate(found):
+        own = population.view == view
+        numbers = np.where(wanted[own], np.arange(1, 1 + own.sum()), (likeness[own] > UNLIKE) * UNKNOWN)
+        guesses.append(np.append(0, numbers).astype(np.int32)[each.labels])
+    return guesses
 
 
 def _doubting(labels: list[Labels], views: Sequence[View], deep: Sequence[Tensor]) -> list[Labels]:
@@ -128,10 +154,19 @@ def _doubting(labels: list[Labels], views: Sequence[View], deep: Sequence[Tensor
     ]
 
 
-def _with_marks(guessed: Labels, marked: Labels) -> Labels:
-    """A guess that a mark overlaps gives way to it."""
-    overlap = np.bincount(guessed.clip(0).ravel(), (marked > 0).ravel()) / np.bincount(guessed.clip(0).ravel()).clip(1)
-    guessed = np.where((guessed > 0) & (overlap[guessed.clip(0)] > 0.25), 0, guessed)
-    return np.where(marked == UNKNOWN, np.where(guessed > 0, guessed + marked.max().clip(0), guessed), marked).astype(
-        np.int32
-    )
+def _with_marks(guessed: Labels, view: View) -> Labels:
+    marked, guessed = view.marked, _giving_way(guessed, view.marked)
+    guessed = np.where(guessed > 0, guessed + marked.max().clip(0), guessed)
+    return np.where(marked == UNKNOWN, guessed, marked).astype(np.int32)
+
+
+def _with_lost(guessed: Labels, earlier: Labels) -> Labels:
+    """With those `earlier` things that no guess covers."""
+    lost = _giving_way(earlier, guessed)
+    return np.where((lost > 0) & (guessed <= 0), lost + guessed.max().clip(0), guessed).astype(np.int32)
+
+
+def _giving_way(labels: Labels, others: Labels) -> Labels:
+    """Without the things of which the `others`' cover a quarter."""
+    covered = means((others > 0)[None].astype(float), things := labels.clip(0), things.max() + 1)[:, 0]
+    return np.where((labels > 0) & (covered[things] > 0.25), 0, labels)

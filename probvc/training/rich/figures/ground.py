@@ -10,7 +10,7 @@ from probvc.inference.batching import spread
 from probvc.nn.rich.figures import ZOOM, FigureNet
 from probvc.nn.rich.tiles import model_shape
 from probvc.training.rich.figures.scale import sightings
-from probvc.training.rich.learned import statistics
+from probvc.training.rich.pixels import statistics
 
 _IMAGES, _SIDE = 8, 256
 _PLAIN = 0.25  # the contrast that may be left between things: plain sets have under 0.12, and clutter over 0.4
@@ -23,9 +23,10 @@ _CONTAINER, _LEAST_CONTAINER = 1 / 3, 100
 @torch.no_grad()
 def among_clutter(images: Source, config: RICHConfig) -> bool:
     """So they are if the background leaves much contrast where the tokenizer sees no thing, or only a dish is found."""
-    if config.scenes is not None or config.polarity or config.contrast or config.voting:  # these describe the ground
+    describes_ground = config.scenes is not None or config.polarity or config.contrast or config.lettering
+    if describes_ground or config.voting:
         return False
-    (settled, scenery), net = statistics.settle(images, config), FigureNet.shipped()
+    (settled, backgrounds), net = statistics.estimate(images, config), FigureNet.shipped()
     if settled.noise != config.noise:  # a scene that repeats exactly is explained, whatever it holds
         return False
     if not config.object_size and settled.object_size > max(_CONTAINER * min(settled.usual_shape), _LEAST_CONTAINER):
@@ -33,7 +34,7 @@ def among_clutter(images: Source, config: RICHConfig) -> bool:
     left = []
     for index in spread(len(images), _IMAGES):
         height, width = shape = model_shape(images.shape(index), settled.object_size)
-        contrast = scenery.standardise(scenery.separate(statistics.read(images, index, shape)).difference)[1]
+        contrast = backgrounds.standardise(backgrounds.separate(statistics.read(images, index, shape)).difference)[1]
         x = statistics.read(images, index, (ZOOM * height, ZOOM * width))[..., : ZOOM * _SIDE, : ZOOM * _SIDE]
         between = max_pool2d(net.read(x).logit, 5, 1, 2) < 0
         strength = contrast[..., :_SIDE, :_SIDE].norm(dim=1, keepdim=True)

@@ -2,11 +2,11 @@
 
 import logging
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from numpy.typing import NDArray
 from scipy import ndimage
 from torch import Tensor
@@ -24,6 +24,10 @@ _PLAIN = 10  # so many of a description's numbers come from the pixels
 _SUREST = 30
 _RIDGE = 0.4
 _ROUNDS, _ANCHOR = 3, 0.2  # of EM, and the share of the template that stays with the examples
+LIKE, UNLIKE = 0.6, 0.4  # a thing is wanted above the first likeness, and stuff below the second
+_FURTHER_LOOKS, _FEWEST_OF_A_LOOK = 3, 5
+_SURE_OF_A_LOOK, _PARTLY_LIKE = 0.6, 0.2
+_BESIDE = 0.7  # how common a further look may be beside the known ones, as a share of how common it is elsewhere
 
 log = logging.getLogger(__name__)
 
@@ -82,13 +86,48 @@ class Population(NamedTuple):
     things: Float[np.ndarray, "things numbers"]
     sureness: Float[np.ndarray, " things"]
     stuff: Float[np.ndarray, "places numbers"]
+    view: Int[np.ndarray, " things"]
+    image: Int[np.ndarray, " views"]
+    """As in `View`."""
 
-    def surest(self) -> Float[np.ndarray, "examples numbers"]:
+    def surest(self, among: NDArray[np.bool_] | bool = True) -> Float[np.ndarray, "examples numbers"]:
         """The things that stand for examples where the user has given none."""
-        return self.things[np.argsort(-self.sureness)[: min(_SUREST, 1 + (self.sureness > 0.5).sum() // 4)]]
+        sureness = self.sureness * among
+        return self.things[np.argsort(-sureness)[: min(_SUREST, 1 + (sureness > 0.5).sum() // 4)]]
 
-    def likeness(self, examples: Float[np.ndarray, "examples numbers"]) -> Float[np.ndarray, " things"]:
-        """A linear discriminant that is 0 for the usual stuff, and 1 for the usual thing of the `examples`' kind.
+    def likeness(self, looks: Sequence[Array]) -> Float[np.ndarray, " things"]:
+        """Near 1 for a thing that has one of these `looks`, and near 0 for stuff and for other kinds."""
+        return np.max([self._likeness_to(examples) for examples in looks], 0)
+
+    def looks(self, examples: Float[np.ndarray, "examples numbers"]) -> list[Array]:
+        """The `examples`, and some of each further look that their kind has.
+
+        Three examples cannot show every stain, light or species. So what stands out in images that lack the wanted
+        things is another look of theirs if it is partly like them, about as sure, and seldom seen beside them.
+        """
+        looks, likeness, sure = [examples], self._likeness_to(examples), self.sureness > _SURE_OF_A_LOOK
+        known, same_image = sure & (likeness > LIKE), self.image[:, None] == self.image
+        rejected = sure & ~known
+        for _ in range(_FURTHER_LOOKS if known.any() else 0):
+            wanted = likeness > LIKE
+            ours, others = (same_image @ self._in_views(each * self.sureness**3) for each in (wanted, rejected))
+            lacks = (ours < others / 2) & (self.image >= 0)
+            further = self._likeness_to(look := self.surest(rejected & lacks[self.view]))
+            gained, beside = rejected & (further > LIKE), ~lacks & (ours > 0)
+            if (gained & lacks[self.view]).sum() < _FEWEST_OF_A_LOOK or not beside.any():
+                break
+            surer = np.quantile(self.sureness[gained], 0.9) / np.quantile(self.sureness[known], 0.9) - 1
+            apart = self._in_views(gained)[beside].mean() < _BESIDE * self._in_views(gained)[lacks].mean()
+            if apart and np.median(likeness[gained]) + surer > _PARTLY_LIKE:
+                looks, likeness = [*looks, look], np.maximum(likeness, further)
+            rejected &= ~gained
+        return looks
+
+    def _in_views(self, of_things: NDArray[Any]) -> Float[np.ndarray, " views"]:
+        return np.bincount(self.view, of_things, len(self.image))
+
+    def _likeness_to(self, examples: Float[np.ndarray, "examples numbers"]) -> Float[np.ndarray, " things"]:
+        """A linear discriminant that is 0 for the usual stuff, and 1 for the usual thing of the `examples`' look.
 
         That usual thing is found by EM, among the things that are sure.
         """

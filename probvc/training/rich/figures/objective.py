@@ -1,16 +1,18 @@
 """The objective among clutter: narrow the tokenizer to the wanted things, and then train by the ELBO on its figures."""
 
 import logging
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from PIL.Image import Image
 from torch import Tensor
+from torch.nn.functional import pad
 
 from probvc import data
 from probvc.config import RICHTraining
@@ -20,38 +22,34 @@ from probvc.data.source import Objects
 from probvc.errors import InputError
 from probvc.guides.rich import RICHGuide
 from probvc.machine import seeded
-from probvc.models.rich import RICHModel
-from probvc.nn.rich.figures import FigureNet
+from probvc.models.rich.figures import Figures
+from probvc.nn.rich.figures import ZOOM, FigureNet
 from probvc.plots.grids import image_grid
-from probvc.training.objective import Group, Objective, negative_elbo, ramp, weight_sites
+from probvc.training.objective import Group
 from probvc.training.rich.figures import adaptation, likeness, scale
 from probvc.training.rich.figures.diagnosis import failure
 from probvc.training.rich.figures.tuning import VariedCrops
 from probvc.training.rich.figures.views import View, marked_views, telling_views
-from probvc.training.rich.learned.kinds import find_kinds
-from probvc.training.rich.learned.objective import LearnedObjective
-from probvc.training.rich.learned.statistics import Sample
-from probvc.training.rich.typical import typical_fit
+from probvc.training.rich.figures.wholes import with_tree
+from probvc.training.rich.pixels.statistics import Sample
+from probvc.training.rich.tiled import TiledObjective
 
 _BATCHES, _SIDE = 40, 128  # of crops, whose figures are kept
 _MOST_EXAMPLES = 50
 _OVERLAP_WEIGHT = 0.3  # a relaxed presence pays for duplicates that it may never have
+_ROLES = {"objects": "objects that have parts", "parts": "parts of larger objects"}
+_PRIOR_RATE = 10.0  # a tree's priors over colours have far to go in a short run
 
 log = logging.getLogger(__name__)
 
 
-class FigureObjective(Objective):
-    """loss = -ELBO(a crop's figure), with relaxed samples, so it is logged as a `surrogate`: it bounds nothing."""
+class FigureObjective(TiledObjective):
+    """loss = -ELBO(a crop's figure)."""
 
-    config: RICHTraining
-    model: RICHModel
-    guide: RICHGuide
     views: Sequence[View]
     crops: VariedCrops
     start: adaptation.Start
     """Only `for_images` gives it these."""
-
-    following = LearnedObjective.following
 
     @classmethod
     def for_images(cls, config: RICHTraining, images: Source, guide: RICHGuide | None = None) -> Self:
@@ -65,16 +63,19 @@ class FigureObjective(Objective):
         labels, start = adaptation.adapt(net, views, deep, config.steps)
 
         settled = replace(config.model, object_size=size, image_shape=Sample(images, config.model.image_shape).shape)
-        objective = cls(replace(config, model=settled), guide)
+        objective = cls(replace(config, model=with_tree(settled, net, views)), guide)
         objective.model.tokenizer, objective.views, objective.start = net, views, start
         objective.crops = adaptation.crops_of(views, labels)
         return objective
 
     def describe(self) -> str:
+        model = self.config.model
         kind = "like the examples" if self.config.examples else "of the most object-like kind"
+        tree = "" if not model.things else f", as {_ROLES[model.things]}"
         return (
-            f"tiles, among clutter; things {kind}, about {self.config.model.object_size:g} pixels wide; "
-            f"{self.start.rivals:.0%} of what stands out is of other kinds, and is left out"
+            f"tiles, among clutter; things {kind}{tree}, from {model.object_size / 4:.0f} to "
+            f"{4 * model.object_size:.0f} pixels wide; {self.start.rivals:.0%} of what stands out is of other kinds, "
+            "and is left out"
         )
 
     def measured(self) -> dict[str, Tensor]:
@@ -83,29 +84,29 @@ class FigureObjective(Objective):
     @cached_property
     def figures(self) -> Tensor:
         """They are read at the first step, when a resumed run has its own tokenizer again."""
-        net = self.model.tokenizer
-        with seeded(device := net.out.weight.device, self.config.seed):
-            return torch.cat([net.read(self.crops(side=_SIDE)[0].to(device)).planes() for _ in range(_BATCHES)])
+        model, planes = self.model, cast(Figures, self.model.canvas).planes
+        with seeded(device := model.tokenizer.out.weight.device, self.config.seed):
+            if model.config.things != "parts":
+                return torch.cat([planes(model, self.crops(12, _SIDE)[0].to(device)) for _ in range(_BATCHES)])
+        # A crop is too small for such an object, so these are whole views, in four orientations.
+        whole = [planes(model, x.rot90(turns, (2, 3)).to(device)) for x in self.crops.images for turns in range(4)]
+        side = max(each.shape[2] for each in whole)
+        return torch.cat([pad(each, (0, side - each.shape[3], 0, side - each.shape[2])) for each in whole])
 
     def batch(self, fetch: Callable[[int, int], Tensor], step: int, size: int) -> Tensor:
-        return self.figures[torch.randint(len(self.figures), (size,))]
+        count = math.ceil(size * (_SIDE / ZOOM / self.figures.shape[2]) ** 2)
+        return self.figures[torch.randint(len(self.figures), (count,))]
 
     def forward(self, x: Tensor, progress: float) -> dict[str, Tensor]:
-        # At full weight from the start, these costs would switch nodes off before they could draw anything.
-        share = 0.1 + 0.9 * (1.0 if self.config.init is not None else ramp(progress, 0, 0.3))
-        warm_up = weight_sites({"scene_what", "part_pose", "part_addr", "part_what"}, share)
-        model = warm_up(weight_sites({"overlap"}, _OVERLAP_WEIGHT * share)(self.model.forward))
-        blank = self.model.canvas.sample_background(self.model, (x.shape[2], x.shape[3]))
-        with self.model.using("relaxed"), self.model.given(blank):
-            surrogate = negative_elbo(model, warm_up(self.guide.forward), x)
+        blank = cast(Figures, self.model.canvas).sample_background(self.model, (x.shape[2], x.shape[3]))
+        surrogate, _ = self.surrogate(x, blank, progress, _OVERLAP_WEIGHT * (0.1 + 0.9 * self.warm_up_share(progress)))
         return {"loss": surrogate, "surrogate": surrogate}
 
     def parameter_groups(self) -> list[Group]:
-        return [Group([each for each in self.parameters() if each.requires_grad], 1.5)]
-
-    def find(self, images: Source) -> dict[str, Any]:
-        guide = self.guide.eval()
-        return {"kinds": find_kinds(guide, images), "siblings": None, "typical_fit": typical_fit(guide, images)}
+        levels = self.model.levels if self.config.model.things else ()
+        priors = [each for level in levels for each in level.appearance.parameters()]
+        rest = [each for each in self.parameters() if each.requires_grad and each not in set(priors)]
+        return [group for group in (Group(rest, 1.5), Group(priors, _PRIOR_RATE)) if group.params]
 
     def pictures(self) -> dict[str, Image]:
         return {"things": image_grid(self.start.kinds, 64)} if self.start.kinds else {}

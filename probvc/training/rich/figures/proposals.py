@@ -10,7 +10,7 @@ from torch import Tensor
 
 from probvc.neighbours import point_tree
 from probvc.nn.rich.figures import ZOOM, Figure, FigureNet
-from probvc.nn.rich.tiles import resample
+from probvc.nn.rich.tiles import OBJECT_WIDTH, resample
 from probvc.training.rich.figures.regions import boxes_of
 
 _FAINT = 0.3  # the least probability of a pixel that votes
@@ -19,6 +19,7 @@ _HIDDEN = 0.25  # a thing is dropped if surer ones have this share of its pixels
 _RIVALS = 4  # a pixel chooses among so many of the nearest peaks
 _FEWEST_PIXELS = 5
 _EDGE = 0.55  # a thing ends where the probability falls to this share of the highest nearby
+_LARGEST = 4 * OBJECT_WIDTH  # no node is wider, and what is wider may be a dish that holds the things
 _ZOOMS = 1, 0.65, 0.4
 
 Array = NDArray[np.float32]
@@ -46,7 +47,7 @@ def proposals_at_scales(net: FigureNet, x: Tensor) -> Proposals:
     for sureness, scale, at in sorted(ranked, reverse=True):
         left, top, right, bottom = box = found[scale].boxes[at].astype(int)
         window, mask = labels[top:bottom, left:right], found[scale].labels[top:bottom, left:right] == at + 1
-        if (window[mask] > 0).mean() < _HIDDEN:
+        if (window[mask] > 0).mean() < _HIDDEN and window.size < _LARGEST**2:
             kept.append([*box, sureness])
             window[mask & (window == 0)] = len(kept)
     table = np.array(kept, np.float32).reshape(-1, 5)

@@ -10,7 +10,9 @@ Labels = NDArray[np.int32]
 _TRIMS = 2
 
 
-def means(planes: Array, labels: Labels, count: int, otherwise: Array | float = 0.0) -> Float[np.ndarray, "count planes"]:
+def means(
+    planes: Array, labels: Labels, count: int, otherwise: Array | float = 0.0
+) -> Float[np.ndarray, "count planes"]:
     """Of each plane in each region from 0. One that has no pixel gets `otherwise`."""
     sums = np.stack([np.bincount(labels.ravel(), each.ravel(), count) for each in planes], 1)
     pixels = np.bincount(labels.ravel(), minlength=count)[:, None]

@@ -18,7 +18,8 @@ _VIEWS = 24
 _SMALLEST = 8.0  # pixels
 _ACROSS = 4  # a thing is at most this fraction of the image's side; a dish, a well or a pot is larger
 _SURE = 0.5
-_MOST_ENLARGED = 1.8  # how much larger than the examples' the size may be, to make room for other things
+_MOST_ENLARGED = 3.0  # how much larger than the examples' the size may be, to make room for other things
+_FINER = 0.75  # small things are lost sooner than large ones, so the model's usual width is below theirs
 
 
 class Sightings(NamedTuple):
@@ -39,8 +40,8 @@ def object_size(net: FigureNet, images: Source, marked: Objects, rng: np.random.
     seen = sightings(net, images, rng).usual_width()
     if widths := [np.sqrt(np.prod(each["box"][2:])) for each in marked if "box" in each]:
         given = float(np.exp(np.log(np.clip(widths, 1, None)).mean()))
-        seen = given * float(np.clip(np.sqrt((seen or given) / given), 1, _MOST_ENLARGED))
-    return round(max(seen or OBJECT_WIDTH, SMALLEST_OBJECT), 1)
+        seen = float(np.clip(seen or given, given, _MOST_ENLARGED * given))
+    return round(max(_FINER * seen if seen else OBJECT_WIDTH, SMALLEST_OBJECT), 1)
 
 
 def sightings(net: FigureNet, images: Source, rng: np.random.Generator) -> Sightings:

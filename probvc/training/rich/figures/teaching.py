@@ -25,33 +25,35 @@ from probvc.inference.batching import whole_image
 from probvc.inference.latents import trace_likeliest
 from probvc.inference.rich.parsing import outlines_of, parse_pixels
 from probvc.nn.rich.figures import FigureNet
+from probvc.training.rich import kinds
 from probvc.training.rich.figures import adaptation, likeness, scale
 from probvc.training.rich.figures.calibration import Trial, calibrate, held_out_f1, matches
 from probvc.training.rich.figures.objective import FigureObjective
 from probvc.training.rich.figures.views import UNKNOWN, View, marked_views, telling_views
-from probvc.training.rich.learned import kinds
 from probvc.training.rich.typical import typical_fit
 from probvc.training.stepper import Stepper
 
 _MOST_VIEWS = 100
+_KEPT = "sigma", "likelihood", "templates", "what_dim", "image_shape", "things", "most_parts", "part_size", "turning"
 
 log = logging.getLogger(__name__)
 
 
-def teach(config: RICHTraining, images: Source, labels: Labels) -> tuple[RICHGuide, float]:
+def teach(config: RICHTraining, images: Source, labels: Labels, more: Source | None = None) -> tuple[RICHGuide, float]:
     """A new guide for the run of `config`, and the F1 that was measured on held-out labels along the way.
 
-    Two tokenizers each learn from half of the labels, and are tried on the other half. Their mean learns from all.
+    Two tokenizers each learn from half of the labels, and are tried on the other half. A third learns from all.
+    `more` images show them further looks, as those of `images` that have no labels do.
     """
     things = [each for objects in labels.objects.values() for each in objects if not each["crowd"]]
     if not things:
         raise InputError("the labels mark no object to count")
     net, rng = FigureNet.shipped(), np.random.default_rng(config.seed)
-    has_boxes = any("box" in each for each in things)
-    size = scale.object_size(net, images, things, rng) if has_boxes else config.model.object_size
+    has_boxes, larger = any("box" in each for each in things), max(images, more or images, key=len)
+    size = scale.object_size(net, larger, things, rng) if has_boxes else config.model.object_size
     most = math.ceil(_MOST_VIEWS / len(labels.objects))
     marked = {at: marked_views(net, images.full_depth(at), own, size, True, most) for at, own in labels.objects.items()}
-    others = telling_views(net, images, size, rng, without=labels.objects.keys())
+    others = telling_views(net, images, size, rng, labels.objects.keys(), more)
     views = [*others, *(view for own in marked.values() for view in own)]
     deep = likeness.deep_features(likeness.encoder(config.features), views)
 
@@ -59,11 +61,9 @@ def teach(config: RICHTraining, images: Source, labels: Labels) -> tuple[RICHGui
     for pupil, half in zip(pupils, halves, strict=True):
         shown = [_within(view, half.get(at)) for at, own in marked.items() for view in own]
         adaptation.adapt(pupil, [*others, *shown], deep, config.steps // 2, rounds=2)
-    for own, first, second in zip(net.parameters(), *(each.parameters() for each in pupils), strict=True):
-        own.copy_((first + second) / 2)
-    guessed, _ = adaptation.adapt(net, views, deep, config.steps, rounds=2)
+    guessed, _ = adaptation.adapt(net, views, deep, config.steps)
 
-    model = RICHConfig(figure=True, object_size=size, image_shape=config.model.image_shape)
+    model = RICHConfig(figure=True, object_size=size, **{name: getattr(config.model, name) for name in _KEPT})
     objective = FigureObjective(RICHTraining(model=model, steps=config.steps, seed=config.seed))
     objective.model.tokenizer, objective.crops = net, adaptation.crops_of(views, guessed)
     with closing(Stepper(objective, objective.config, images)) as stepper, pyro.validation_enabled(False):

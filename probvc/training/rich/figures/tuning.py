@@ -6,7 +6,14 @@ from collections.abc import Callable, Sequence
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
-from torch.nn.functional import affine_grid, avg_pool2d, binary_cross_entropy_with_logits, grid_sample, smooth_l1_loss
+from torch.nn.functional import (
+    affine_grid,
+    avg_pool2d,
+    binary_cross_entropy_with_logits,
+    grid_sample,
+    interpolate,
+    smooth_l1_loss,
+)
 from tqdm import trange
 
 from probvc.nn.optimizer import Optimizer, split_for_muon
@@ -16,6 +23,8 @@ from probvc.training.rich.figures.views import UNKNOWN
 
 _USUAL_AREA = 150  # in the model's pixels
 _ZOOM, _GAIN, _TINT = 0.4, 0.2, 0.025  # how far a crop's log scale, log contrast and colour vary
+_BATCH, _LARGE_BATCH, _LARGE = (12, 96), (4, 160), 0.4  # crops and their side, and the share of large batches
+_HIDDEN, _GRAIN = 0.25, 16  # the share of the crops whose things are partly hidden, by patches of this side
 _PASTED = 0.3  # the share of the crops that get another's things
 
 Batch = tuple[Float[Tensor, "n 3 side side"], Int[Tensor, "n side side"]]
@@ -80,12 +89,18 @@ class VariedCrops:
         self.labels = [torch.from_numpy(each)[None, None].float() - UNKNOWN for each in labels]
         self.places = [torch.from_numpy(each > 0).nonzero().flip(1) / torch.tensor(each.shape[::-1]) for each in labels]
 
-    def __call__(self, count: int = 12, side: int = 96) -> Batch:
+    def mixed(self) -> Batch:
+        """Now and then a few large crops, in which large things show whole."""
+        return self(*(_LARGE_BATCH if torch.rand(()) < _LARGE else _BATCH))
+
+    def __call__(self, count: int, side: int) -> Batch:
         x, labels = map(
             torch.cat, zip(*(self._cut(at, side) for at in self.weights.multinomial(count, True).tolist()), strict=True)
         )
         for row in range(round(_PASTED * count)):
             x[row], labels[row] = _pasted(x[row], labels[row], x[-1 - row], labels[-1 - row])
+        for row in range(count - round(_HIDDEN * count), count):
+            x[row] = _partly_hidden(x[row], x[row - count // 2], labels[row - count // 2] == 0)
         gain, power = (_GAIN * torch.randn(2, count, 1, 1, 1) * torch.tensor([1, 0.5]).view(2, 1, 1, 1, 1)).exp()
         mean = x.mean((2, 3), keepdim=True)
         return (mean + gain * (x - mean) + _TINT * torch.randn_like(mean) * mean).clamp(0, 1) ** power, labels
@@ -111,3 +126,9 @@ def _pasted(x: Tensor, labels: Tensor, donor: Tensor, things: Tensor) -> tuple[T
     chosen = (things > 0) & (hides < 0.3)[things]
     cover = avg_pool2d(chosen[None].float(), 3, 1, 1)
     return x.lerp(donor, cover), (things + labels.max().clamp(min=0)).where(chosen, labels)
+
+
+def _partly_hidden(x: Tensor, donor: Tensor, stuff: Tensor) -> Tensor:
+    """With patches of a `donor`'s `stuff` on top. The labels stay, since a half hidden thing is never sure."""
+    noise = interpolate(torch.randn(1, 1, *[len(stuff) // _GRAIN] * 2), stuff.shape, mode="bicubic")[0]
+    return x.lerp(donor, avg_pool2d(((noise > 0.4) & stuff).float(), 3, 1, 1))

@@ -35,6 +35,8 @@ class View(NamedTuple):
     """Its left and top in the image's pixels."""
     zoom: NDArray[np.float64]
     """The model's pixels for each of the image's, in x and y."""
+    image: int = -1
+    """Its image's index, or -1 for one in which something is marked."""
 
 
 def view_of(pixels: NDArray[np.generic], middle: NDArray[np.float64], object_size: float) -> View:
@@ -59,14 +61,22 @@ def some_views(
         extent = np.array(pixels.shape[1::-1])
         room = math.ceil((extent * OBJECT_WIDTH / object_size / SIDE).clip(1).prod() - 0.3)
         for _ in range(min(room, count // len(indices))):
-            yield view_of(pixels, rng.random(2) * extent, object_size)
+            yield view_of(pixels, rng.random(2) * extent, object_size)._replace(image=index)
 
 
 def telling_views(
-    net: FigureNet, images: Source, object_size: float, rng: np.random.Generator, without: Collection[int] = ()
+    net: FigureNet,
+    images: Source,
+    object_size: float,
+    rng: np.random.Generator,
+    without: Collection[int] = (),
+    more: Source | None = None,
 ) -> list[View]:
     """Those that hold the most things, since some images are nearly empty; and others at random, for their stuff."""
-    views = list(some_views(images, object_size, _TRIED, rng, without))
+    share = len(images) / (len(images) + len(more or ()))
+    views = list(some_views(images, object_size, math.ceil(share * _TRIED), rng, without))
+    for view in () if more is None else some_views(more, object_size, math.ceil((1 - share) * _TRIED), rng):
+        views.append(view._replace(image=len(images) + view.image))
     order = np.argsort([-(proposals(net.read(view.x)).sureness ** 3).sum() for view in views])
     return [views[at] for at in (*order[:_FULLEST], *rng.permutation(order[_FULLEST:])[:_OTHERS])]
 

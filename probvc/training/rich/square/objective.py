@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 from probvc.config import RICHConfig, RICHTraining
 from probvc.data import Source
 from probvc.guides.rich import RICHGuide
-from probvc.guides.rich.learned.tree import TreeEncoder
+from probvc.guides.rich.tree.encoder import TreeEncoder
 from probvc.inference.rich.square.diagnosis import diagnose
 from probvc.models.rich import Composite, RICHModel, Scene
 from probvc.models.rich.scene import flat_parts, walk
@@ -104,7 +104,7 @@ class TreeObjective(Objective):
             log.warning(warning)
         return found_something
 
-    def find(self, images: Source) -> dict[str, Any]:
+    def summarise(self, images: Source) -> dict[str, Any]:
         return {"typical_fit": typical_fit(self.guide.eval(), images)}
 
     def _count_usage(self, scene: Scene) -> None:
