@@ -51,6 +51,10 @@ def rich_figures(folder, scored, split, run, training):
     scenes = [json.loads(line) for line in (parsed / "scenes.jsonl").read_text().splitlines()]
     boxes = {scene["image"]: [each["box"] for each in scene["objects"]] for scene in scenes}
     figures = scores(folder, scored, split, boxes, lambda name: Image.open(parsed / "masks" / "objects" / name))
+    if any(scene["count"]["low"] is not None for scene in scenes):
+        true = true_boxes(scored, split)
+        counts = [(scene["count"], len(true[scene["image"]])) for scene in scenes if "problem" not in scene]
+        figures["coverage"] = float(np.mean([each["low"] <= count <= each["high"] for each, count in counts]))
     refused = sum("problem" in scene for scene in scenes)
     said_it_failed = bool(training["warnings"]) or refused > len(scenes) / 2
     return figures | {"said_it_failed": said_it_failed, "refused": refused} | record
