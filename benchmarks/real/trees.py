@@ -14,7 +14,7 @@ from running import probvc, trained
 
 
 def main(sets: list[Path], /, seeds: tuple[int, ...] = (0, 1, 2), out: Path = Path("runs/trees")) -> None:
-    """Print a line of JSON for each run: the mask F1 of each level that has labels, and how its parts are shared out."""
+    """Print a line of JSON for each run: the mask F1 of each level that has labels, and how parts are shared out."""
     for folder, seed in ((folder, seed) for folder in sets for seed in seeds):
         run, training = trained(folder, "examples", seed, out, ["--model.depth", "2"])
         parsed, things = (

@@ -6,14 +6,14 @@ from importlib.resources import files
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor, nn
-from torch.nn.functional import interpolate, max_pool2d
+from torch.nn.functional import interpolate, max_pool2d, pad
 
 from probvc.nn.networks import Residual
 from probvc.nn.rich.figures import local_contrast
 from probvc.nn.rich.filling import filled_in
 
 _WIDTH = 24
-_SURE = 4.0  # the log odds that some pixel nearby must reach, so that a stray guess erases nothing
+_SURE = 8.0  # the log odds that some pixel nearby must reach, so that a stray guess erases nothing
 _MOST = 0.1  # of an image's area: more is no annotation, but what the image is of
 _NEARBY = 15  # in the network's pixels, which are twice the image's
 
@@ -44,7 +44,8 @@ def _shipped(device: torch.device) -> LetteringNet:
 
 @torch.no_grad()
 def ink(x: Float[Tensor, "n 3 height width"]) -> Bool[Tensor, "n 1 height width"]:
-    logit = torch.cat([_shipped(x.device)(each.float()) for each in x.split(1)])
+    padded = pad(x.float(), (0, -x.shape[3] % 4, 0, -x.shape[2] % 4), "replicate")
+    logit = torch.cat([_shipped(x.device)(each) for each in padded.split(1)])
     if not (logit > _SURE).any():
         return torch.zeros_like(x[:, :1], dtype=torch.bool)
     found = (logit > 0) & (max_pool2d(logit, _NEARBY, 1, _NEARBY // 2) > _SURE)

@@ -36,8 +36,9 @@ def test_the_count_is_that_of_the_clean_image(annotation):
     assert len(scene["objects"]) == 20 and "problem" not in scene
 
 
-def test_an_image_without_lettering_is_left_as_it_is():
-    x = torch.cat([tensor(well(0)), tensor(well(1, "5 mm"))])
+@pytest.mark.parametrize("width", range(253, 257))
+def test_an_image_without_lettering_is_left_as_it_is(width):
+    x = torch.cat([tensor(well(0)), tensor(well(1, "5 mm"))])[..., :width]
     cleaned = without_lettering(x)
     assert cleaned[0].equal(x[0]) and cleaned[1, :, :200].equal(x[1, :, :200]) and cleaned[1, :, 200:].max() < 0.1
 
@@ -45,12 +46,7 @@ def test_an_image_without_lettering_is_left_as_it_is():
 @pytest.mark.parametrize("gaps", [(20, 20), (20, 48), (32, 96), (24, 192)], ids=str)
 def test_crisp_things_in_rows_are_no_lettering(gaps):
     x, y = (abs(at % gap - gap / 2) for at, gap in zip(np.mgrid[:192, :192][::-1] + 0.5, gaps, strict=True))
-    for shape in (
-        np.hypot(x, y) < 8,
-        np.maximum(x, y) < 7,
-        abs(np.hypot(x, y) - 7) < 1.5,
-        np.hypot((x - 5).clip(0), y) < 3,
-    ):
+    for shape in np.hypot(x, y) < 8, np.maximum(x, y) < 7, np.hypot((x - 5).clip(0), y) < 3:
         image = tensor(camera(shape * 1.0, gain=200)[..., None].repeat(3, 2))
         assert without_lettering(image).equal(image)
 

@@ -172,7 +172,7 @@ def test_gravel_and_a_dish_are_clutter_and_fool_no_size_and_plain_ground_is_not(
         )
 
 
-@pytest.mark.parametrize(("apart", "second", "wanted"), [(True, 0.3, True), (False, 0.3, False), (True, -0.6, False)])
+@pytest.mark.parametrize(("apart", "second", "wanted"), [(True, 0.1, True), (False, 0.1, False), (True, -0.6, False)])
 def test_a_look_that_is_partly_alike_and_never_beside_the_examples_is_of_their_kind(apart, second, wanted):
     rng, is_second = np.random.default_rng(0), np.arange(400) >= 200
     centres = np.zeros((2, 12))
