@@ -25,9 +25,17 @@ def parse_objects(
     for scene, pixels, masks, tree, left_out in find(guide, images, range(count), wanted, refine, masked):
         if tree is None:
             width = max(1, round(min(max(pixels.shape) / 400, guide.model.config.object_size / 16)))
-            yield scene, partial(_drawn, pixels, outlined, masks.get("objects"), width), masks, left_out
+            levels = [masks.get(name) for name in (["objects", "parts"] if guide.model.config.things else ["objects"])]
+            yield scene, partial(_drawn, pixels, _outlines, levels, width), masks, left_out
         else:
             yield scene, partial(_drawn, pixels, overlay, *tree), masks, left_out
+
+
+def _outlines(picture: Image.Image, levels: list[Any], width: int) -> Image.Image:
+    """Each level's lines lie on top of those before, and are thinner, so that all of them show."""
+    for above, labels in enumerate(levels):
+        outlined(picture, labels, width * (len(levels) - above))
+    return picture
 
 
 def _drawn(pixels: Pixels, draw: Callable[..., Image.Image], *found: Any) -> Image.Image:

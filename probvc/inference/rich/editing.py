@@ -78,6 +78,7 @@ class Edit:
         if not model.config.tiled:
             return Edit(model, found, cells)
         if len(model.levels) > 1:
+            cells = [each for each in cells if each[1] or model.config.things != "parts"]  # as `parse` lists them
             return NestedEdit(model, found, cells, shape=(image.shape[1], image.shape[2]))
         families = assembled(outlines_of(guide, trace, x).records(x)[0], model.config, guide.siblings)[1]
         return TiledEdit(model, found, cells, shape=(image.shape[1], image.shape[2]), families=families)

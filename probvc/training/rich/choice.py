@@ -32,7 +32,7 @@ def with_form(config: RICHTraining, images: Source, built: bool = False) -> RICH
     if built:
         if not model.tiled and with_form(config, images).model.tiled:
             log.warning("these images suit a tiled RICH better: make the model with RICHConfig(tiles=True)")
-        model = replace(model, tiles=model.tiled)
+        model = replace(model, tiles=model.tiled, things="objects" if model.things == "either" else model.things)
     asked = _asked_for(replace(config, model=model))
     tiles = "tiles" in asked if asked else not (data.is_built_in(config.data) or looks_like_sprites(images))
     model = replace(model, tiles=tiles, retired=model.retired if built else None)
