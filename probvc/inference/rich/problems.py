@@ -23,6 +23,7 @@ Measure = Callable[[NDArray[Any]], Fit]
 
 _MUCH_BETTER = 0.3  # of the image's own distance
 _SAME_COUNT = 0.1
+_NEAR_COUNT = 0.35  # any image has another count when it is zoomed, so one within the limit needs a far other one
 _MOST_WIDTHS = 40  # of objects, along each side of the part of an image that is altered
 _SYMPTOMS = {
     "unexplained": "it leaves much unexplained",
@@ -49,8 +50,9 @@ def tiled_problem(typical: TypicalFit, model: RICHModel, fit: Fit, pixels: NDArr
     for cause, altered in _alterations(middle, model):
         other = measure(altered)
         if other.nodes and _distance(typical, other) <= _MUCH_BETTER * _distance(typical, own):
-            same_count = abs(own.nodes - other.nodes) <= _SAME_COUNT * other.nodes
             only_zoomed = altered.shape != middle.shape
+            leeway = _NEAR_COUNT if only_zoomed and not symptom else _SAME_COUNT
+            same_count = abs(own.nodes - other.nodes) <= leeway * other.nodes
             return "" if same_count and (only_zoomed or not symptom) else cause
     return symptom
 

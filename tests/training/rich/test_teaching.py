@@ -24,7 +24,7 @@ from probvc.runs.retired.voting import VotingEncoder
 from probvc.runs.retired.voting.merging import merge
 from probvc.training import train
 from probvc.training.rich import kinds
-from probvc.training.rich.figures.calibration import Trial, calibrate
+from probvc.training.rich.figures.calibration import Trial, calibrate, looseness
 
 COLORS = {"=red": (230, 70, 60), "bleu pâle": (120, 150, 250), "clutter": (70, 220, 70)}
 TINY = STORED / "format-2/rich-learned"
@@ -159,6 +159,13 @@ def test_what_is_found_in_an_ignored_region_is_counted_but_is_no_mistake():
     assert Trial.of(found, labels, window, 10) == (4, 3, 2, 3)
     assert Trial.of(found, [*labels, region], window, 10) == (4, 3, 2, 2)
     assert count([{"probability": 1}] * 200, calibrate([Trial(200, 100, 100, 0)] * 5, []))["mean"] < 102
+
+
+def test_boxes_are_made_as_wide_as_their_labels_whatever_strays():
+    found = [{"box": [30 * at + 2, 2, 16, 16]} for at in range(10)]
+    labels = [{"box": [30 * at, 0, 20, 20]} for at in range(9)] + [{"box": [0, 50, 90, 90]}, {"x": 3, "y": 3}]
+    assert looseness([(found, labels), ([], labels), (found, [])]) == pytest.approx(0.9 * np.log(20 / 16))
+    assert looseness([(found, labels[-1:])]) == 0
 
 
 def test_the_gain_follows_a_bias_of_all_images_but_not_that_of_one():

@@ -1,6 +1,6 @@
-"""Set the count's interval by what was found in labelled images that the tokenizer had not seen."""
+"""Set the boxes' width and the count's interval by what is found in labelled images."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 from probvc.data.source import Objects
 from probvc.guides.rich.lesson import Lesson
 from probvc.neighbours import nearest_first, point_tree
+from probvc.training.rich.figures.proposals import iou
 
+_SAME = 0.3  # the IoU from which a found box and a label are of one thing
 _PRIOR_OBJECTS, _PRIOR_MISTAKES = 10, 3  # as if so many more objects had been counted, without bias
 _GAIN_SPREAD = 0.08  # the prior deviation of the gain from 1
 _PRIOR_IMAGES = 4  # the weight of the dispersion that independent mistakes would have
@@ -65,6 +67,20 @@ def calibrate(trials: Sequence[Trial], images: Sequence[str]) -> Lesson:
     dispersion = (_PRIOR_IMAGES * independent + ((true - gain * found) ** 2 / (found + 1)).sum()) / freedom
     gain, dispersion, seen = (float(f"{each:.4g}") for each in (gain, dispersion, (found + 1).sum()))
     return Lesson(tuple(images), gain=gain, dispersion=dispersion, seen=seen, freedom=float(freedom))
+
+
+def looseness(pairs: Iterable[tuple[Objects, Objects]]) -> float:
+    """From each image's found and labelled objects, the log of how much wider than a found box its label usually is."""
+    ratios = []
+    for found, labels in pairs:
+        ours, theirs = (
+            np.reshape([each["box"] for each in own if "box" in each], (-1, 2, 2)) for own in (found, labels)
+        )
+        if len(ours) and len(theirs):
+            fits = iou(theirs.cumsum(1).reshape(-1, 1, 4), ours.cumsum(1).reshape(-1, 4))
+            paired = fits.max(1) > _SAME
+            ratios += np.log(theirs[paired, 1] / ours[fits.argmax(1)[paired], 1]).mean(1).tolist()
+    return float(np.median(ratios or 0) * len(ratios) / (len(ratios) + 1))
 
 
 def held_out_f1(trials: Sequence[Trial]) -> float:

@@ -27,7 +27,7 @@ from probvc.inference.rich.parsing import outlines_of, parse_pixels
 from probvc.nn.rich.figures import FigureNet
 from probvc.training.rich import kinds
 from probvc.training.rich.figures import adaptation, likeness, scale
-from probvc.training.rich.figures.calibration import Trial, calibrate, held_out_f1, matches
+from probvc.training.rich.figures.calibration import Trial, calibrate, held_out_f1, looseness, matches
 from probvc.training.rich.figures.objective import FigureObjective
 from probvc.training.rich.figures.views import UNKNOWN, View, marked_views, telling_views
 from probvc.training.rich.typical import typical_fit
@@ -77,6 +77,8 @@ def teach(config: RICHTraining, images: Source, labels: Labels, more: Source | N
                 Trial.of(parse_pixels(guide, images.full_depth(at))[0]["objects"], labels.objects[at], window, size)
             )
     guide.model.tokenizer = net
+    found = (parse_pixels(guide, images.full_depth(at))[0]["objects"] for at in labels.objects)
+    net.widen(looseness(zip(found, labels.objects.values(), strict=True)))
     guide.lesson = calibrate(trials, [images.name(at) for at in labels.objects])
     guide.kinds = (labels.kinds and _named(guide, images, labels)) or kinds.find_kinds(guide, images)
     guide.typical_fit = typical_fit(guide, images)
