@@ -1,12 +1,9 @@
 """The RICH paper's Fig. 7 and 11: how many labels a classifier needs on top of RICH's tree, and on SPAIR's parts.
 
-    python benchmarks/data_efficiency.py shapes2d     # the sum, over objects, of the number of distinct shapes in each
-    python benchmarks/data_efficiency.py digits       # the sum, over objects, of the largest digit in each
-
-It trains SPAIR first, unless its folder holds a finished run.
+python benchmarks/data_efficiency.py shapes2d     # the sum, over objects, of the number of distinct shapes in each
+python benchmarks/data_efficiency.py digits       # the sum, over objects, of the largest digit in each
 """
 
-import dataclasses
 from pathlib import Path
 from typing import Literal
 
@@ -17,11 +14,9 @@ from matplotlib.figure import Figure
 from torch import Tensor, nn
 
 import probvc
-from probvc.config import default_config
 from probvc.inference.batching import batches
 from probvc.inference.latents import trace_likeliest
 from probvc.machine import tune_process
-from probvc.training import train
 
 TASKS = {  # each object's term of the label, and the number of classes
     "shapes2d": (lambda shapes: len(set(shapes)), 13),
@@ -97,16 +92,11 @@ def main(
     /,
     sizes: tuple[int, ...] = (50, 100, 200, 400, 800, 1600, 3200, 6400),
     tests: int = 3200,
-    spair_steps: int = 1800,
     out: Path = Path("runs/paper"),
 ) -> None:
-    """RICH is the shipped run. SPAIR's steps are quicker, so it gets more of them, to fill the same time."""
-    config = dataclasses.replace(default_config("spair", name), data=name, steps=spair_steps)
-    folder = out / f"spair-{name}-0"
-    runs = {
-        "rich": probvc.load(f"rich-{name}"),
-        "spair": train(config, folder, resume=(folder / "config.json").exists()),
-    }
+    """Both models are the shipped runs."""
+    runs = {model: probvc.load(f"{model}-{name}") for model in ("rich", "spair")}
+    out.mkdir(parents=True, exist_ok=True)
     # The classifiers learn from scenes that neither model has seen.
     (inputs, y), (test_inputs, test_y) = (
         encode(runs, name, "validation", HELD_OUT + max(sizes)),

@@ -1,14 +1,13 @@
 """Reproduce the RICH paper: its Tables 1 to 4 and Figures 2 to 11, on the three rebuilt sets.
 
-    python benchmarks/rich_paper.py                          # all of it, which trains the baselines and takes hours
+    python benchmarks/rich_paper.py                          # all of it, which takes an hour or two
     python benchmarks/rich_paper.py --experiments shipped    # what needs no training
 
 The experiments:
 
-    shipped            RICH's rows of Tables 1 to 4, and Fig. 2, 3, 4, 8 and 9
-    vae                trains a VAE, for Tables 2 and 4
+    shipped            RICH's and the VAE's rows of Tables 1 to 4, and Fig. 2, 3, 4, 8 and 9
     generalisation     trains both on one and three objects, for the tables' other rows and Fig. 5, 6 and 10
-    data-efficiency    trains SPAIR and classifiers, for Fig. 7 and 11
+    data-efficiency    trains classifiers on the shipped RICH and SPAIR, for Fig. 7 and 11
 
 Figures and `tables.csv` go into `--out`. A run that was stopped goes on where it left off, and one that is finished is
 only scored.
@@ -33,7 +32,8 @@ from probvc.plots import image_grid, object_grid, parse_grid, template_grid
 from probvc.training import train
 
 Name = Literal["shapes2d", "gaps", "digits", "shapes3d"]
-Experiment = Literal["shipped", "vae", "generalisation", "data-efficiency"]
+Experiment = Literal["shipped", "generalisation", "data-efficiency"]
+VAE_STEPS = 12_000  # as for the shipped ones
 
 
 def draw(run: probvc.Run, scenes: str, out: Path, with_samples: bool) -> None:
@@ -57,13 +57,14 @@ def main(
     out: Path = Path("runs/paper"),
     device: str = "auto",
 ) -> None:
-    """`steps` replaces every run's own number. RICH is trained for any seed or set that has no shipped weights."""
+    """`steps` replaces every run's own number. A model is trained for any seed or set that has no shipped weights."""
 
     def trained(model: str, name: str, counts: str, seed: int) -> probvc.Run:
-        if (model, counts, seed) == ("rich", "", 0) and name != "gaps":
-            return probvc.load(f"rich-{name}", choose_device(device))
+        if (counts, seed) == ("", 0) and name != "gaps":
+            return probvc.load(f"{model}-{name}", choose_device(device))
         config = default_config(model, name)
-        config = dataclasses.replace(config, data=name + counts, seed=seed, steps=steps or config.steps)
+        usual = VAE_STEPS if model == "vae" else config.steps
+        config = dataclasses.replace(config, data=name + counts, seed=seed, steps=steps or usual)
         folder = out / f"{model}-{config.data}-{seed}"
         return train(config, folder, resume=(folder / "config.json").exists(), device=choose_device(device))
 
@@ -81,8 +82,7 @@ def main(
             yield from ([model, seed, name + trained_on, scenes, *each] for each in scores.items())
 
     runs = {
-        "shipped": [("rich", "", [""])],
-        "vae": [("vae", "", [""])],
+        "shipped": [(model, "", [""]) for model in ("rich", "vae")],
         "generalisation": [(model, "@1,3", ["@2", "@4"]) for model in ("rich", "vae")],
     }
     out.mkdir(parents=True, exist_ok=True)
@@ -94,7 +94,7 @@ def main(
                 table.writerows(rows(name, *each, seed))
     for name in sets:
         if "data-efficiency" in experiments and name in data_efficiency.TASKS:
-            data_efficiency.main(name, out=out, **({"spair_steps": steps} if steps else {}))
+            data_efficiency.main(name, out=out)
 
 
 if __name__ == "__main__":

@@ -57,11 +57,8 @@ class ThingsWithParts(Figures):
         """Parts pay for having their object's own colour; and those of one colour for touching, as halves would."""
         objects, parts = tree["object"], tree["part"]
         likeness = (-(parts.what - objects.what)[..., :3].square().sum(-1) / _UNLIKE**2).exp()
-        unseen, touching = (
-            (objects.pres * parts.pres * likeness.detach()).sum((-2, -1)),
-            overlap(in_a_row(tree, "part"), shape),
-        )
-        nats = _PART_WEIGHT * model.config.overlap * (unseen + touching.sum(-1))
+        unseen = (objects.pres * parts.pres * likeness.detach()).sum((-2, -1))
+        nats = _PART_WEIGHT * model.config.overlap * (unseen + overlap(in_a_row(tree, "part"), shape).sum(-1))
         return super().charges(model, tree, shape) | {"part_charge": nats[..., None, None]}
 
     def render(self, model: "RICHModel", tree: dict[str, Nodes], behind: Backdrop | None, shape: Shape) -> Tensor:
