@@ -22,7 +22,7 @@ from probvc.nn.rich.figures import PLANES
 from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.patches import SIDE
 from probvc.nn.rich.slots import Slots
-from probvc.nn.rich.tiles import DISC, OBJECT_WIDTH, STRIDE, USUAL_HALF, Tiles
+from probvc.nn.rich.tiles import DISC, OBJECT_WIDTH, STRIDE, USUAL_HALF, Tiles, scale_and_aspect
 from probvc.nn.rich.windows import Boxes, Present, glimpses
 
 _SURE = 30.0  # log odds
@@ -69,7 +69,7 @@ class PartsEncoder(NestedEncoder):
         logit, pose, sharpness = self.inside(shown.flatten(1)).unflatten(1, (-1, 11)).split([1, 5, 5], -1)
         centre, half = boxes.centre[:, None].detach(), boxes.half[:, None].detach()
         log_half = half.log() + math.log(slots.size) + 0.4 * pose[..., 2:4]
-        placement = torch.cat([centre + 0.4 * half * pose[..., :2], _size_and_aspect(log_half), pose[..., 4:]], -1)
+        placement = torch.cat([centre + 0.4 * half * pose[..., :2], scale_and_aspect(log_half), pose[..., 4:]], -1)
         fields = torch.cat([2 * logit + 2 + _SURE, placement, 2 * (2.5 + sharpness).clamp(-2, 5)], -1)
         logit, placement, sharpness = present.put(fields.flatten(1)).unflatten(-1, (-1, 11)).split([1, 5, 5], -1)
         placement = placement.where(nodes.pres[..., None, None] > 0, pad(nodes.frame, (0, 1))[..., None, :])
@@ -156,11 +156,6 @@ def _families(
     for family, cell in np.transpose(linear_sum_assignment(costs.nan_to_num().cpu().numpy())):
         members[cell, : len(families[family])] = families[family]
     return members
-
-
-def _size_and_aspect(log_half: Float[Tensor, "*n 2"]) -> Float[Tensor, "*n 2"]:
-    width, height = log_half.unbind(-1)
-    return torch.stack([width + height, width - height], -1) / 2
 
 
 def _above_slots(seen: Nested) -> Nested:

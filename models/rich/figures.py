@@ -17,7 +17,7 @@ from probvc.nn.rich.figures import PLANES, ZOOM, FigureNet
 from probvc.nn.rich.filling import filled_in
 from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.silhouettes import Silhouettes
-from probvc.nn.rich.tiles import DISC, USUAL_HALF, Shape, Tiles, resample
+from probvc.nn.rich.tiles import DISC, USUAL_HALF, Shape, Tiles, reach_into, resample
 from probvc.nn.rich.windows import Present, close_pairs
 
 if TYPE_CHECKING:
@@ -102,5 +102,4 @@ def _slivers(nodes: Nodes, shape: Shape) -> Float[Tensor, "*images cells"]:
     """Nearly 1 for a node of which the image's edge leaves only a sliver."""
     assert nodes.box is not None
     centre, half = nodes.frame[..., :2].detach(), (DISC * nodes.frame[..., 2:3].exp() * nodes.box).detach()
-    reach = (centre.minimum(centre.new_tensor(shape[::-1]) - centre) + half).amin(-1)
-    return nodes.pres * (4 * (_SHALLOWEST - reach)).sigmoid()
+    return nodes.pres * (4 * (_SHALLOWEST - reach_into(shape, centre, half))).sigmoid()

@@ -85,7 +85,7 @@ class ThingsAsParts(Figures):
         ]
 
     def cells(self, config: RICHConfig) -> tuple[Tiles, Slots]:
-        size = config.part_size or 0.25
+        size = config.thing_share
         return Tiles(zoom=1 / size, below=1), Slots(config.most_parts or 24, size, priors=1)
 
     def rebuild(self, model: "RICHModel") -> None:

@@ -11,7 +11,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from probvc.nn.rich.nodes import Nodes
-from probvc.nn.rich.tiles import DISC, USUAL_HALF, Shape
+from probvc.nn.rich.tiles import DISC, USUAL_HALF, Shape, reach_into
 from probvc.nn.rich.windows import Present, close_pairs
 
 _FREE = 0.9  # two nodes pay nothing beyond this share of the distance at which their ellipses would just touch
@@ -32,6 +32,5 @@ def overlap(nodes: Nodes, shape: Shape) -> Float[Tensor, "*images cells"]:
     likeness = 0.1 + 0.25 * (color[a] * color[b]).sum(1).relu()
     pairs = pres[a] * pres[b] * depth * largeness * likeness
 
-    reach = (centre.minimum(centre.new_tensor(shape[::-1]) - centre) + radii).amin(1)
-    own = pres * (_SHALLOWEST - reach).sigmoid()
+    own = pres * (_SHALLOWEST - reach_into(shape, centre, radii)).sigmoid()
     return present.put(own.index_add(0, torch.cat([a, b]), pairs.repeat(2) / 2)[:, None])[..., 0]

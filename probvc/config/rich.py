@@ -168,6 +168,11 @@ class RICHConfig(ImageConfig):
         return self.most_parts or 3 if self.things in ("objects", "either") else 0
 
     @property
+    def thing_share(self) -> float:
+        """The usual thing's width as a share of its object's, which it is itself unless things are parts."""
+        return self.part_size or 0.25 if self.things == "parts" else 1.0
+
+    @property
     def most_children(self) -> int:
         """That an inner node can have."""
         return max((level.degree for level in list(self.levels.values())[1:]), default=0)

@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 
 from probvc.nn.rich.frames import Frame
 from probvc.nn.rich.nodes import Pose
+from probvc.nn.rich.tiles import log_sides_of, own_box
 
 _TRIED_APART = 8  # parts that are tried together are so many slots apart
 _RANGE = 2.0  # of a part's log side, either way from the usual one
@@ -34,9 +35,7 @@ class Slots:
         return pad(torch.cat([pose[..., :2], log_size], -1), (0, 1))
 
     def box(self, pose: Pose) -> Float[Tensor, "*batch 2"]:
-        """A part's half width and half height, in its own frame."""
-        log_sides = self._log_sides(pose)
-        return (log_sides - log_sides.mean(-1, keepdim=True)).exp()
+        return own_box(self._log_sides(pose))
 
     def apart(self, like: Tensor) -> Bool[Tensor, "sets count"]:
         """Sets of slots that together hold them all."""
@@ -50,5 +49,4 @@ class Slots:
         return torch.cat([position, log_scale, placement[..., 3:].expand_as(position)], -1)
 
     def _log_sides(self, pose: Pose) -> Tensor:
-        scale, aspect = pose[..., 2], pose[..., 3]
-        return torch.stack([scale + aspect, scale - aspect], -1).clamp(-_RANGE, _RANGE)
+        return log_sides_of(pose).clamp(-_RANGE, _RANGE)

@@ -43,6 +43,28 @@ def middle(images: Tensor, side: int) -> Tensor:
     return images[..., top : top + side, left : left + side].clone()
 
 
+def log_sides_of(pose: Pose) -> Float[Tensor, "*batch 2"]:
+    """The log width and height of an upright box, over the usual ones."""
+    scale, aspect = pose[..., 2], pose[..., 3]
+    return torch.stack([scale + aspect, scale - aspect], -1)
+
+
+def scale_and_aspect(log_sides: Float[Tensor, "*batch 2"]) -> Float[Tensor, "*batch 2"]:
+    """The inverse of `log_sides_of`."""
+    width, height = log_sides.unbind(-1)
+    return torch.stack([width + height, width - height], -1) / 2
+
+
+def own_box(log_sides: Float[Tensor, "*batch 2"]) -> Float[Tensor, "*batch 2"]:
+    """A node's half width and half height, in its own frame."""
+    return (log_sides - log_sides.mean(-1, keepdim=True)).exp()
+
+
+def reach_into(shape: Shape, centre: Float[Tensor, "*n 2"], half: Float[Tensor, "*n 2"]) -> Float[Tensor, "*n"]:
+    """How far boxes reach into an image of `shape`, from the edge that leaves least of them."""
+    return (centre.minimum(centre.new_tensor(shape[::-1]) - centre) + half).amin(-1)
+
+
 @dataclass(frozen=True)
 class Tiles:
     """The cells of an image of `shape`, row by row. Frames are in the model's pixels, from the top left corner.
@@ -79,9 +101,7 @@ class Tiles:
         return pad(torch.cat([position, log_size.expand_as(position[..., :1])], -1), (0, 1))
 
     def box(self, pose: Pose) -> Float[Tensor, "*batch 2"]:
-        """A node's half width and half height, in its own frame."""
-        log_sides = self._log_sides(pose)
-        return (log_sides - log_sides.mean(-1, keepdim=True)).exp()
+        return own_box(self._log_sides(pose))
 
     def apart(self, like: Tensor) -> Bool[Tensor, "4 cells ..."]:
         """Sets of cells, no two of which are neighbours, that together hold them all."""
@@ -98,10 +118,8 @@ class Tiles:
         """For each of `cells`, the pose without depth that comes nearest to the box (`position`, `half`)."""
         centres = self.stride * (torch.stack([cells % self.grid[1], cells // self.grid[1]], -1) + 0.5)
         offsets = ((position - centres) / (self.stride * _REACH)).clamp(-0.95, 0.95)
-        width, height = (half / (USUAL_HALF * self.zoom)).log().unbind(-1)
-        sides = torch.stack([width + height, width - height], -1) / 2
+        sides = scale_and_aspect((half / (USUAL_HALF * self.zoom)).log())
         return torch.cat([_REACH * offsets.atanh(), sides.expand_as(offsets)], -1)
 
     def _log_sides(self, pose: Pose) -> Tensor:
-        scale, aspect = pose[..., 2], pose[..., 3]
-        return torch.stack([scale + aspect, scale - aspect], -1).clamp(_SMALLEST, self.largest)
+        return log_sides_of(pose).clamp(_SMALLEST, self.largest)

@@ -72,7 +72,7 @@ def tiles_of(pixels: NDArray[Any], config: RICHConfig, long: bool = False) -> li
     """
     tiles, size = [], config.object_size or OBJECT_WIDTH
     side = min(_LONG * size, _WHOLE * max(_MOST_PIXELS, patch_side(config))) if long else patch_side(config)
-    margin = math.ceil(_MARGIN * size / (config.part_size or 0.25 if config.things == "parts" else 1))
+    margin = math.ceil(_MARGIN * size / config.thing_share)
     for number, piece in enumerate(_pieces(pixels, (slice(0, len(pixels)), slice(0, pixels.shape[1])), config)):
         large = is_large(pixels[piece].shape, config)
         spans = (_spans(each, max(side, 4 * margin) if large else math.inf, margin) for each in piece)

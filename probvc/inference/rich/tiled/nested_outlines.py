@@ -1,5 +1,6 @@
 """Where the things of a tree among clutter show, with the parts inside them or the objects that they belong to."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,19 +18,19 @@ class WithParts(FigureOutlines):
     """A part shows where its outline lies within its own thing."""
 
     def records(self, x: Tensor) -> list[dict[str, Any]]:
-        scenes, inner = super().records(x), self._parts()
+        scenes, inner = super().records(x), self._parts
         things = [each for scene in scenes for each in scene["objects"]]
         for each in things:
             each["parts"] = []
         parts = (each["parts"][0] for scene in inner.records(x) for each in scene["objects"])
-        for part, owner in zip(parts, self._owners(inner).tolist(), strict=True):
+        for part, owner in zip(parts, self._owners().tolist(), strict=True):
             things[owner]["parts"].append(part)
         return scenes
 
     def labels(self) -> NDArray[np.int32]:
         """Numbered as `labels_per_thing` says."""
-        things, inner, stride = super().labels(), self._parts(), labels_per_thing(self.model.config)
-        owners, images = self._owners(inner).cpu().numpy(), inner.boxes.image.cpu().numpy()
+        things, inner, stride = super().labels(), self._parts, labels_per_thing(self.model.config)
+        owners, images = self._owners().cpu().numpy(), inner.boxes.image.cpu().numpy()
         places = 1 + np.arange(len(owners)) - owners.searchsorted(owners)
         numbers = self.present.take((self.nodes.pres > 0).cumsum(1), 0).cpu().numpy()[owners]
         for image, (own, parts) in enumerate(zip(things, inner.labels(), strict=True)):
@@ -37,12 +38,13 @@ class WithParts(FigureOutlines):
             own[:] = (own > 0) * (1 + stride * (own - 1) + place * (number == own))
         return things
 
+    @cached_property
     def _parts(self) -> Outlines:
         return _Blobs(self.model, self.tree, self.chances, self.shape, level="part")
 
-    def _owners(self, inner: Outlines) -> Tensor:
+    def _owners(self) -> Tensor:
         """Each part's thing, counted through all of the images."""
-        image, place = inner.present.places
+        image, place = self._parts.present.places
         rows = (self.nodes.pres > 0).flatten().cumsum(0).view_as(self.nodes.pres) - 1
         return rows[image, place // len(self.model.levels[1].cells)]
 
