@@ -19,23 +19,27 @@ from probvc.config.stored import from_dict
 from probvc.machine import choose_device, tune_process
 from probvc.training import train
 
-ABLATIONS: dict[str, dict[str, Any]] = {
-    "compact": {},
-    "vq": {"model": {"tokenizer": "vq"}},
-    "joint": {"model": {"tokenizer": "joint"}},
-    "patch": {"model": {"tokenizer": "patch"}},
+TABLE_2: dict[str, dict[str, Any]] = {
+    "wide": {},
     "no-disentangling": {"disentangling_weight": 0.0},
     "self-attention": {"model": {"concept_attention": True}},
     "no-stop-gradient": {"stop_gradient": False},
 }
-# A step of these costs more, so they get fewer, to take about as long as the default.
-STEP_SHARES = {"vq": 0.6, "joint": 0.35}
+ADDITIONS: dict[str, dict[str, Any]] = {
+    "compact": {},
+    "no-disentangling": {"disentangling_weight": 0.0},
+    "no-rate": {"rate_weight": 0.0},
+    "no-spread": {"spread_weight": 0.0},
+    "no-redundancy": {"redundancy_weight": 0.0},
+    "no-dependence": {"dependence_weight": 0.0},
+    "no-noise": {"model": {"noise": 0.0}},
+}
 
 
 def table1(
     data: tuple[str, ...] = ("room",),
     seeds: tuple[int, ...] = (0, 1, 2),
-    preset: Literal["unmixed", "compact", "paper"] = "unmixed",
+    preset: Literal["compact", "wide", "paper", "unmixed"] = "compact",
     steps: int | None = None,
     quick: bool = False,
     out: Path = Path("runs/table1"),
@@ -53,20 +57,18 @@ def table1(
 
 
 def table2(
-    rows: tuple[str, ...] = tuple(ABLATIONS),
+    preset: Literal["wide", "compact"] = "wide",
     data: str = "room",
-    seeds: tuple[int, ...] = (0,),
+    seeds: tuple[int, ...] = (0, 1, 2),
     out: Path = Path("runs/table2"),
     device: str = "auto",
 ) -> None:
-    """Compare the image tokenizers and the paper's main ablations, from the preset compact, without swap accuracy."""
-    base = dataclasses.replace(PRESETS["vct"]["compact"], data=probvc.data.absolute(data))
-    if unknown := set(rows) - set(ABLATIONS):
-        raise SystemExit(f"there is no row {unknown.pop()!r}; choose from {', '.join(ABLATIONS)}")
-    for row in rows:
-        steps = round(base.steps * STEP_SHARES.get(row, 1))
-        configs = (from_dict(base, {**ABLATIONS[row], "seed": seed, "steps": steps}) for seed in seeds)
-        _summarise(row, [_scores(config, out / f"{row}-seed{config.seed}", True, device) for config in configs])
+    """The paper's ablations of the preset wide, or those of what the preset compact adds; without swap accuracy."""
+    base = dataclasses.replace(PRESETS["vct"][preset], data=probvc.data.absolute(data))
+    for row, changes in (TABLE_2 if preset == "wide" else ADDITIONS).items():
+        configs = (from_dict(base, {**changes, "seed": seed}) for seed in seeds)
+        folder = out / preset / os.path.basename(base.data)
+        _summarise(row, [_scores(config, folder / f"{row}-seed{config.seed}", True, device) for config in configs])
 
 
 def _scores(config: Any, folder: Path, quick: bool, device: str) -> dict[str, float]:

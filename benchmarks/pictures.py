@@ -98,7 +98,7 @@ def slots(**_):
 
 def mixed(work, **_):
     x = probvc.data.load("room", "test").images(range(10))
-    runs = {"600 steps": trained(work / "vct", "vct", "--preset", "compact", "--steps", 600), "vct-room": "vct-room"}
+    runs = {"600 steps": trained(work / "vct", "vct", "--steps", 600), "vct-room": "vct-room"}
     grids = {title: probvc.plots.swap_grid(probvc.load(each).guide, x[:5], x[5:]) for title, each in runs.items()}
     save("mixed", {title: (grid, None) for title, grid in grids.items()}, 400)
 
@@ -109,7 +109,12 @@ def traversals(work, **_):
     shutil.copy(work / "traversals.png", DOCS)
 
 
-PICTURES = {each.__name__: each for each in (size, nuclei, slots, mixed, traversals)}
+def swaps(**_):
+    x = probvc.data.load("room", "test").images(range(16))
+    probvc.plots.swap_grid(probvc.load("vct-room").guide, x[:8], x[8:]).save(DOCS / "swaps.png")
+
+
+PICTURES = {each.__name__: each for each in (size, nuclei, slots, mixed, traversals, swaps)}
 
 
 def main(nuclei: Path, /, only: tuple[str, ...] = (), work: Path = Path("runs/pictures")) -> None:

@@ -101,7 +101,7 @@ def _kl_address(q: Address, p: Address) -> Tensor:
 
 
 class GaussianMixture(dist.TorchDistribution):
-    """Diagonal Gaussians `loc`, `scale` [components, dim], mixed by `logits` [..., components].
+    """Diagonal Gaussians `loc`, `scale` [..., components, dim], mixed by `logits` [..., components].
 
     Unlike `MixtureSameFamily` its support is plain `real_vector`, which NUTS and the autoguides need.
     """
@@ -118,7 +118,7 @@ class GaussianMixture(dist.TorchDistribution):
 
     @property
     def mean(self) -> Tensor:
-        return self.logits.exp() @ self.loc
+        return (self.logits.exp()[..., None] * self.loc).sum(-2)
 
     @property
     def variance(self) -> Tensor:
@@ -126,8 +126,8 @@ class GaussianMixture(dist.TorchDistribution):
         return (self.logits.exp()[..., None] * spread).sum(-2)
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
-        component = dist.Categorical(logits=self.logits).sample(sample_shape)
-        return torch.normal(self.loc[component], self.scale[component]).detach()
+        chosen = dist.OneHotCategorical(logits=self.logits).sample(sample_shape)[..., None]
+        return torch.normal((chosen * self.loc).sum(-2), (chosen * self.scale).sum(-2)).detach()
 
     def log_prob(self, value: Tensor) -> Tensor:
         return self.log_joint(value).logsumexp(-1)
@@ -160,7 +160,7 @@ class ImageNormal(OverImages):
     It equals `Normal(loc, sigma).mask(visible).to_event(3)`, in a third of the passes over the pixels.
     """
 
-    def __init__(self, loc: Tensor, sigma: float, visible: Tensor | None = None) -> None:
+    def __init__(self, loc: Tensor, sigma: float | Tensor, visible: Tensor | None = None) -> None:
         self.loc, self.sigma, self.visible = loc, sigma, visible
         super().__init__(loc.shape)
 
@@ -186,7 +186,8 @@ class ImageNormal(OverImages):
             count = self.visible.expand(value.shape).flatten(-3).sum(-1).to(value.dtype)
         loc, value = torch.broadcast_tensors(self.loc, value)
         squared_error = mse_loss(loc, value, reduction="none").flatten(-3).sum(-1)
-        return -0.5 * squared_error / self.sigma**2 - count * (math.log(self.sigma) + _LOG_SQRT_2PI)
+        log_sigma = self.sigma.log() if isinstance(self.sigma, Tensor) else math.log(self.sigma)
+        return -0.5 * squared_error / self.sigma**2 - count * (log_sigma + _LOG_SQRT_2PI)
 
 
 class Either(dist.TorchDistribution):

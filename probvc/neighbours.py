@@ -38,3 +38,17 @@ def short_path(distances: NDArray[np.floating]) -> NDArray[np.intp]:
 
     paths = (shortened(rng.permutation(count + 1)) for _ in range(_STARTS))
     return min(paths, key=lambda path: distances[path[:-1], path[1:]].sum())
+
+
+def communities(links: NDArray[np.floating], weakest: float) -> NDArray[np.intp]:
+    """For each node, the first node of its set. Sets are joined while that raises the modularity (Newman, 2004)."""
+    links, labels = np.where(links > weakest, links, 0), np.arange(len(links))
+    while links.any():
+        members = np.eye(len(links))[labels]
+        shares = members.T @ links @ members / links.sum()
+        gains = np.triu(shares - np.outer(shares.sum(0), shares.sum(0)), 1)
+        if gains.max() <= 0:
+            break
+        kept, joined = np.unravel_index(gains.argmax(), gains.shape)
+        labels[labels == joined] = kept
+    return labels

@@ -15,7 +15,6 @@ import probvc
 from probvc import inference, plots
 from probvc.runs.folder import RunFolder
 from probvc.training import train
-from probvc.training.vct.pose import find_pose
 
 TINY = sorted(str(path.relative_to(STORED)) for path in STORED.glob("format-*/*"))
 SHIPPED = "rich-shapes2d", "rich-digits", "rich-nuclei", "vct-room", "vct-tetris"
@@ -72,6 +71,8 @@ def test_a_run_moves_between_devices_and_leaves_the_callers_random_numbers(gpu, 
     config, before = replace(RunFolder(name).read_config(), steps=3), torch.cuda.get_rng_state(gpu)
     if getattr(config.model, "retired", None):  # a fresh model of its sizes has today's guide
         config = replace(config, model=replace(config.model, retired=None))
+    if hasattr(config, "teacher"):
+        config = replace(config, teacher="format-5/vct")
     assert train(config, tmp_path, device=gpu).device == gpu
     first = train(replace(config, steps=4), tmp_path, resume=True)
     last = train(replace(config, steps=5), tmp_path, resume=True, device=gpu)
@@ -90,13 +91,6 @@ def test_richs_functions_take_images_from_the_cpu(gpu, name):
     assert len(inference.surprise(guide, x)) == len(inference.masks(guide, x).objects) == 2
     assert plots.image_grid([inference.generate(model, 2)]).width
     infer.SVI(model, guide, optim.Adam({}), infer.TraceMeanField_ELBO()).step(x.to(gpu))
-
-
-def test_a_pose_is_found(gpu):
-    angle, rows = 7 * torch.rand(400, 1), torch.arange(400)[:, None]
-    codes = torch.cat([8 * angle.cos(), 8 * angle.sin(), torch.randn(20, 6).repeat_interleave(20, 0)], 1).to(gpu)
-    reader, surface = find_pose(codes, rows // 20 * 20 + torch.randint(20, (400, 16)), list(range(8)), [])
-    assert surface.separate(codes, reader(codes)).device == gpu
 
 
 @pytest.mark.parametrize(

@@ -25,29 +25,35 @@ def test_the_api_page_lists_every_public_module():
     assert not {module.__name__ for module in modules} - listed
 
 
-@pytest.mark.parametrize("model", [*MODELS, "vct-unmixed"])
+FIRST = [min(STORED.glob(f"format-*/{model}")) for model in MODELS]  # from the first format that had each model
+
+
+@pytest.mark.parametrize(
+    "folder", [f"{each.parent.name}/{each.name}" for each in (*FIRST, *sorted(STORED.glob("format-5/*")))]
+)
 @pytest.mark.figures
-def test_a_stored_run_of_each_model_opens_scores_the_same_and_trains_on(model, tmp_path, monkeypatch):
+def test_a_stored_run_of_each_model_opens_scores_the_same_and_trains_on(folder, tmp_path, monkeypatch):
     """expected.npz has the guide's first site, and some latents' log joint, as the code that wrote the run gave them.
 
     Never write these folders again. For a new format, add new ones beside them.
     """
     monkeypatch.chdir(STORED)  # their tiny encoder is named by a relative path
-    version = 1 if (STORED / "format-1" / model).exists() else 2  # the first that had this model
-    run = probvc.load(folder := f"format-{version}/{model}")
+    run, conventions = probvc.load(folder), min(int(folder[len("format-")]), 3)
     x = probvc.data.load(run.config.data, "test", run.config.model.image_size).images(range(4))
     latents = {name: torch.from_numpy(value) for name, value in np.load(f"{folder}/expected.npz").items()}
     top, log_joint = latents.pop("top"), latents.pop("log_joint")
     torch.testing.assert_close(next(iter(likeliest(run.guide, x).values())), top, atol=1e-4, rtol=1e-3)
     trace = poutine.trace(poutine.condition(run.model, latents)).get_trace(x)
     torch.testing.assert_close(trace.log_prob_sum(), log_joint, atol=0.05, rtol=1e-4)
-    if getattr(run.config.model, "retired", None) == "matching":  # which is no longer trained
+    if getattr(run.config.model, "retired", None) in ("matching", "compact", "unmixed"):
+        with pytest.raises(probvc.InputError, match="no longer trained"):
+            train(replace(run.config, init=folder), tmp_path / "run")
         return
 
     shutil.copytree(folder, tmp_path / "run")
     later = train(replace(run.config, steps=run.config.steps + 1), tmp_path / "run", resume=True)
     assert RunFolder(tmp_path / "run").read_metrics()[-1]["step"] == run.config.steps + 1
-    assert run.config.conventions == RunFolder(tmp_path / "run").read_config().conventions == version
+    assert run.config.conventions == RunFolder(tmp_path / "run").read_config().conventions == conventions
     assert not all(map(torch.equal, later.guide.parameters(), run.guide.parameters()))
 
 

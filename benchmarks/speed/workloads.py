@@ -9,7 +9,7 @@ import pyro
 import torch
 
 import probvc
-from probvc.config import RICHConfig, RICHTraining, VCTTraining, default_config
+from probvc.config import RICHConfig, RICHTraining, default_config
 from probvc.config.registry import row_of
 from probvc.machine import tune_process
 from probvc.training import ranks
@@ -40,8 +40,7 @@ def stepper(config, weights=None):
 def late_steps(config, weights=None):
     """A function that takes the next step, from where every term of the loss is on. The weights stay as they are."""
     config = replace(config, lr=0.0, steps=10 * config.steps)
-    late = 0.6 if isinstance(config, VCTTraining) else 0.8  # VCT's last fifth trains only its sharpener
-    trainer, steps = stepper(config, weights), itertools.count(int(late * config.steps))
+    trainer, steps = stepper(config, weights), itertools.count(int(0.8 * config.steps))
     return lambda: trainer.step(next(steps))
 
 

@@ -4,7 +4,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from probvc.config import HubConfig
+from probvc.config import HubConfig, HubTraining
 from probvc.errors import InputError
 from probvc.guides.vct.guide import VCTGuide
 from probvc.hub import HubEncoder
@@ -13,7 +13,6 @@ from probvc.models.program import plain_in_eval
 from probvc.models.vct.model import VCTModel
 from probvc.nn.vct.concepts import ConceptTokenizer
 from probvc.nn.vct.embeddings import Components, Spread
-from probvc.nn.vct.principal import concept_tokenizer
 
 _CHOICES = 48
 
@@ -31,14 +30,13 @@ class HubGuide(VCTGuide):
         config = getattr(model, "config", None)
         if not isinstance(model, VCTModel) or not isinstance(config, HubConfig):
             raise InputError(f"a {type(self).__name__} needs a VCTModel whose config is a HubConfig")
-        streams = (config.hidden,) * len(model.image_tokenizer.streams)
-        super().__init__(model, streams)
-        if config.unmixed:  # it learns from a teacher, so it has nothing to unmix
-            self.tokenizer = ConceptTokenizer(config, streams)
+        super().__init__(model, config.hidden)
+        if model.settings.disentangling_weight:  # it would run the encoder at every step
+            model.configure(HubTraining(config))
         self.encoder = HubEncoder(config.encoder, config.grid)
         given, features = self.encoder.shape
         count = min(config.components, features)
-        self.components, self.spread = Components(features, count), Spread(given, count, config.grid**2, sum(streams))
+        self.components, self.spread = Components(features, count), Spread(given, count, config.grid**2, config.hidden)
 
     def image_tokens(self, x: Tensor) -> Float[Tensor, "n tokens features"]:
         return self.spread(self.components(self.encoder.images(x)))
@@ -65,10 +63,10 @@ class TextGuide(HubGuide):
         super().__init__(model)
         if not self.encoder.reads_text:
             raise InputError(f"{self.encoder.name} reads no text; name a CLIP-style encoder, or use --preset hub")
-        self.teacher = concept_tokenizer(model.config, model.image_tokenizer.streams)
+        self.teacher = ConceptTokenizer(model.config, model.image_tokenizer.features)
         concepts, features = model.config.concepts, self.encoder.shape[-1]
         self.register_buffer("text_mean", torch.zeros(features))
-        self.register_buffer("choices", torch.zeros(_CHOICES, *model.power.shape))
+        self.register_buffer("choices", torch.zeros(_CHOICES, concepts, model.config.token_width))
         self.register_buffer("effects", torch.zeros(concepts, _CHOICES, features))
         self.register_buffer("regions", torch.zeros(concepts, features))
 

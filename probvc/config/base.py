@@ -24,6 +24,11 @@ def flag(name: str, prefix: str = "--") -> str:
     return prefix + name.replace("_", "-")
 
 
+def ramp(progress: float, start: float, end: float) -> float:
+    """0 until `start`, then rising evenly to 1 at `end`."""
+    return min(max((progress - start) / (end - start), 0.0), 1.0)
+
+
 def bounded(default: Any, low: float, high: float = math.inf) -> Any:
     """A field whose value must be finite and lie in [low, high]."""
     return field(default=default, metadata={"bounds": (low, high)})

@@ -9,49 +9,46 @@ from probvc.config.vct import MaskConfig, MaskTraining, VCTConfig, VCTTraining
 TETRIS = MaskTraining(model=MaskConfig(image_size=35, concepts=3, reach=0.5), data="tetris")
 
 
-UNMIXED_VCT = VCTTraining(
-    model=VCTConfig(
-        tokenizer="pca",
-        detokenizer="mlp",
-        width=384,
-        grid=2,
-        concepts=64,
-        token_width=1,
-        noise=0.3,
-        hidden=96,
-        encoder_layers=1,
-    ),
-    steps=2000,
-    batch_size=320,
-    lr=6e-3,
-    save_every=1000,
-    pretraining=0.0,
-    rate_weight=0.002,
-    information_weight=0.012,
-    palette_weight=0.012,
-    prune=False,
-    disentangling_weight=0.5,
-    disentangling_start=0.35,
-    swaps=8,
-)
-
-
-PAPER_VCT = VCTTraining(
+WIDE_VCT = VCTTraining(
     model=VCTConfig(
         tokenizer="vq",
-        width=256,
-        grid=16,
+        width=32,
+        grid=4,
         concepts=20,
-        token_width=256,
+        token_width=64,
         noise=0.0,
+        encoder_layers=2,
+        decoder_layers=2,
+        heads=1,
+        fourier_bands=6,
+        codes=64,
+        concept_positions=False,
+    ),
+    steps=8000,
+    batch_size=32,
+    lr=3e-3,
+    disentangling_weight=1.0,
+    disentangling_start=0.0,
+    sharpness=1.0,
+    through_pixels=True,
+)
+"""The paper's model and loss, at a size for a CPU."""
+
+PAPER_VCT = replace(
+    WIDE_VCT,
+    model=replace(
+        WIDE_VCT.model,
+        width=256,
+        stride=4,
+        codes=128,
+        grid=16,
+        token_width=256,
         hidden=256,
+        query_width=128,
         encoder_layers=6,
         decoder_layers=4,
         heads=6,
         gated=True,
-        fourier_bands=6,
-        concept_positions=False,
-        as_published=True,
     ),
     steps=3_000_000,
     lr=1e-4,
@@ -60,14 +57,7 @@ PAPER_VCT = VCTTraining(
     pretraining_rate=2.0,
     muon=False,
     weight_decay=0.0,
-    rate_weight=0.0,
-    information_weight=0.0,
-    prune=False,
-    disentangling_weight=1.0,
-    disentangling_start=0.0,
     swaps=32,
-    sharpness=1.0,
-    through_pixels=True,
 )
 
 

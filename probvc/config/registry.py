@@ -17,6 +17,7 @@ from probvc.config import presets
 from probvc.config.base import TrainingConfig
 from probvc.config.custom import CustomTraining
 from probvc.config.rich import RICHTraining, SPAIRTraining
+from probvc.config.unmixed import UnmixedTraining
 from probvc.config.vae import BetaVAETraining, VAETraining
 from probvc.config.vct import HubTraining, MaskTraining, TextTraining, VCTTraining
 from probvc.errors import InputError, need
@@ -84,8 +85,6 @@ class Row:
     """A family's first is its default ..."""
     suited: Mapping[str, str] = field(default_factory=dict)
     """... but for these built-in sets and these flags."""
-    own_settings: bool = False
-    """Whether its usual settings are its first preset, since the defaults of `config` are another row's."""
     quick_images: int = 64
     """So many are scored after training."""
     report_images: int = 96
@@ -154,25 +153,12 @@ ROWS = [
     Row(
         name="vct",
         config=VCTTraining,
-        when=lambda config: config.model.unmixed,
         model="models.vct:VCTModel",
         guide="guides.vct:VCTGuide",
-        objective="training.vct.unmixed:UnmixedObjective",
-        figures="plots.vct.concepts:draw_concepts_and_factors",
-        presets={"unmixed": presets.UNMIXED_VCT},
-        own_settings=True,
-        quick_images=3000,
-        report_images=1500,
-        **_CONCEPTS,
-    ),
-    Row(
-        name="vct",
-        config=VCTTraining,
-        model="models.vct:VCTModel",
-        guide="guides.vct:VCTGuide",
+        restore="runs.retired.vct:restore",
         objective="training.vct.objective:VCTObjective",
         figures="plots.vct.concepts:draw_concepts_and_factors",
-        presets={"compact": VCTTraining(), "paper": presets.PAPER_VCT},
+        presets={"compact": VCTTraining(), "wide": presets.WIDE_VCT, "paper": presets.PAPER_VCT},
         quick_images=3000,
         report_images=1500,  # the factor matrix needs many
         **_CONCEPTS,
@@ -198,6 +184,7 @@ ROWS = [
         config=HubTraining,
         model="models.vct:VCTModel",
         guide="guides.vct:HubGuide",
+        restore="runs.retired.vct:restore",
         objective="training.vct.hub:HubObjective",
         figures="plots.vct.concepts:draw_concepts",  # the factor matrix would need other images embedded
         presets={"hub": HubTraining()},
@@ -209,10 +196,23 @@ ROWS = [
         config=TextTraining,
         model="models.vct:VCTModel",
         guide="guides.vct:TextGuide",
+        restore="runs.retired.vct:restore",
         objective="training.vct.text:TextObjective",
         figures="plots.vct.concepts:draw_concepts",
         presets={"text": TextTraining()},
         suited={"--teacher": "text"},
+        **_CONCEPTS,
+    ),
+    Row(
+        name="vct-unmixed",
+        config=UnmixedTraining,
+        model="unmixed.model:UnmixedModel",
+        guide="unmixed.model:UnmixedGuide",
+        objective="unmixed.objective:UnmixedObjective",
+        figures="plots.vct.concepts:draw_latents",
+        presets={"unmixed": UnmixedTraining()},
+        quick_images=3000,
+        report_images=1500,
         **_CONCEPTS,
     ),
     Row(
@@ -251,12 +251,6 @@ def row_of(config: TrainingConfig) -> Row:
     """The first row that takes these settings, for the nearest of their classes."""
     rows = *ROWS, CUSTOM
     return next(row for kind in type(config).__mro__ for row in rows if row.config is kind and row.when(config))
-
-
-def usual_settings(config: TrainingConfig) -> TrainingConfig:
-    """The defaults of the row that `config` belongs to."""
-    row = row_of(config)
-    return next(iter(row.presets.values())) if row.own_settings else type(config)()
 
 
 def model_name(config: TrainingConfig) -> str:

@@ -1,41 +1,37 @@
 """The settings of VCT, with pixels, a hub encoder or text as its input, and of its mask model."""
 
-import math
 import os
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Literal, Self
 
-from probvc.config.base import ImageConfig, TrainingConfig, bounded, flag
-from probvc.errors import InputError
+import tyro
 
-_NOT_IN_UNMIXED = {
-    *("model.decoder_layers", "model.codes", "model.commitment", "model.concept_positions"),
-    *("pretraining", "pretraining_batch_size", "pretraining_rate", "prune"),
-}
+from probvc.config.base import ImageConfig, TrainingConfig, bounded, ramp
+from probvc.errors import InputError
 
 
 @dataclass(frozen=True)
 class VCTConfig(ImageConfig):
-    """VCT's model and guide. The defaults are those of the preset `compact`."""
+    """VCT's model and guide."""
 
     image_size: int = bounded(64, 16, 1024)
     """Images are padded to a square and resized to this side."""
     sigma: float = bounded(0.05, 1e-3)
     """The standard deviation of the Gaussian likelihood over pixels."""
-    tokenizer: Literal["ae", "vq", "joint", "patch", "pca"] = "ae"
-    """The image tokenizer: a pretrained autoencoder or VQ-VAE, an autoencoder trained jointly, plain patches, or
-    principal components, with which the concept tokens are unmixed by ICA."""
+    tokenizer: Literal["patch", "ae", "vq", "joint"] = "patch"
+    """The image tokenizer: patches of colours and outlines, a pretrained autoencoder or VQ-VAE, or an autoencoder
+    trained jointly."""
     grid: int = bounded(4, 1, 64)
     """An image is grid x grid image tokens."""
-    concepts: int = bounded(10, 2, 256)
-    """Concept tokens. With an autoencoder, half of them read colours and half read outlines."""
-    token_width: int = bounded(2, 1)
-    """Numbers in each concept token."""
-    noise: float = bounded(0.1, 0)
-    """Noise on the concept tokens, in training only."""
+    concepts: int = bounded(20, 2, 256)
+    """Concept tokens."""
+    token_width: int = bounded(1, 1)
+    """Numbers in each concept token. The paper's tokens are wide: they have as many as --model.hidden."""
+    noise: float = bounded(0.2, 0)
+    """Noise on the concept tokens, in training only. Without it, the disentangling loss is the only penalty."""
     hidden: int = bounded(64, 4)
     """The width of both transformers."""
-    encoder_layers: int = bounded(2, 1)
+    encoder_layers: int = bounded(1, 1)
     """Cross-attention layers in the Concept Tokenizer."""
     decoder_layers: int = bounded(3, 1)
     """Cross-attention layers in the Concept Detokenizer."""
@@ -53,46 +49,36 @@ class VCTConfig(ImageConfig):
     """Tell the detokenizer which concept token is which (Table 2, "w/ pos embedding")."""
     concept_attention: bool = False
     """Let the concepts attend to each other in the tokenizer (Table 2, "w/ self-attention")."""
-    detokenizer: Literal["concept", "transformer", "cnn", "mlp"] = "concept"
-    """Cross-attention, Table 2's alternatives to it, or the gated MLP that goes with principal components."""
+    detokenizer: Literal["concept", "transformer", "cnn"] = "concept"
+    """Cross-attention, or Table 2's alternatives to it."""
     generator: str | None = None
     """The name of your own frozen encoder and decoder, to use in place of the tokenizer; see probvc.generators."""
-    as_published: bool = field(default=False, kw_only=True)
-    """Follow the authors' code in the details that have no flag of their own; docs/vct.md lists them."""
+    _: KW_ONLY
+    stride: Literal[4, 8] = 8
+    """An autoencoder has a vector, or a code, for each block of so many pixels across."""
+    query_width: int = bounded(0, 0)
+    """The width of the cross-attention's queries and values; 0 leaves them as wide as what they read."""
+    retired: tyro.conf.Suppress[Literal["compact", "published", "unmixed"] | None] = None
+    """The networks of a stored run that are no longer trained."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        strides = {"ae": 8, "joint": 8, "vq": 4, "patch": 1, "pca": 1}
-        if self.likelihood != "gaussian" and not self.trains_on_pixels:
-            raise InputError(
-                f"a {self.likelihood} likelihood needs --model.tokenizer joint; the others train on tokens"
-            )
-        if self.unmixed != (self.detokenizer == "mlp") or (self.unmixed and self.generator is not None):
-            raise InputError(
-                "the pca tokenizer and the mlp detokenizer go together, with no generator: use --preset unmixed for "
-                "them, and --preset compact for the others"
-            )
-        attention = self.encoder_layers > 1, self.heads, self.gated, self.fourier_bands, self.concept_attention
-        if self.unmixed and (self.token_width > 1 or any(attention)):
-            raise InputError(
-                "with the pca tokenizer, each token is one number from one plain layer of cross-attention: use "
-                "--preset compact for wider tokens or other layers"
-            )
-        if self.generator is not None or self.unmixed:
+        if self.retired:
             return
-        if self.image_size % (unit := strides[self.tokenizer] * self.grid):
+        if self.concept_attention and self.narrow and self.encoder_layers == 1:
+            raise InputError("narrow concepts can attend to each other only with two or more encoder-layers")
+        unit = (4 if self.tokenizer == "patch" else self.stride) * self.grid
+        if self.generator is None and self.image_size % unit:
             raise InputError(
                 f"image-size must be a multiple of {unit} with this tokenizer and grid, not {self.image_size}"
             )
-        if self.tokenizer in ("ae", "joint") and self.concepts % 2:
-            raise InputError(f"concepts must be even, to be shared between colours and outlines, not {self.concepts}")
 
     @property
-    def unmixed(self) -> bool:
-        return self.tokenizer == "pca"
+    def narrow(self) -> bool:
+        return self.token_width != self.hidden
 
     @property
-    def trains_on_pixels(self) -> bool:
+    def joint(self) -> bool:
         return self.generator is None and self.tokenizer == "joint"
 
 
@@ -103,35 +89,29 @@ class VCTTraining(TrainingConfig):
     model: VCTConfig = VCTConfig()
     data: str = "room"
     """A built-in set such as room, a folder of images, or a file of arrays."""
-    steps: int = bounded(7000, 1)
-    """Optimiser steps, with the image tokenizer's; every schedule stretches to this."""
-    batch_size: int = bounded(32, 1)
+    steps: int = bounded(4000, 1)
+    """Optimiser steps, with any of the image tokenizer's; every schedule stretches to this."""
+    batch_size: int = bounded(64, 1)
     """Images per step."""
-    lr: float = bounded(3e-3, 0, 1)
+    lr: float = bounded(5e-3, 0, 1)
     """The peak learning rate."""
     log_every: int = bounded(100, 1)
     """Steps between lines of metrics.jsonl."""
-    save_every: int = bounded(1000, 1)
+    save_every: int = bounded(2000, 1)
     """Steps between checkpoints and figures."""
-    pretraining: float = bounded(0.22, 0, 1)
-    """The share of the steps that train the image tokenizer, which is then frozen."""
+    pretraining: float = bounded(0.15, 0, 1)
+    """The share of the steps that train an autoencoder or a VQ-VAE, whose tokens are then fixed."""
     pretraining_batch_size: int = bounded(16, 1)
     """Images in each of those steps."""
-    pretraining_rate: float = bounded(1.3, 0)
+    pretraining_rate: float = bounded(1.0, 0)
     """Their learning rate, as a multiple of --lr."""
     muon: bool = True
     """Step weight matrices by Muon, not AdamW."""
     weight_decay: float = bounded(0.05, 0)
     """Decoupled weight decay."""
-    rate_weight: float = bounded(0.01, 0)
-    """Weight of the noisy concepts' KL from their prior, which silences tokens that are not needed."""
-    information_weight: float = bounded(0.01, 0)
-    """Weight, late in training, of the information that each token holds."""
-    palette_weight: float = field(default=0.0, kw_only=True, metadata={"bounds": (0, math.inf)})
-    """Weight of how many tokens differ between images with the same colours; only for the preset unmixed."""
-    prune: bool = True
-    """Fade out a token whose value follows from the other tokens."""
-    disentangling_weight: float = bounded(0.25, 0)
+    rate_weight: float = bounded(0.0003, 0)
+    """Weight of the noisy tokens' KL from their prior."""
+    disentangling_weight: float = bounded(0.05, 0)
     """Weight of the Concept Disentangling Loss; 0 is Table 2's "wo L_dis"."""
     disentangling_start: float = bounded(0.15, 0, 1)
     """The share of the concepts' training that passes before that loss begins."""
@@ -143,20 +123,22 @@ class VCTTraining(TrainingConfig):
     """Take swapped images to pixels and back, rather than stay with the predicted image tokens."""
     stop_gradient: bool = True
     """Let that loss train the Concept Tokenizer alone; turning this off is Table 2's "wo detach"."""
+    _: KW_ONLY
+    spread_weight: float = bounded(0.004, 0)
+    """Weight of the log of each token's range. Lower it for more tokens and finer pictures."""
+    redundancy_weight: float = bounded(0.035, 0)
+    """Further weight of that range, as far as the token follows from the stronger ones."""
+    dependence_weight: float = bounded(0.03, 0)
+    """Weight of how well each token can be predicted from another."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.disentangling_weight and self.batch_size < 2:
             raise InputError("batch-size must be at least 2, since the disentangling loss swaps between two images")
-        if self.palette_weight and not self.model.unmixed:
-            raise InputError("palette-weight needs the preset unmixed")
 
-    def implied_by(self, names: set[str]) -> Self:
-        """Refuse a flag that the preset `unmixed` would ignore."""
-        ignored = sorted(name for name in names if name.replace("no_", "") in _NOT_IN_UNMIXED)
-        if ignored and self.model.unmixed:
-            raise InputError(f"{flag(ignored[0])} does nothing in the preset unmixed; add --preset compact")
-        return self
+    def pressure(self, progress: float) -> float:
+        """The share of their weights that the rate and the spread have, when `progress` of the training is done."""
+        return ramp(progress, 0, 0.2)
 
 
 @dataclass(frozen=True)
@@ -187,8 +169,8 @@ class HubTraining(VCTTraining):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.disentangling_weight or self.model.tokenizer in ("joint", "pca"):
-            raise InputError("a hub encoder allows neither the disentangling loss nor the joint tokenizer, nor pca")
+        if self.disentangling_weight or self.model.joint:
+            raise InputError("a hub encoder allows neither the disentangling loss nor the joint tokenizer")
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,16 @@
 """The small networks and tensor functions that RICH, VCT and the VAE share."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, interpolate, pad, relu, silu
+from torch.nn.functional import avg_pool2d, interpolate, pad, relu
+
+from probvc.machine import has_bfloat16
 
 
 def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
@@ -17,21 +21,31 @@ def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, hidden), nn.SiLU(), nn.Linear(hidden, hidden), nn.SiLU(), last)
 
 
-class GatedMLP(nn.Module):
-    """A decoder whose inputs also scale its hidden layers, since a picture is largely colours times shapes."""
+@contextmanager
+def frozen(module: nn.Module) -> Iterator[None]:
+    """What is computed inside a `with` block sends no gradient to `module`'s weights."""
+    free = nn.ParameterList(weight for weight in module.parameters() if weight.requires_grad)
+    free.requires_grad_(False)
+    try:
+        yield
+    finally:
+        free.requires_grad_(True)
 
-    def __init__(self, inputs: int, hidden: int, outputs: int) -> None:
-        super().__init__()
-        self.first = nn.Linear(inputs, 3 * hidden)
-        self.layers = nn.ModuleList(nn.Linear(hidden, hidden) for _ in range(2))
-        self.output = nn.Linear(hidden, outputs)
 
-    def forward(self, code: Tensor) -> Tensor:
-        hidden, *gates = self.first(code).chunk(3, -1)
-        hidden = silu(hidden)
-        for layer, gate in zip(self.layers, gates, strict=True):
-            hidden = silu(layer(hidden)) * (1 + gate / 2)
-        return self.output(hidden)
+@contextmanager
+def halved(network: nn.Module, inputs: Tensor) -> Iterator[torch.dtype]:
+    """While `network` trains, where the CPU has it, multiply in bfloat16. It gives the type that is in use."""
+    if not (network.training and inputs.dtype == torch.float32 and has_bfloat16(inputs.device)):
+        yield inputs.dtype
+        return
+    with torch.autocast("cpu"):
+        yield torch.bfloat16
+
+
+def quickly(network: nn.Module, inputs: Tensor) -> Tensor:
+    """`network(inputs)`, `halved`."""
+    with halved(network, inputs):
+        return network(inputs).to(inputs.dtype)
 
 
 def shrink(images: Float[Tensor, "n c _ _"], side: int) -> Float[Tensor, "n c side side"]:

@@ -1,4 +1,4 @@
-"""The VAEs' decoders, which enlarge a map of features by sub-pixel convolutions (Shi et al., 2016)."""
+"""Decoders that enlarge a map of features by sub-pixel convolutions (Shi et al., 2016)."""
 
 import torch
 from torch import Tensor, nn
@@ -33,6 +33,11 @@ def deep_decoder(latents: int, width: int, side: int) -> nn.Sequential:
         if isinstance(layer, nn.Linear | nn.Conv2d):
             nn.init.kaiming_normal_(layer.weight)
     return decoder
+
+
+def map_decoder(width: int, stride: int) -> nn.Sequential:
+    """From a map of features to `stride` x `stride` pixels for each of its places."""
+    return nn.Sequential(_block(width), _block(width), *_upsample(width, width, 2), *_upsample(width, 3, stride // 2))
 
 
 def _to_128(width: int) -> tuple[nn.Module, ...]:

@@ -4,13 +4,12 @@ import copy
 import functools
 from typing import Any
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 ADDED: dict[int, dict[str, Any]] = {
     2: {
         "conventions": 1,
         "model.generator": None,  # only the later runs of format 1 have it
-        "model.as_published": False,
         "model.likelihood": "gaussian",
         "model.object_size": 0.0,
         "model.scenes": None,
@@ -21,7 +20,6 @@ ADDED: dict[int, dict[str, Any]] = {
         "model.convolutional": False,
         "muon": False,  # the VAE's; VCT's runs all have their own
         "model.tiles": False,
-        "palette_weight": 0.0,
     },
     3: {"channel": None, "z": None, "model.overlap": 0.0, "model.ascent": 0, "model.voting": True},
     4: {
@@ -33,6 +31,13 @@ ADDED: dict[int, dict[str, Any]] = {
         "model.lettering": None,
         "examples": None,
         "features": "facebook/dinov2-small",
+    },
+    5: {
+        "model.stride": 8,
+        "model.query_width": 0,
+        "spread_weight": 0.0,
+        "redundancy_weight": 0.0,
+        "dependence_weight": 0.0,
     },
 }
 """For each format, the settings that it added, with the values under which older runs behave as they did."""
@@ -62,6 +67,8 @@ def migrate(settings: dict[str, Any], version: int, defaults: Any) -> dict[str, 
                 functools.reduce(dict.__getitem__, parents, settings).setdefault(name, value)
     if version < 4 and settings["model"].get("tiles"):
         settings["model"] |= {"figure": False, "lettering": False}
+    if version < 5 and "tokenizer" in settings["model"]:
+        return _with_retired_networks(settings)
     return _with_one_guide(settings, version) if "sleep_weight" in settings else settings
 
 
@@ -73,3 +80,16 @@ def _with_one_guide(settings: dict[str, Any], version: int) -> dict[str, Any]:
         model["noise"] = model["noise"] or 1.0
     model["retired"] = "matching" if matching else "tree" if version < 3 and not model.get("tiles") else None
     return {name: value for name, value in settings.items() if name not in ("sleep_weight", "dreams", "occlusion")}
+
+
+def _with_retired_networks(settings: dict[str, Any]) -> dict[str, Any]:
+    """VCT's settings, less those of its earlier trainers, and with the name of the networks that it had."""
+    model = settings["model"]
+    if model.pop("as_published", False):
+        model |= {"retired": "published", "query_width": model["hidden"] // 2}
+    elif model["tokenizer"] == "pca":
+        model |= {"retired": "unmixed", "tokenizer": "patch", "detokenizer": "concept"}
+    else:
+        model["retired"] = "compact"
+    gone = "information_weight", "palette_weight", "prune"
+    return {name: value for name, value in settings.items() if name not in gone}

@@ -14,7 +14,9 @@ RENAMED: dict[str, dict[str, str | None]] = {
     "PixelEncoder": {"untaught": None},  # a new run that starts from a taught one's weights has one encoder
     "TemplateMemory": {"pliancy": "deformation_weight", "rivalry": "usage_bias", "variegation": "color_variance"},
     "Primitive": {"memory": None},  # a second copy of the model's
-    "ConceptTokenizer": {"volume": "gain"},
+    "StreamTokenizer": {"volume": "gain"},
+    "VCTModel": {"power": "prior.power", "token_variance": "prior.token_variance"},
+    "VCTGuide": {"group_of": "dependence.group_of"},
 }
 """For each class of module, the stored names of its members, and today's; None for a member that is dropped."""
 

@@ -12,7 +12,7 @@ from pyro import poutine
 from probvc import data as sources
 from probvc.config.base import CONVENTIONS, FINE_TUNING_LR, IN_MEMORY, TrainingConfig
 from probvc.config.custom import CustomConfig, CustomTraining
-from probvc.config.registry import ROWS, row_of, usual_settings
+from probvc.config.registry import ROWS, row_of
 from probvc.config.stored import filled_from
 from probvc.data import Source
 from probvc.errors import InputError
@@ -108,8 +108,7 @@ def settings_for(model: Any, guide: Any, size: int | None, data: Any) -> Trainin
         if size not in (None, model.config.input_size):
             raise InputError("size is for models that are not probvc's; this one takes the image_size of its config")
         for row in (row for kind in type(guide).__mro__ for row in ROWS if row.guide is kind):
-            config = row.config(model=model.config.absolute())
-            return dataclasses.replace(usual_settings(config), model=config.model)
+            return row.config(model=model.config.absolute())
         size = model.config.input_size
     elif size is None and isinstance(data, Source):
         size = data.size

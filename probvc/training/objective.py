@@ -1,8 +1,7 @@
 """What the training loop asks of a model."""
 
 import logging
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple, Self
 
 from PIL.Image import Image
@@ -88,11 +87,11 @@ class Objective(nn.Module):
         """The entries of the guide's `state_dict` that describe this run's images, which `--init` must not replace."""
         return {}
 
-    def forward(self, x: Tensor, progress: float) -> dict[str, Tensor]:
+    def forward(self, x: Any, progress: float) -> dict[str, Tensor]:
         """The `loss` per image, and any other figures to log, when `progress` (0 to 1) of the run is done."""
         return {"loss": negative_elbo(self.model.forward, self.guide.forward, x)}
 
-    def batch(self, fetch: Callable[[int, int], Tensor], step: int, size: int) -> Tensor:
+    def batch(self, fetch: Callable[[int, int], Tensor], step: int, size: int) -> Any:
         """What `forward` is given at `step`. `fetch(n, size)` is the nth batch of that size in the run's order."""
         return fetch(step, size)
 
@@ -149,25 +148,9 @@ def muon_groups(module: nn.Module, weight_decay: float) -> list[Group]:
     return [group for group in groups if group.params]
 
 
-def ramp(progress: float, start: float, end: float) -> float:
-    """0 until `start`, then rising evenly to 1 at `end`."""
-    return min(max((progress - start) / (end - start), 0.0), 1.0)
-
-
 def trapezoid(step: int, steps: int) -> float:
     """A short warm-up, then a linear decay over the last 40%."""
     return min(1.0, (step + 1) / _WARM_UP_STEPS, 2.5 * (1 - step / steps))
-
-
-@contextmanager
-def frozen(module: nn.Module) -> Iterator[None]:
-    """What is computed inside a `with` block sends no gradient to `module`'s weights."""
-    free = nn.ParameterList(weight for weight in module.parameters() if weight.requires_grad)
-    free.requires_grad_(False)
-    try:
-        yield
-    finally:
-        free.requires_grad_(True)
 
 
 def negative_elbo(model: Callable[..., Any], guide: Callable[..., Any], x: Tensor) -> Tensor:

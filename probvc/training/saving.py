@@ -130,7 +130,10 @@ def _check_weights(module: Any, config: TrainingConfig) -> None:
         raise InputError("these weights hold NaN or infinity")
     if not own_code(module):
         try:
-            row_of(config).build(config).load_state_dict(weights)
+            built = (row := row_of(config)).build(config)
+            if row.restore:
+                row.restore(built)
+            built.load_state_dict(weights)
         except RuntimeError as error:
             raise InputError(
                 "this model's layers are not those that its config makes; change them in a subclass"

@@ -10,7 +10,6 @@ from torch.overrides import TorchFunctionMode
 
 from probvc import memory
 from probvc.config.base import TrainingConfig, flag
-from probvc.config.registry import usual_settings
 from probvc.data import Source
 from probvc.training.objective import Objective
 
@@ -22,13 +21,13 @@ _FEW, _MODEST = 2, 4
 
 def describe(config: TrainingConfig) -> str:
     """A run, by the sizes that are to blame if it does not fit."""
-    large = " ".join(_large(config, usual_settings(config)))
+    large = " ".join(_large(config, type(config)()))
     return f"training with {large}" if large else "training with these settings"
 
 
 def check_steps(kind: type[Objective], config: TrainingConfig, images: Source, device: torch.device) -> None:
     """Measure steps of a few images, and scale them up. Sizes near the defaults are not worth the time."""
-    if not any(_large(config, usual_settings(config))):
+    if not any(_large(config, type(config)())):
         return
     counts = {name: getattr(config, name) for name in _COUNTS if hasattr(config, name)}
     few: dict[str, Any] = {name: min(count, _FEW) for name, count in counts.items()}

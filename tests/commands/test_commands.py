@@ -235,7 +235,7 @@ def test_each_verb_refuses_the_wrong_kind_of_run(cli, rooms, tmp_path):
         (["edit", "vct-room", rooms[0], "--swap", 0], "need --donor"),
         (["edit", "vct-room", rooms[0], "--donor", rooms[1], "--swap", 50], "no concept 50"),
         (["train", "vct", "--batch-size", 1], "two images"),
-        (["train", "vct", "--preset", "compact", "--model.image-size", 50], "multiple of 32"),
+        (["train", "vct", "--model.image-size", 50], "multiple of 16"),
     ]:
         status, _, message = cli(*args, "--out", tmp_path / "out.png")
         assert status == 2 and cause in message and not (tmp_path / "out.png").exists(), message

@@ -13,8 +13,8 @@ from pyro.infer import SVI, JitTrace_ELBO, Trace_ELBO
 import probvc
 from probvc import InputError
 from probvc.config import MODELS
-from probvc.guides import RICHGuide, VCTGuide
-from probvc.models import RICHModel, VCTModel
+from probvc.guides import RICHGuide
+from probvc.models import RICHModel
 
 
 def opened(name):
@@ -56,14 +56,6 @@ def test_a_fresh_rich_deforms_its_parts_and_counts_its_templates():
     assert model.levels[0].appearance.components.usage[0] != 0.5
     step(model, guide.eval(), x)
     assert model.memory.usage.tolist() == pytest.approx([0.515, 0.485])
-
-
-def test_a_fresh_vcts_power_follows_its_tokens():
-    run, x = opened("vct")
-    guide = VCTGuide(model := VCTModel(run.config.model))
-    hue = guide.encode(x)[:, 0].square().mean().clamp(min=0.01).item()
-    step(model, guide, x)
-    assert model.power[0].tolist() == pytest.approx([0.95 + 0.05 * hue] * 2)
 
 
 def test_loading_the_store_reaches_the_weights_and_a_freed_run_leaves_it(tmp_path):

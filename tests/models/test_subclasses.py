@@ -240,7 +240,7 @@ LIT = {"image_latents": lit, "likelihood": lambda self, image, light: dist.Norma
 WRONG = {
     "never call Mine.likelihood": (
         VCTModel,
-        VCTConfig(width=4, hidden=8),
+        VCTConfig(tokenizer="vq", width=4, hidden=8),
         {"likelihood": lambda self, image: None},
         {},
     ),

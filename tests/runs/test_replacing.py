@@ -66,7 +66,11 @@ def test_a_replacement_that_found_nothing_is_set_aside(cli, flags):
 def test_a_replacement_that_decodes_all_images_alike_is_set_aside(name, caplog):
     shutil.copytree(TILED, "run")
     with pytest.raises(InputError, match="found nothing"):
-        train(probvc.load(FORMAT_1 / name).config, "run", overwrite=True)
+        train(
+            probvc.load(FORMAT_1.with_name("format-5") / name if name == "vct" else FORMAT_1 / name).config,
+            "run",
+            overwrite=True,
+        )
     assert "decode alike" in caplog.text and files() == files(TILED)
 
 

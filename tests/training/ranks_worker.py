@@ -16,7 +16,7 @@ from probvc.training.rich.pixels.crops import Crops
 from probvc.training.stepper import Stepper
 
 VCT = VCTTraining(
-    model=VCTConfig(image_size=32, grid=2, width=8, hidden=16, concepts=4, codes=16),
+    model=VCTConfig(image_size=32, tokenizer="ae", grid=2, width=8, hidden=16, concepts=4, codes=16),
     steps=8,
     pretraining=0.5,
     batch_size=4,

@@ -38,6 +38,8 @@ def restored(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", CONFIGS)
 def test_threads_change_a_run_only_by_rounding(name, monkeypatch):
+    monkeypatch.setenv("PROBVC_FLOAT32", "1")
+
     def losses(threads, out):
         torch.set_num_threads(threads)
         train(replace(CONFIGS[name], log_every=1), out)

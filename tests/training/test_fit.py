@@ -18,13 +18,17 @@ import probvc
 from probvc import InputError
 from probvc.config import RICHConfig, VAEConfig
 from probvc.config.registry import ROWS, row_of
+from probvc.config.unmixed import UnmixedConfig, UnmixedTraining
 from probvc.guides import RICHGuide, VAEGuide
 from probvc.inference import nll, to_arviz
 from probvc.models import RICHModel, VAEModel
 from probvc.runs.folder import RunFolder
 
-RUNS = sorted(f"format-1/{path.name}" for path in STORED.glob("format-1/*"))
-RUNS += ["format-2/rich-learned", "format-2/rich-tree", "format-2/vae-beta", "format-2/vct-unmixed"]
+NAMES = [f"format-1/{name}" for name in ("rich", "spair", "vae", "vct-masks")]
+NAMES += ["format-2/rich-learned", "format-2/rich-tree", "format-2/vae-beta"]
+NAMES += ["format-5/vct", "format-5/vct-hub", "format-5/vct-text"]
+RUNS = {name: RunFolder(STORED / name).read_config() for name in NAMES}
+RUNS["unmixed"] = UnmixedTraining(UnmixedConfig(16, width=8, concepts=4, hidden=8), batch_size=4)
 TINY = VAEConfig(image_size=16, width=4, latent_dim=2)
 
 
@@ -60,7 +64,7 @@ def stop_at_3(step, terms, run):
 
 
 def test_the_contract_covers_every_row():
-    assert {row_of(RunFolder(STORED / name).read_config()).guide for name in RUNS} == {row.guide for row in ROWS}
+    assert {row_of(config).guide for config in RUNS.values()} == {row.guide for row in ROWS}
 
 
 @pytest.mark.parametrize("name", [*RUNS, "own"])
@@ -69,7 +73,7 @@ def test_every_model_fits_saves_loads_resumes_and_is_evaluated(name, tmp_path, m
     if name == "own":
         data, settings = torch.rand(6, 3, 8, 8), {"batch_size": 2}
     else:
-        stored = RunFolder(name).read_config()
+        stored = RUNS[name]
         if getattr(stored.model, "retired", None):  # a fresh model of its sizes has today's guide
             stored = replace(stored, model=replace(stored.model, retired=None))
         stored = row_of(stored).objective.as_trained(stored)

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 import torch
@@ -59,8 +58,6 @@ def traversal_grid(guide: ConceptGuide, x: Tensor, examples: Tensor) -> Image.Im
 def attention_grid(guide: VCTGuide, x: Images) -> Image.Image:
     """A row for each concept, with the images lit where its tokens look.
 
-    The image tokens of the preset `unmixed` have no places, so its images are lit where a token changes them.
-
     Args:
         guide: A `VCTGuide`.
         x: Images [n, 3, H, W] in [0, 1].
@@ -70,7 +67,7 @@ def attention_grid(guide: VCTGuide, x: Images) -> Image.Image:
     """
     need(guide, VCTGuide, "attention_grid needs a VCTGuide")
     x = guide.observed_images(x)
-    maps = _changes(guide, x) if guide.model.config.unmixed else _attention(guide, x)
+    maps = _attention(guide, x) if isinstance(guide.tokenizer, ConceptTokenizer) else _changes(guide, x)
     rows = {"image": x}
     for concept, tokens in enumerate(guide.groups()):
         looks = maps[:, tokens].mean(1, keepdim=True)
@@ -81,13 +78,13 @@ def attention_grid(guide: VCTGuide, x: Images) -> Image.Image:
 
 def _attention(guide: VCTGuide, x: Tensor) -> Float[Tensor, "n tokens side side"]:
     side = guide.model.config.grid
-    return cast(ConceptTokenizer, guide.tokenizer).attention(guide.image_tokens(x)).unflatten(-1, (side, side))
+    return guide.tokenizer.attention(guide.image_tokens(x)).unflatten(-1, (side, side))
 
 
 def _changes(guide: VCTGuide, x: Tensor) -> Float[Tensor, "n tokens side side"]:
-    """How much each pixel moves as each token goes a deviation up and down."""
+    """For image tokens that have no places: how much each pixel moves as each token goes up and down."""
     model, concepts = guide.model, guide.encode(x)[:, None]
-    steps = torch.eye(len(model.power)).to(x)[..., None] * model.power.sqrt()
+    steps = torch.eye(model.config.concepts).to(x)[..., None] * model.prior.deviation()
     return (model.decode(concepts + steps) - model.decode(concepts - steps)).norm(dim=2)
 
 
@@ -121,7 +118,7 @@ def draw_concepts_and_factors(guide: VCTGuide, images: Source, folder: Path) -> 
 
 @torch.no_grad()
 def draw_latents(guide: ConceptGuide, images: Source, folder: Path) -> None:
-    """The figures of a β-VAE."""
+    """The figures of a baseline."""
     x = first_images(images, 8, guide)
     labelled_grid({"image": x, "from latents": guide.model.decode(guide.encode(x))}).save(
         folder / "reconstructions.png"

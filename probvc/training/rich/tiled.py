@@ -7,12 +7,13 @@ from pyro import poutine
 from torch import Tensor
 
 from probvc.config import RICHConfig, RICHTraining
+from probvc.config.base import ramp
 from probvc.config.rich import EXACT_OVERLAP
 from probvc.data import Source, absolute
 from probvc.guides.rich import RICHGuide
 from probvc.models.rich import RICHModel, Scene
 from probvc.nn.rich.backgrounds import Backdrop
-from probvc.training.objective import Objective, negative_elbo, ramp, weight_sites
+from probvc.training.objective import Objective, negative_elbo, weight_sites
 from probvc.training.rich.kinds import find_kinds
 from probvc.training.rich.typical import typical_fit
 

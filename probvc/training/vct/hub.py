@@ -13,11 +13,11 @@ from probvc.config import HubTraining
 from probvc.data import Source
 from probvc.guides.vct import HubGuide
 from probvc.inference.batching import over_images
-from probvc.training.vct.objective import VCTObjective
+from probvc.training.vct.objective import DRAWN, Encoded, VCTObjective
 
 
 class HubObjective(VCTObjective):
-    """The concepts learn from the first few thousand images, which are embedded once. The decoder sees them all."""
+    """The concepts learn from the first few thousand images, which are embedded once."""
 
     config: HubTraining
     guide: HubGuide
@@ -29,21 +29,18 @@ class HubObjective(VCTObjective):
         objective.images = images
         return objective
 
-    def batch(self, fetch: Callable[[int, int], Tensor], step: int, size: int) -> Tensor:
-        """Images while the decoder learns, and after that the numbers of embedded images."""
-        if step < self.pretraining_steps:
-            return super().batch(fetch, step, size)
-        return torch.randint(len(self._embedded[0]), (size,))
+    def encoded(self, fetch: Callable[[int, int], Tensor], step: int, size: int) -> Encoded:
+        components, tokens = self._embedded
+        rows = torch.randint(len(tokens), (size,))
+        return Encoded(components[rows], tokens[rows], self.images.images(rows[:DRAWN].tolist(), tokens.device))
 
-    def read(self, batch: Tensor) -> tuple[Tensor, Tensor]:
-        components, tokens = (each[batch] for each in self._embedded)
+    def read(self, batch: Encoded) -> Tensor:
         # With so few images, the noise keeps the tokenizer from learning them by heart.
-        noisy = components + self.config.embedding_noise * torch.randn_like(components)
-        return self.guide.tokenizer(self.guide.spread(noisy)), tokens
+        return self.guide.spread(batch.read + self.config.embedding_noise * torch.randn_like(batch.read))
 
     @cached_property
     def _embedded(self) -> tuple[Tensor, Tensor]:
-        """What the guide reads of each image, and the tokens of the frozen decoder that the model must predict."""
+        """What the guide reads of each image, and the tokens that the model must predict."""
         components = self.guide.components(embed(self.guide, self.images, self.config.embedded))
         indices, device = range(len(components)), components.device
         tokens = over_images(self.model.image_tokenizer.encode, self.images, indices, device, "encoding")
@@ -52,7 +49,7 @@ class HubObjective(VCTObjective):
 
 def embed(guide: HubGuide, images: Source, count: int) -> Float[Tensor, "n given features"]:
     """The encoder's features of the first `count` images. The guide's components are fitted to them."""
-    device = guide.group_of.device
+    device = guide.components.mean.device
     features = over_images(guide.encoder.images, images, range(len(images))[:count], device, "embedding").to(device)
     guide.components.fit(features)
     return features

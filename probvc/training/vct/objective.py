@@ -1,208 +1,157 @@
-"""VCT's objective: first the image tokenizer's own, then reconstruction and the Concept Disentangling Loss."""
+"""VCT's objective: first that of any image tokenizer with weights, and then the ELBO of its model and guide."""
 
-import math
+import inspect
 from collections.abc import Callable
-from typing import Any, Self, cast
+from functools import partial
+from typing import Any, NamedTuple, Self, cast
 
-import pyro
-import pyro.distributions as dist
 import torch
 from pyro import poutine
 from torch import Tensor
 
 from probvc.config import VCTTraining
 from probvc.data import Source
+from probvc.errors import InputError
 from probvc.guides.vct import VCTGuide
+from probvc.inference.batching import spread
+from probvc.models.program import overridden
 from probvc.models.vct import VCTModel
-from probvc.nn.vct.concepts import ConceptTokenizer
-from probvc.nn.vct.image_tokenizers import VQAutoencoder
+from probvc.nn.vct.image_tokenizers import Autoencoder, VQAutoencoder
 from probvc.training import ranks
-from probvc.training.objective import Group, Objective, muon_groups, negative_elbo, ramp, trapezoid, weight_sites
-from probvc.training.vct.disentangling import disentangling_loss, token_information
-from probvc.training.vct.redundancy import find_groups, redundant_token
+from probvc.training.objective import Group, Objective, muon_groups, negative_elbo, trapezoid
 
-_REMEMBERED, _KERNELS = 1024, 160  # images whose concepts are kept, and how many of those estimate the density
-_ROUND, _ROUNDS = 64, 4  # behind a frozen image tokenizer, each run of 64 batches is encoded once and used four times
-_REVIEW_EVERY = 250  # steps between looks for groups and redundant tokens, and over which such a token fades
-_CALIBRATING = 64
-_SETTLING_STEPS = 500  # the rate penalty takes at least this long to come in
+_ROUND, _ROUNDS = 64, 8  # behind a fixed image tokenizer, each run of 64 batches is encoded once and used eight times
+DRAWN = 4  # images of each batch whose pixels are scored
+_CALIBRATING = 256
+
+
+class Encoded(NamedTuple):
+    """A batch behind a fixed image tokenizer."""
+
+    read: Tensor
+    """What the guide is given."""
+    tokens: Tensor
+    """What the model must explain."""
+    x: Tensor
+    """The pixels of the first few."""
 
 
 class VCTObjective(Objective):
-    """loss = -log p(x | C + ε) / (numbers observed) + λ L_dis + β KL(q(C + ε | x) ‖ p) + γ I(x; C + ε).
-
-    The first two terms are the paper's. The noise ε and the last two terms limit what each token can carry.
-    """
+    """loss = -ELBO. It is that of `SVI(model, guide)`, but to save time only a few images of a batch are drawn."""
 
     config: VCTTraining
     model: VCTModel
     guide: VCTGuide
-    recent: Tensor
 
     def __init__(self, config: VCTTraining, guide: VCTGuide | None = None) -> None:
         super().__init__(config, guide)
-        own = config.model.generator is None
-        self.joint = config.model.trains_on_pixels
-        pretrained = own and config.model.tokenizer in ("ae", "vq")
+        self.whole = config.model.joint or any(overridden(each, "forward") for each in (self.model, self.guide))
+        pretrained = isinstance(self.model.image_tokenizer, Autoencoder) and not config.model.joint
         self.pretraining_steps = round(config.pretraining * config.steps) if pretrained else 0
-        self.register_buffer("recent", torch.zeros(_REMEMBERED, *self.model.power.shape))
-        self._encoded: dict[int, Tensor] = {}
-        self._pending: tuple[Tensor, Tensor | None] | None = None
+        self._encoded: dict[int, Encoded] = {}
+        self._seen: Tensor | None = None
+
+    @classmethod
+    def inherit(cls, config: Any) -> Any:
+        return trainable(config)
 
     @classmethod
     def bypassed(cls, config: VCTTraining) -> tuple[tuple[str, ...], tuple[str, ...], str]:
-        of_pixels = () if config.model.trains_on_pixels else ("forward", "likelihood")
-        advice = "VCT trains its tokenizers directly, has no latent but its concepts, and scores pixels only with "
-        return ("image_latents", *of_pixels), ("forward", "encode"), advice + "VCTConfig(tokenizer='joint')"
+        of_pixels = ("likelihood",) if config.model.tokenizer == "vq" else ()
+        advice = "VCT trains its tokenizer directly, has no latent but its concepts, and with a VQ-VAE scores no pixels"
+        return ("image_latents", *of_pixels), ("encode",), advice
 
     @classmethod
     def for_images(cls, config: VCTTraining, images: Source, guide: VCTGuide | None = None) -> Self:
         objective = cls(config, guide)
-        objective.model.image_tokenizer.calibrate(images.images(range(min(_CALIBRATING, len(images)))))
+        count = _CALIBRATING * 64**2 // max(64, config.model.image_size) ** 2
+        objective.model.image_tokenizer.calibrate(images.images(spread(len(images), max(8, count))))
         return objective
 
-    def batch(self, fetch: Callable[[int, int], Tensor], step: int, size: int) -> Tensor:
+    def batch(self, fetch: Callable[[int, int], Tensor], step: int, size: int) -> Tensor | Encoded:
         """Images while the image tokenizer learns, and after that their tokens."""
         if step < self.pretraining_steps:
             return fetch(step, self.config.pretraining_batch_size)
-        if self.joint:
-            return fetch(step, size)
-        if self.config.model.as_published:
-            with torch.no_grad():
-                return self.model.image_tokenizer.encode(fetch(step, size))
+        return fetch(step, size) if self.whole else self.encoded(fetch, step, size)
+
+    @torch.no_grad()
+    def encoded(self, fetch: Callable[[int, int], Tensor], step: int, size: int) -> Encoded:
         number = step // (_ROUND * _ROUNDS) * _ROUND + step % _ROUND
         if number not in self._encoded:
             self._encoded.pop(number - _ROUND, None)
-            with torch.no_grad():
-                self._encoded[number] = self.model.image_tokenizer.encode(fetch(number, size))
+            tokens = self.model.image_tokenizer.encode(x := fetch(number, size))
+            self._encoded[number] = Encoded(tokens, tokens, x[:DRAWN].clone())
         return self._encoded[number]
 
-    def forward(self, batch: Tensor, progress: float) -> dict[str, Tensor]:
-        config, model = self.config, self.model
-        done = self._share_done(round(progress * config.steps))
-        if done < 0:
-            loss, features = model.image_tokenizer.pretraining_loss(batch)
-            self._pending = features.detach(), None
-            return {"loss": loss}
+    def forward(self, batch: Tensor | Encoded, progress: float) -> dict[str, Tensor]:
+        step = round(progress * self.config.steps) - self.pretraining_steps
+        if step < 0:
+            autoencoder, x = cast(Autoencoder, self.model.image_tokenizer), cast(Tensor, batch)
+            self._seen = autoencoder.vectors(x)
+            return {"loss": autoencoder.pretraining_loss(self._seen, x)}
 
-        # Penalties that act from the first step would leave the tokens empty, so each is brought in later.
-        settled = max(0.2, self._share_done(self.pretraining_steps + _SETTLING_STEPS))
-        concepts, observed = self.read(batch)
-        rate_weight = config.rate_weight * ramp(done, 0.2 * settled, settled)
-        loss, noisy, error = self._reconstruction(concepts, observed, rate_weight)
-        terms = {} if error is None else {"token_error": (error := error.mean())}
-        if config.disentangling_weight and done >= config.disentangling_start:
-            terms["disentangling"] = self._disentangling(concepts)
-            loss = loss + config.disentangling_weight * terms["disentangling"]
-        if config.information_weight and config.model.noise and (share := ramp(done, 0.6, 0.7)):
-            terms["information"] = token_information(concepts, noisy, self.recent[:_KERNELS], config.model.noise)
-            loss = loss + config.information_weight * share * terms["information"]
-        self._pending = concepts.detach(), error
-        return {"loss": loss, **terms, "tokens_in_use": model.active().sum()}
+        progress = step / max(1, self.config.steps - self.pretraining_steps)
+        if isinstance(batch, Encoded):
+            guide: Any = poutine.trace(lambda _: self.guide.of_tokens(self.read(batch), progress=progress))
+            model: Any = poutine.trace(partial(self.model.of_tokens, progress=progress))
+            loss = negative_elbo(model, guide, batch.tokens)
+            loss = loss + self._pixel_loss(model.trace.nodes["_RETURN"]["value"], batch.x)
+        else:
+            guide = poutine.trace(_at(self.guide, progress))
+            loss = negative_elbo(_at(self.model, progress), guide, batch)
+        sites = guide.trace.nodes
+        self._seen = sites["concepts"]["fn"].mean
+        terms = {name: sites[name]["fn"].log_factor for name in guide.trace.observation_nodes}
+        return {"loss": loss, **terms, "tokens_in_use": self.model.prior.active().sum()}
 
-    def read(self, batch: Tensor) -> tuple[Tensor, Tensor]:
-        """A batch's concepts, and the images or image tokens that the model must explain by them."""
-        return self.guide.tokenizer(self.model.image_tokenizer.encode(batch) if self.joint else batch), batch
+    def read(self, batch: Encoded) -> Tensor:
+        """The image tokens that the prototypes query."""
+        return batch.read
 
-    def _reconstruction(
-        self, concepts: Tensor, batch: Tensor, rate_weight: float
-    ) -> tuple[Tensor, Tensor, Tensor | None]:
-        """Pyro's loss per observed number, the noisy concepts, and each Gaussian feature's squared error."""
-        model, noise = self.model, self.config.model.noise
-
-        def noisy_guide(batch: Tensor) -> None:
-            with model.images_plate(len(batch)), model.concepts_plate():
-                pyro.sample("concepts", (dist.Normal(concepts, noise) if noise else dist.Delta(concepts)).to_event(1))
-
-        vq = isinstance(model.image_tokenizer, VQAutoencoder)
-        observed = (self.config.model.image_size // VQAutoencoder.STRIDE) ** 2 if vq else batch[0].numel()
-        program: Any = poutine.trace(model.forward if self.joint else model.of_tokens)
-        with weight_sites(["concepts"], rate_weight * observed if noise else 0):
-            loss = negative_elbo(program, noisy_guide, batch) / observed
-        sites = program.trace.nodes
-        error = None if vq or self.joint else (sites["_RETURN"]["value"].detach() - batch).square().mean((0, 1))
-        return loss, sites["concepts"]["value"], error
-
-    def _disentangling(self, concepts: Tensor) -> Tensor:
-        config, noise = self.config, self.config.model.noise
-        concepts = concepts.detach() if config.stop_gradient else concepts
-        count = min(config.swaps, len(concepts))
-        # Swapping a token that is inactive would teach nothing.
-        activity = (self.model.power.sum(-1) / noise**2).clamp(1e-6, 2) if noise else torch.ones_like(concepts[0, :, 0])
-        rows = torch.arange(count, device=concepts.device)
-        partners = (rows + torch.randint_like(rows, 1, len(concepts))) % len(concepts)
-        return disentangling_loss(
-            concepts[:count],
-            concepts[partners],
-            torch.multinomial(activity, count, replacement=True),
-            redraw=self._redraw,
-            tokenizer=self.guide.tokenizer,
-            sharpness=config.sharpness,
-            least_move=max(noise, 1e-3),
-            mean_of_kept=config.model.as_published,
-        )
-
-    def _redraw(self, concepts: Tensor) -> Tensor:
-        images = self.model.image_tokenizer
-        with torch.set_grad_enabled(not self.config.stop_gradient):
-            tokens = images.tokens(self.model.detokenizer(concepts), draw=True)
-            if self.config.through_pixels or self.joint:  # a joint autoencoder's two halves share no token space
-                return images.encode(images.decode(tokens).clamp(0, 1))
-            return tokens
+    def _pixel_loss(self, prediction: Tensor, x: Tensor) -> Tensor | float:
+        if isinstance(self.model.image_tokenizer, VQAutoencoder):
+            return 0.0
+        with poutine.trace() as traced, self.model.images_plate(len(x)):
+            self.model.sample_pixels(prediction[: len(x)], x)
+        return -traced.trace.log_prob_sum() / len(x)
 
     @torch.no_grad()
     def after_step(self, step: int, progress: float) -> None:
-        if self._pending is None:
-            return
-        (seen, error), self._pending = self._pending, None
+        seen, self._seen = ranks.gather(cast(Tensor, self._seen).detach()), None
         if step < self.pretraining_steps:
-            self.model.image_tokenizer.track(ranks.gather(seen))
-            for statistic in self.model.image_tokenizer.running_statistics():
-                statistic.copy_(ranks.mean(statistic))
-            return
-        if error is not None:  # it rides along with the concepts, since each exchange makes the ranks wait
-            seen = torch.cat([seen, error.expand_as(seen[:1])])
-        pooled, usable = ranks.gather(seen).unflatten(0, (ranks.count(), -1)), self._paper_tokenizer.usable
-        concepts = pooled[:, : self.config.batch_size].flatten(0, 1)
-        self.model.power.lerp_(usable * (concepts.square().mean(0).sum(-1) / usable.sum(-1))[:, None], 0.05)
-        if error is not None:  # the likelihood keeps its best variance, so the weights suit any data
-            self.model.token_variance.lerp_(pooled[:, -1, 0, 0].mean() + 1e-4, 0.02)
-        self.recent.copy_(torch.cat([concepts, self.recent])[:_REMEMBERED])
-        gain = self._paper_tokenizer.gain
-        gain.sub_((gain < 1) / _REVIEW_EVERY).clamp_(min=0)
-        due = (step + 1) % _REVIEW_EVERY == 0 or step + 1 == self.config.steps
-        if due and not self.config.model.as_published:
-            self._review(step)
-
-    def _review(self, step: int) -> None:
-        """Regroup the tokens, and, while there is time to make up for it, start to fade one that a group can spare."""
-        gain = self._paper_tokenizer.gain
-        seen = self.recent[: (step + 1 - self.pretraining_steps) * self.config.batch_size * ranks.count()]
-        noisy = seen + self.config.model.noise * torch.randn_like(seen)
-        self.guide.group_of.copy_(find_groups(noisy))
-        if self.config.prune and 0.12 < self._share_done(step) < 0.6:
-            for group in self.guide.groups():
-                if (token := redundant_token(seen, noisy, [each for each in group if gain[each] == 1])) is not None:
-                    gain[token] = 1 - 1 / _REVIEW_EVERY
-
-    @property
-    def _paper_tokenizer(self) -> ConceptTokenizer:
-        return cast(ConceptTokenizer, self.guide.tokenizer)
-
-    def _share_done(self, step: int) -> float:
-        """How far the concepts' training has come at `step`; negative before it begins."""
-        return (step - self.pretraining_steps) / max(1, self.config.steps - self.pretraining_steps)
+            cast(Autoencoder, self.model.image_tokenizer).track(seen)
+        else:
+            self.guide.follow(seen)
 
     def parameter_groups(self) -> list[Group]:
-        decay = self.config.weight_decay
-        groups = muon_groups(self, decay) if self.config.muon else [Group(list(self.parameters()), 1.0, decay)]
-        plain = [group._replace(betas=(0.9, 0.999), longest=math.inf) for group in groups]
-        return plain if self.config.model.as_published else groups
+        """The pixels' gradient is clipped apart, and the prior's parameters must move far."""
+        model, decay = self.model, self.config.weight_decay
+        own = list(model.prior.parameters())
+        apart = {*own, *model.image_tokenizer.parameters()}
+        groups = [Group(own, 3.0)]
+        for module, left_out in (model.image_tokenizer, set()), (self, apart):
+            found = muon_groups(module, decay) if self.config.muon else [Group(list(module.parameters()), 1.0, decay)]
+            for group in found:
+                groups.append(group._replace(params=[w for w in group.params if w not in left_out], bfloat16=True))
+        return [group for group in groups if group.params]
 
     def schedule(self, step: int, steps: int) -> float:
-        """Each of the two stages has a warm-up and a decay of its own, which the authors' has not."""
-        if self.config.model.as_published:
-            return self.config.pretraining_rate if step < self.pretraining_steps else 1.0
+        """Each of the two stages has a warm-up and a decay of its own."""
         if step < self.pretraining_steps:
             return self.config.pretraining_rate * trapezoid(step, self.pretraining_steps)
         return trapezoid(step - self.pretraining_steps, steps - self.pretraining_steps)
+
+
+def trainable(config: Any) -> Any:
+    if config.model.retired:
+        raise InputError(
+            "this run has the networks of an earlier release, which can be applied but no longer trained; "
+            "train a new run"
+        )
+    return config
+
+
+def _at(program: VCTModel | VCTGuide, progress: float) -> Callable[..., Any]:
+    """A subclass's own `forward` need not take `progress`."""
+    known = {"progress", "kwargs"} & inspect.signature(program.forward).parameters.keys()
+    return partial(program.forward, progress=progress) if known else program.forward

@@ -20,6 +20,7 @@ from probvc.models.vct import VCTModel
 from probvc.runs.run import Run, load
 from probvc.training.objective import Group, Objective, muon_groups
 from probvc.training.vct.hub import embed, with_absolute_encoder
+from probvc.training.vct.objective import trainable
 
 _REGION_IMAGES = 24
 _WEIGHT_DECAY = 0.1
@@ -44,7 +45,7 @@ class TextObjective(Objective):
 
     @classmethod
     def inherit(cls, config: TextTraining) -> TextTraining:
-        model = dataclasses.replace(config.model, **vars(_teacher(config).config.model))
+        model = dataclasses.replace(config.model, **vars(trainable(_teacher(trainable(config)).config).model))
         return dataclasses.replace(config, model=model)
 
     @classmethod
@@ -57,7 +58,7 @@ class TextObjective(Objective):
         objective, teacher = cls(with_absolute_encoder(config), guide), _teacher(config)
         objective.model.load_state_dict(teacher.model.state_dict())
         objective.guide.teacher.load_state_dict(teacher.guide.tokenizer.state_dict())
-        objective.guide.group_of.copy_(teacher.guide.group_of)
+        objective.guide.dependence.load_state_dict(teacher.guide.dependence.state_dict())
         objective.images = images
         return objective
 

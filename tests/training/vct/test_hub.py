@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import tiny_hub
 import torch
+from conftest import STORED
 from PIL import Image
 from torch.nn.functional import normalize
 
@@ -27,17 +28,6 @@ def encoders(tmp_path_factory):
 @pytest.fixture(scope="module")
 def rooms():
     return probvc.data.load("room", "validation").images(range(4))
-
-
-def test_an_unmixed_run_can_teach(encoders, tmp_path):
-    unmixed = probvc.config.default_config("vct")
-    model = replace(unmixed.model, image_size=16, grid=2, concepts=4, width=16, noise=0.01)
-    teacher = train(replace(unmixed, model=model, steps=2, batch_size=8), tmp_path / "teacher")
-    config = TextTraining(HubConfig(encoder=encoders["siglip"]), teacher=str(tmp_path / "teacher"), steps=2, embedded=8)
-    train(config, tmp_path / "run")
-    guide, x = probvc.load(tmp_path / "run").guide, torch.rand(2, 3, 16, 16)
-    torch.testing.assert_close(guide.encode_pixels(x), teacher.guide(x))
-    assert guide(x).shape == (2, 4, 1)
 
 
 @pytest.mark.parametrize("kind", ["clip", "siglip"])
@@ -131,6 +121,7 @@ def test_each_misuse_of_an_encoder_is_named(encoders, tmp_path, monkeypatch, cli
     for config, cause in [
         (TextTraining(model=HubConfig(encoder=encoders["dinov2"])), "reads no text"),
         (TextTraining(teacher="rich-digits"), "needs a vct run"),
+        (TextTraining(teacher=str(STORED / "format-1/vct")), "no longer trained"),
         (HubTraining(model=HubConfig(encoder=str(tmp_path))), "cannot load"),
     ]:
         with pytest.raises(InputError, match=cause):

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from probvc.config import RICHConfig, RICHTraining
+from probvc.config.base import ramp
 from probvc.data import Source
 from probvc.guides.rich import RICHGuide
 from probvc.guides.rich.tree.encoder import TreeEncoder
@@ -19,7 +20,7 @@ from probvc.nn.optimizer import split_for_muon
 from probvc.nn.rich.frames import glimpse
 from probvc.nn.rich.hues import same_hue
 from probvc.training import ranks
-from probvc.training.objective import Group, Objective, negative_elbo, ramp
+from probvc.training.objective import Group, Objective, negative_elbo
 from probvc.training.rich.square.statistics import measure
 from probvc.training.rich.typical import typical_fit
 

@@ -1,29 +1,32 @@
-"""The objective of the preset `unmixed`: VCT's own, with the concept tokens turned now and then by ICA."""
+"""The objective of the baseline `unmixed`."""
 
 import math
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
+import pyro
+import pyro.distributions as dist
 import torch
+from pyro import poutine
 from torch import Tensor, nn
 
-from probvc.config import VCTTraining
+from probvc.config.base import ramp
+from probvc.config.unmixed import UnmixedTraining
 from probvc.data import Source
-from probvc.guides.vct import VCTGuide
 from probvc.inference.batching import image_batches
 from probvc.machine import seeded
 from probvc.mapped import joined_on_disk
-from probvc.nn.networks import shrink
-from probvc.nn.vct.principal import GatedDetokenizer, PrincipalComponents, UnmixedTokenizer
+from probvc.nn.networks import frozen, shrink
 from probvc.training import ranks
-from probvc.training.objective import Group, frozen, negative_elbo, ramp, trapezoid, weight_sites
-from probvc.training.vct import palettes
-from probvc.training.vct.coordinates import REAL_MOVE, Coordinates
-from probvc.training.vct.disentangling import binned_information, disentangling_loss
-from probvc.training.vct.objective import VCTObjective
+from probvc.training.objective import Group, Objective, negative_elbo, trapezoid, weight_sites
+from probvc.unmixed import palettes
+from probvc.unmixed.coordinates import Coordinates
+from probvc.unmixed.ica import binned_information
+from probvc.unmixed.model import UnmixedGuide, UnmixedModel
 
+_REMEMBERED = 1024  # images whose codes estimate their density
 _POOL, _CALIBRATING = 20_480, 6144  # images
 _UNMIX_AT = 0.15, 0.3, 0.5  # shares of the first stage
 _SHARPENING, _SHARPENING_RATE = 0.2, 0.4  # the last stage's share of the steps, and its multiple of the rate
@@ -33,56 +36,59 @@ _SMALL_CHANGE = 0.5
 _MUON_RATE = 2.0
 
 
-class UnmixedObjective(VCTObjective):
-    """loss = -log p(x | C + ε) / (numbers observed) + λ L_dis + β KL(q(C + ε | x) ‖ p) + γ Σ_k I(x; C_k + ε)
+class UnmixedObjective(Objective):
+    """loss = -log p(x | C + ε) / (numbers observed) + β KL(q(C + ε | x) ‖ p) + γ Σ_k I(x; C_k + ε)
            + κ Σ_k log(1 + |C_k - C'_k| / s),  where C' are the tokens of an image with the same colours.
 
-    The fourth term is the total correlation of the tokens plus what they hold together. Its gradient sharpens tokens
+    The third term is the total correlation of the tokens plus what they hold together. Its gradient sharpens tokens
     that are nearly right, but seldom turns a blend of factors into one factor. ICA does that, and leaves the
-    reconstruction as it was. So do the changes of coordinates that end this stage: to a place along a curve, and to
-    a pose.
+    reconstruction as it was. So does the change of coordinates that ends this stage, to a place along a curve.
 
     In a second stage the concepts stay as they are, and the plain ELBO of the pixels trains the sharpener.
     """
 
+    config: UnmixedTraining
+    model: UnmixedModel
+    guide: UnmixedGuide
     images: Source
+    recent: Tensor
+
+    def __init__(self, config: UnmixedTraining, guide: UnmixedGuide | None = None) -> None:
+        super().__init__(config, guide)
+        self.register_buffer("recent", torch.zeros(_REMEMBERED, *self.model.power.shape))
+        self._pending: tuple[Tensor, Tensor] | None = None
 
     @classmethod
-    def for_images(cls, config: VCTTraining, images: Source, guide: VCTGuide | None = None) -> Self:
+    def for_images(cls, config: UnmixedTraining, images: Source, guide: UnmixedGuide | None = None) -> Self:
         objective = cls(config, guide)
-        objective.images, components = images, objective._components
+        objective.images, components = images, objective.model.image_tokenizer
         rows = objective._rows()[:_CALIBRATING]
         parts = (images.images(rows[at : at + 64]) for at in range(0, len(rows), 64))
         components.calibrate(joined_on_disk(shrink(x, components.side).half() for x in parts))
-        objective._tokenizer.weigh(components.deviations())
+        objective.guide.tokenizer.weigh(components.deviations())
         return objective
 
     def batch(self, fetch: Callable[[int, int], Tensor], step: int, size: int) -> Tensor:
         """Image tokens, found once since that costs more than a step; in the last stage, a few images."""
         if step >= self._concept_steps:
             return fetch(step, math.ceil(size / _IMAGE_COST))
-        if self._coordinates.is_settled():
+        if len(self.guide.tokenizer.curves):
             with seeded(self.recent.device), torch.no_grad():  # a finished run goes on, in its networks' own tokens
                 self._coordinates.unsettle()
         tokens, mates = self._pool
         rows = torch.randint(len(tokens), (size,))
         if self.config.palette_weight:  # the batch ends with a mate for each of its first images
             rows[size - size // 2 :] = mates[rows[: size // 2], torch.randint(mates.shape[1], (size // 2,))]
-        batch = tokens[rows]
-        batch[..., -2:] *= ~self._components.centring.in_use  # the networks see centred images, and never the offset
-        return batch
+        return tokens[rows]
 
     def forward(self, batch: Tensor, progress: float) -> dict[str, Tensor]:
         if (progress := round(progress * self.config.steps) / self._concept_steps) >= 1:
-            with frozen(self._tokenizer), frozen(self._detokenizer), weight_sites(["concepts"], 0):
+            with frozen(self.guide.tokenizer), frozen(self.model.detokenizer), weight_sites(["concepts"], 0):
                 return {"loss": negative_elbo(self.model.forward, self.guide.forward, batch) / batch[0].numel()}
         config, concepts, settling = self.config, self.guide.tokenizer(batch), ramp(progress, 0, 0.2)
         loss, noisy, error = self._reconstruction(concepts, batch, config.rate_weight * settling)
-        terms = {"token_error": cast(Tensor, error).mean()}
-        if config.disentangling_weight and progress >= config.disentangling_start:
-            terms["disentangling"] = self._disentangling(concepts)
-            loss = loss + config.disentangling_weight * terms["disentangling"]
-        if config.information_weight and config.model.noise and progress > _UNMIX_AT[0]:
+        terms = {"token_error": error.mean()}
+        if config.information_weight and progress > _UNMIX_AT[0]:
             terms["information"] = binned_information(concepts, noisy, self.recent, config.model.noise)
             loss = loss + config.information_weight * terms["information"]
         if config.palette_weight and (pairs := len(batch) // 2):
@@ -91,28 +97,18 @@ class UnmixedObjective(VCTObjective):
         self._pending = concepts.detach(), error
         return {"loss": loss, **terms, "tokens_in_use": self.model.active().sum()}
 
-    def _disentangling(self, concepts: Tensor) -> Tensor:
-        """Whole concepts are swapped. Part of one would give a picture of nothing real."""
-        config, tokens, groups = self.config, concepts.shape[1:], self.guide.groups()
-        if len(groups) < 2:
-            return concepts.new_zeros(())
-        owned = torch.stack([self.guide.group_of == self.guide.group_of[group[0]] for group in groups])[..., None]
+    def _reconstruction(self, concepts: Tensor, batch: Tensor, rate_weight: float) -> tuple[Tensor, Tensor, Tensor]:
+        """Pyro's loss per observed number, the noisy codes, and each component's squared error."""
 
-        def gathered(concepts: Tensor) -> Tensor:
-            """A wide token for each concept, which is zero but in that concept's places."""
-            return (concepts[:, None] * owned).flatten(2)
+        def noisy_guide(batch: Tensor) -> None:
+            with self.model.images_plate(len(batch)), self.model.concepts_plate():
+                pyro.sample("concepts", dist.Normal(concepts, self.config.model.noise).to_event(1))
 
-        wide = gathered(concepts.detach() if config.stop_gradient else concepts)
-        count = min(config.swaps, len(wide))
-        return disentangling_loss(
-            wide[:count],
-            wide.roll(1, 0)[:count],
-            torch.randint(len(groups), (count,), device=wide.device),
-            redraw=lambda wide: self._redraw(wide.sum(1).unflatten(1, tokens)),
-            tokenizer=lambda image_tokens: gathered(self.guide.tokenizer(image_tokens)),
-            sharpness=config.sharpness,
-            least_move=max(REAL_MOVE * config.model.noise, 1e-3),
-        )
+        program: Any = poutine.trace(self.model.of_tokens)
+        with weight_sites(["concepts"], rate_weight * batch[0].numel()):
+            loss = negative_elbo(program, noisy_guide, batch) / batch[0].numel()
+        sites = program.trace.nodes
+        return loss, sites["concepts"]["value"], (sites["_RETURN"]["value"].detach() - batch).square().mean((0, 1))
 
     @torch.no_grad()
     def after_step(self, step: int, progress: float) -> None:
@@ -120,7 +116,7 @@ class UnmixedObjective(VCTObjective):
             return
         (concepts, error), self._pending = self._pending, None
         concepts = ranks.gather(concepts)
-        self.model.token_variance.lerp_(self._variances(ranks.mean(cast(Tensor, error))), max(0.1, 1 / (step + 1)))
+        self.model.token_variance.lerp_(self._variances(ranks.mean(error)), max(0.1, 1 / (step + 1)))
         self.model.power.lerp_(concepts.square().mean(0), 0.2)
         self.recent.copy_(torch.cat([concepts, self.recent])[: len(self.recent)])
         if step in [int(share * self._concept_steps) for share in _UNMIX_AT]:
@@ -131,12 +127,12 @@ class UnmixedObjective(VCTObjective):
     def parameter_groups(self) -> list[Group]:
         """Muon has the hidden layers alone. Over the last, wide matrix it would take as long as the rest of a step."""
         layers = (
-            *self._tokenizer.spread,
-            *self._detokenizer.network.layers,
-            *list(self._components.sharpener.network)[:-2],
+            *self.guide.tokenizer.spread,
+            *self.model.detokenizer.network.layers,
+            *list(self.model.image_tokenizer.sharpener.network)[:-2],
         )
         hidden = (layer for layer in layers if isinstance(layer, nn.Linear | nn.Conv2d))
-        matrices: list[Any] = [layer.weight for layer in hidden if self.config.muon]
+        matrices: list[Any] = [layer.weight for layer in hidden]
         rest = [weight for weight in self.parameters() if not any(weight is each for each in matrices)]
         decay = self.config.weight_decay
         groups = Group(rest, 1.0, decay), Group(matrices, _MUON_RATE, decay, muon=True, bfloat16=True)
@@ -157,21 +153,9 @@ class UnmixedObjective(VCTObjective):
 
         It is capped, since images that are hard to draw would otherwise lose all their detail to the penalties.
         """
-        kinds = errors.split(self._components.kinds)
+        kinds = errors.split(self.model.image_tokenizer.runs)
         totals = [(kind.sum() + _LEAST_ERROR).clamp(max=_MOST_ERROR).expand_as(kind) for kind in kinds]
         return torch.cat(totals) * len(kinds) / len(errors)
-
-    @property
-    def _components(self) -> PrincipalComponents:
-        return cast(PrincipalComponents, self.model.image_tokenizer)
-
-    @property
-    def _tokenizer(self) -> UnmixedTokenizer:
-        return cast(UnmixedTokenizer, self.guide.tokenizer)
-
-    @property
-    def _detokenizer(self) -> GatedDetokenizer:
-        return cast(GatedDetokenizer, self.model.detokenizer)
 
     @property
     def _coordinates(self) -> Coordinates:
@@ -185,7 +169,7 @@ class UnmixedObjective(VCTObjective):
     @cached_property
     def _pool(self) -> palettes.Pool:
         def read(x: Tensor) -> Tensor:
-            return torch.cat([self._components.encode(x)[:, 0], palettes.palettes(x)], 1)
+            return torch.cat([self.model.image_tokenizer.encode(x)[:, 0], palettes.palettes(x)], 1)
 
         device = self.recent.device
         with torch.no_grad():

@@ -7,6 +7,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 _ANGLES, _COARSE_SWEEPS, _FINE_SWEEPS = 16, 3, 1
+_STEPS, _STEPS_PER_NOISE = 192, 2  # of the histogram of a noisy code
 _BINS, _REACH = 64, 4.0  # of the histogram of a variable with unit variance
 
 
@@ -101,6 +102,19 @@ def histogram(places: Float[Tensor, "*batch n"], bins: int) -> Float[Tensor, "*b
     below, counts = places.long(), places.new_zeros(*places.shape[:-1], bins)
     above = places - below
     return counts.scatter_add_(-1, below, 1 - above).scatter_add_(-1, below + 1, above) / places.shape[-1]
+
+
+def binned_information(concepts: Tensor, noisy: Tensor, earlier: Tensor, noise: float) -> Tensor:
+    """The nats that noisy codes hold about their images, summed, by a histogram of these and some `earlier` ones."""
+    bins = torch.arange(_STEPS).to(noisy)
+
+    def places(tokens: Tensor) -> Tensor:
+        return (tokens.flatten(1).T * (_STEPS_PER_NOISE / noise) + _STEPS / 2).clamp(0, _STEPS - 1.001)
+
+    kernel = (-0.5 * ((bins - bins[:, None]) / _STEPS_PER_NOISE).square()).clamp(min=-30).exp()
+    log_density = (histogram(places(torch.cat([concepts.detach(), earlier])), _STEPS) @ kernel + 1e-4).log()
+    below = (at := places(noisy)).long()
+    return -log_density.gather(1, below).lerp(log_density.gather(1, below + 1), at - below).mean(1).sum()
 
 
 def _entropy(values: Float[Tensor, "*batch n"]) -> Float[Tensor, " *batch"]:

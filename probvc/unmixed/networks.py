@@ -1,4 +1,4 @@
-"""The networks of the preset `unmixed`, which see a whole image as its principal components."""
+"""The networks of the baseline `unmixed`, which see a whole image as its principal components."""
 
 import math
 from collections.abc import Iterator
@@ -6,18 +6,15 @@ from collections.abc import Iterator
 import torch
 from jaxtyping import Float
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, interpolate, layer_norm, pad
+from torch.nn.functional import avg_pool2d, interpolate, layer_norm, pad, silu
 
-from probvc.config import VCTConfig
-from probvc.machine import concatenate, has_bfloat16
+from probvc.machine import concatenate
 from probvc.mapped import joined_on_disk
-from probvc.nn.networks import GatedMLP, edges, shrink
-from probvc.nn.vct.centring import Centring, OffsetSlots, shifted
-from probvc.nn.vct.concepts import Concepts, ConceptTokenizer
-from probvc.nn.vct.curves import Curves
+from probvc.nn.networks import edges, quickly, shrink
+from probvc.nn.vct.concepts import Concepts
 from probvc.nn.vct.image_tokenizers import Images, ImageTokenizer, Tokens
-from probvc.nn.vct.pose import PoseReader, PoseSurface
-from probvc.nn.vct.unmixing import Mixing, Unmixing
+from probvc.unmixed.curves import Curves
+from probvc.unmixed.ica import Mixing, Unmixing
 
 _OF_PIXELS, _OF_OUTLINES = 512, 128
 _READ_OF_PIXELS, _READ_OF_OUTLINES = 192, 64  # the leading ones, which are enough to tell images apart
@@ -89,7 +86,7 @@ class Sharpener(nn.Module):
     def forward(self, image: Images) -> Images:
         side = image.shape[-1]
         padded = pad(2 * image - 1, (0, -side % self.stride) * 2).contiguous(memory_format=torch.channels_last)
-        image = image + _quickly(self.network, padded)[..., :side, :side] / 4
+        image = image + quickly(self.network, padded)[..., :side, :side] / 4
         # Overshooting white costs nothing, yet a pixel that is wrongly white still has a gradient.
         return image + (image.clamp(0, 1) - image).detach()
 
@@ -98,33 +95,31 @@ class PrincipalComponents(ImageTokenizer):
     """An image is one token: the principal components of its pixels, and then those of its outlines.
 
     Only the pixels' are decoded. Having to predict the outlines' too makes a small change of shape count for as much
-    as a change in the colour of a wall. Where the images are centred first, the offset takes the last two places.
+    as a change in the colour of a wall.
     """
 
     def __init__(self, side: int) -> None:
-        super().__init__(1, (_OF_PIXELS + _OF_OUTLINES,))
-        self.image_size, self.side, self.kinds = side, min(side, _LARGEST_SIDE), (_OF_PIXELS, _OF_OUTLINES)
+        super().__init__(1, _OF_PIXELS + _OF_OUTLINES)
+        self.image_size, self.side, self.runs = side, min(side, _LARGEST_SIDE), (_OF_PIXELS, _OF_OUTLINES)
         self.pixels = Projection(3 * self.side**2, _OF_PIXELS)
         self.outlines = Projection(_OUTLINE_SIDE**2, _OF_OUTLINES)
-        self.centring, self.sharpener = Centring(), Sharpener()
+        self.sharpener = Sharpener()
 
     @torch.no_grad()
     def calibrate(self, x: Images) -> None:
         x, like = shrink(x, self.side), self.pixels.mean
-        self.centring.fit(x[:_AT_ONCE].to(like))
-        if self.centring.in_use:
-            x = joined_on_disk(self.centring(some.to(like))[0].to(x.dtype) for some in x.split(64))
         self.pixels.fit(x.flatten(1))
         self.outlines.fit(joined_on_disk(_outlines(some.to(like)) for some in x.split(64)))
 
     def encode(self, x: Images) -> Tokens:
-        x, offsets = self.centring(shrink(x, self.side))
-        tokens = torch.cat([self.pixels(x.flatten(1)), self.outlines(_outlines(x))], 1)
-        return (torch.cat([tokens[:, :-2], offsets], 1) if self.centring.in_use else tokens)[:, None]
+        x = shrink(x, self.side)
+        return torch.cat([self.pixels(x.flatten(1)), self.outlines(_outlines(x))], 1)[:, None]
+
+    def restore(self, tokens: Tokens) -> Images:
+        return self.pixels.restore(tokens[:, 0, :_OF_PIXELS]).view(-1, 3, self.side, self.side)
 
     def decode(self, tokens: Tokens) -> Images:
-        image = self.pixels.restore(tokens[:, 0, :_OF_PIXELS]).view(-1, 3, self.side, self.side)
-        image = self.sharpener(shifted(image, tokens[:, 0, -2:]) if self.centring.in_use else image)
+        image = self.sharpener(self.restore(tokens))
         return image if self.side == self.image_size else interpolate(image, self.image_size, mode="bilinear")
 
     def deviations(self) -> Float[Tensor, " features"]:
@@ -132,7 +127,7 @@ class PrincipalComponents(ImageTokenizer):
 
 
 class UnmixedTokenizer(nn.Module):
-    """V_T. A network spreads the components over image tokens, and each prototype attends to those once.
+    """A network spreads the components over image tokens, and each prototype attends to those once.
 
     Each has its own readout too: through a shared one, prototypes that look alike would answer alike.
     """
@@ -140,29 +135,25 @@ class UnmixedTokenizer(nn.Module):
     read: Tensor
     weighting: Tensor
 
-    def __init__(self, config: VCTConfig) -> None:
+    def __init__(self, concepts: int, width: int, grid: int, hidden: int) -> None:
         super().__init__()
         read = torch.cat([torch.arange(_READ_OF_PIXELS), _OF_PIXELS + torch.arange(_READ_OF_OUTLINES)])
         self.register_buffer("read", read, persistent=False)
         self.register_buffer("weighting", torch.ones(len(read)))
-        width, hidden = math.ceil(config.width / 2), config.hidden
+        width = math.ceil(width / 2)
         self.spread = nn.Sequential(
             *(nn.Linear(len(read), width), nn.SiLU(), nn.Linear(width, width), nn.SiLU()),
-            *(nn.Linear(width, config.grid**2 * hidden), nn.SiLU(), nn.Unflatten(-1, (config.grid**2, hidden))),
+            *(nn.Linear(width, grid**2 * hidden), nn.SiLU(), nn.Unflatten(-1, (grid**2, hidden))),
         )
-        self.prototypes = nn.Parameter(torch.randn(config.concepts, hidden) / hidden)
-        self.readouts = nn.Parameter(nn.init.orthogonal_(torch.empty(config.concepts, hidden)))
-        self.unmixing, self.curves = Unmixing(config.concepts, gain=2.0), Curves(config.concepts)
-        self.pose, self.surface, self.offset = PoseReader(config.concepts), PoseSurface(config.concepts), OffsetSlots()
+        self.prototypes = nn.Parameter(torch.randn(concepts, hidden) / hidden)
+        self.readouts = nn.Parameter(nn.init.orthogonal_(torch.empty(concepts, hidden)))
+        self.unmixing, self.curves = Unmixing(concepts, gain=2.0), Curves(concepts)
 
     def forward(self, tokens: Tokens) -> Concepts:
-        image = _quickly(self.spread, tokens[:, 0, self.read] * self.weighting)
+        image = quickly(self.spread, tokens[:, 0, self.read] * self.weighting)
         image = layer_norm(image, image.shape[1:])
         answers = ((image @ self.prototypes.T).softmax(1) * (image @ self.readouts.T)).sum(1)
-        codes = self.curves.straighten(self.unmixing(answers))
-        if self.surface.in_use:
-            codes = self.surface.separate(codes, self.pose(codes))
-        return self.offset.put(codes, tokens[:, 0, -2:])[..., None]
+        return self.curves.straighten(self.unmixing(answers))[..., None]
 
     def weigh(self, deviations: Float[Tensor, " features"]) -> None:
         """Bring components of these deviations half-way to being white: faint ones matter, but are noisier."""
@@ -170,32 +161,36 @@ class UnmixedTokenizer(nn.Module):
         self.weighting.copy_((read * read.mean()).rsqrt())
 
 
-class GatedDetokenizer(nn.Module):
-    """V_D as one network of all the concepts. Cross-attention would spend its time on each image token instead."""
+class GatedMLP(nn.Module):
+    """A decoder whose inputs also scale its hidden layers, since a picture is largely colours times shapes."""
 
-    def __init__(self, config: VCTConfig, outputs: int) -> None:
+    def __init__(self, inputs: int, hidden: int, outputs: int) -> None:
         super().__init__()
-        self.offset, self.surface = OffsetSlots(), PoseSurface(config.concepts)
-        self.curves, self.mixing = Curves(config.concepts), Mixing(config.concepts)
-        self.network = GatedMLP(config.concepts, config.width, outputs)
-        self.direct = nn.Linear(config.concepts, outputs, bias=False)  # faint tokens die before a network reads them
+        self.first = nn.Linear(inputs, 3 * hidden)
+        self.layers = nn.ModuleList(nn.Linear(hidden, hidden) for _ in range(2))
+        self.output = nn.Linear(hidden, outputs)
+
+    def forward(self, code: Tensor) -> Tensor:
+        hidden, *gates = self.first(code).chunk(3, -1)
+        hidden = silu(hidden)
+        for layer, gate in zip(self.layers, gates, strict=True):
+            hidden = silu(layer(hidden)) * (1 + gate / 2)
+        return self.output(hidden)
+
+
+class GatedDetokenizer(nn.Module):
+    """One network of all the codes."""
+
+    def __init__(self, concepts: int, width: int, outputs: int) -> None:
+        super().__init__()
+        self.curves, self.mixing = Curves(concepts), Mixing(concepts)
+        self.network = GatedMLP(concepts, width, outputs)
+        self.direct = nn.Linear(concepts, outputs, bias=False)  # faint tokens die before a network reads them
         self.direct.weight.data /= 10
 
     def forward(self, concepts: Concepts) -> Float[Tensor, "n 1 outputs"]:
-        codes, offsets = self.offset.take(concepts.flatten(1))
-        codes = self.mixing(self.curves.bend(self.surface.combine(codes)))
-        tokens = _quickly(self.network, codes) + self.direct(codes)
-        return (tokens if offsets is None else torch.cat([tokens[:, :-2], offsets], 1))[:, None]
-
-
-def _quickly(network: nn.Module, inputs: Tensor) -> Tensor:
-    """In training, where the CPU has it, the network multiplies in bfloat16."""
-    with torch.autocast("cpu", enabled=network.training and has_bfloat16(inputs.device)):
-        return network(inputs).to(inputs.dtype)
-
-
-def concept_tokenizer(config: VCTConfig, streams: tuple[int, ...]) -> ConceptTokenizer | UnmixedTokenizer:
-    return UnmixedTokenizer(config) if config.unmixed else ConceptTokenizer(config, streams)
+        codes = self.mixing(self.curves.bend(concepts.flatten(1)))
+        return (quickly(self.network, codes) + self.direct(codes))[:, None]
 
 
 def _outlines(x: Images) -> Float[Tensor, "n places"]:

@@ -6,9 +6,9 @@ import torch
 from scipy.spatial.distance import cdist
 
 from probvc.neighbours import short_path
-from probvc.nn.vct.curves import Curves
-from probvc.training.vct import palettes
-from probvc.training.vct.curves import find_curves
+from probvc.unmixed import palettes
+from probvc.unmixed.curves import Curves
+from probvc.unmixed.tracing import find_curves
 
 
 def straightened(tokens, spare=2):

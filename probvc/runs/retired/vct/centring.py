@@ -8,17 +8,16 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn.functional import affine_grid, grid_sample
 
-from probvc.nn.vct.concepts import Codes
 from probvc.nn.vct.image_tokenizers import Images
+from probvc.unmixed.curves import Codes
 
 Offsets = Float[Tensor, "n 2"]
 
 _HALF_SIDE = 8.0  # in the offsets' units, which are then about as large as other tokens
-_MOST_LEFT = 0.5  # of the pixels' variance
 
 
 class Centring(nn.Module):
-    """`home` is the subject's usual centre. It is not `in_use` unless `fit` finds that it helps."""
+    """`home` is the subject's usual centre. It is `in_use` where training found that it helps."""
 
     home: Tensor
     in_use: Tensor
@@ -27,11 +26,6 @@ class Centring(nn.Module):
         super().__init__()
         self.register_buffer("home", torch.zeros(2))
         self.register_buffer("in_use", torch.tensor(False))
-
-    def fit(self, x: Images) -> None:
-        self.home.copy_((centres := _centres(x)).mean(0))
-        centred = shifted(x, self.home - centres)
-        self.in_use.copy_(centred.var(0, correction=0).sum() < _MOST_LEFT * x.var(0, correction=0).sum())
 
     def forward(self, x: Images) -> tuple[Images, Offsets]:
         """The images with their subjects at `home`, and how far from there they were."""

@@ -10,11 +10,11 @@ Floats = NDArray[np.floating]
 
 _LEVELS = 6  # into which a token is cut, to be predicted
 _TREES = 12
-_CHANCE = 0.01  # bits; one token telling less than this about another is taken to tell nothing
+CHANCE = 0.02  # bits; two codes that tell less than this about each other are taken to tell nothing
 
 
 def dependence(codes: Floats) -> Floats:
-    """The bits that each of `codes` [images, codes] tells about each other, as trees find them: [told, teller].
+    """The bits that each two of `codes` [images, codes] tell about each other, as trees find them.
 
     Codes that each hold one bit of a factor depend only weakly in pairs, so each is predicted from all the rest.
     """
@@ -38,18 +38,4 @@ def dependence(codes: Floats) -> Floats:
 
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
         list(pool.map(predict, range(count if count > 1 else 0)))
-    return bits
-
-
-def communities(bits: Floats) -> NDArray[np.intp]:
-    """For each code, the first code of its set. Sets are joined while that raises the modularity (Newman, 2004)."""
-    links, labels = np.where(bits + bits.T > 2 * _CHANCE, bits + bits.T, 0), np.arange(len(bits))
-    while links.any():
-        members = np.eye(len(bits))[labels]
-        shares = members.T @ links @ members / links.sum()
-        gains = np.triu(shares - np.outer(shares.sum(0), shares.sum(0)), 1)
-        if gains.max() <= 0:
-            break
-        kept, joined = np.unravel_index(gains.argmax(), gains.shape)
-        labels[labels == joined] = kept
-    return labels
+    return bits + bits.T

@@ -5,42 +5,25 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from conftest import STORED
 from pyro.infer import Trace_ELBO
 from sklearn.decomposition import PCA
 
 import probvc
-from probvc import InputError, metrics
-from probvc.commands.train import _defaults
-from probvc.config import PRESETS, VCTConfig, default_config
-from probvc.guides import VCTGuide
-from probvc.models import VCTModel
-from probvc.nn.vct.principal import PrincipalComponents, Projection, Sharpener
-from probvc.nn.vct.unmixing import Mixing, Unmixing, independent_rotation, unmix
+from probvc import metrics
+from probvc.config import PRESETS
+from probvc.neighbours import communities
 from probvc.training import train
 from probvc.training.sizing import describe
 from probvc.training.stepper import Stepper
-from probvc.training.vct.disentangling import binned_information
-from probvc.training.vct.grouping import communities, dependence
-from probvc.training.vct.unmixed import UnmixedObjective
+from probvc.unmixed.grouping import CHANCE, dependence
+from probvc.unmixed.ica import Mixing, Unmixing, binned_information, independent_rotation, unmix
+from probvc.unmixed.model import UnmixedGuide, UnmixedModel
+from probvc.unmixed.networks import PrincipalComponents, Projection, Sharpener
+from probvc.unmixed.objective import UnmixedObjective
 
 UNMIXED = PRESETS["vct"]["unmixed"]
 TINY = replace(UNMIXED.model, image_size=16, grid=2, concepts=5, width=20, hidden=12, noise=0.05)
 SHORT = replace(UNMIXED, model=TINY, steps=12, batch_size=7, log_every=1)
-
-
-def test_it_is_the_default_and_refuses_flags_that_only_compact_has():
-    assert default_config("vct") is UNMIXED
-    for flag in "--model.codes=9", "--model.no-concept-positions", "--prune":
-        with pytest.raises(InputError, match="add --preset compact"):
-            _defaults("vct", [flag])
-    assert _defaults("vct", ["--data", "tetris", "--model.token-width", "9"]) == PRESETS["vct"]["tetris"]
-    with pytest.raises(InputError, match="preset compact"):
-        VCTConfig(tokenizer="pca")
-    with pytest.raises(InputError, match="preset compact"):
-        replace(TINY, heads=2)
-    with pytest.raises(InputError, match="preset unmixed"):
-        replace(PRESETS["vct"]["compact"], palette_weight=0.1)
 
 
 def test_the_projection_is_scikit_learns():
@@ -84,20 +67,8 @@ def test_the_bits_of_a_class_are_one_concept_and_so_are_the_two_sides_of_a_circl
     rng = np.random.default_rng(0)
     kind, angle, alone = rng.integers(6, size=2000), rng.uniform(0, 7, 2000), rng.random(2000)
     codes = np.stack([kind % 2, np.cos(angle), kind // 2 % 2, alone, kind // 3, np.sin(angle)], 1)
-    assert communities(dependence(codes + 0.03 * rng.normal(size=codes.shape))).tolist() == [0, 1, 0, 3, 0, 1]
-    assert communities(dependence(codes[:, :1])).tolist() == [0]
-
-
-def test_the_disentangling_loss_swaps_whole_concepts_and_trains_the_tokenizer_alone(monkeypatch):
-    objective = UnmixedObjective(replace(SHORT, model=replace(TINY, noise=1e-4)))
-    objective.guide.group_of.copy_(torch.tensor([0, 1, 0, 1, 4]))
-    redrawn, redraw = [], objective._redraw
-    monkeypatch.setattr(objective, "_redraw", lambda concepts: redraw(redrawn.append(concepts) or concepts))
-    objective(5 * torch.randn(7, 1, 640), progress=0.5)["disentangling"].backward()
-    moved = torch.ne(*redrawn[0].chunk(2))[..., 0]
-    assert all(row.nonzero().flatten().tolist() in ([0, 2], [1, 3], [4]) for row in moved)
-    assert objective.guide.tokenizer.prototypes.grad.any()
-    assert all(weight.grad is None for weight in objective.model.parameters())
+    assert communities(dependence(codes + 0.03 * rng.normal(size=codes.shape)), CHANCE).tolist() == [0, 1, 0, 3, 0, 1]
+    assert communities(dependence(codes[:, :1]), CHANCE).tolist() == [0]
 
 
 def test_large_images_are_read_at_128_pixels_and_drawn_at_their_own_size():
@@ -132,7 +103,7 @@ def test_a_run_resumes_exactly_across_an_unmixing_and_is_a_pyro_program(tmp_path
 
 @pytest.mark.parametrize("images", [torch.ones(1, 3, 16, 16), torch.eye(16).expand(3, 16, 16)[None].repeat(3, 1, 1, 1)])
 def test_fit_takes_its_settings_and_survives_images_that_do_not_vary(images):
-    run = probvc.fit(model := VCTModel(TINY), VCTGuide(model), images, steps=6)
+    run = probvc.fit(model := UnmixedModel(TINY), UnmixedGuide(model), images, steps=6)
     assert run.config.batch_size == UNMIXED.batch_size
     torch.testing.assert_close(model.decode(run.guide(images)), images)
 
@@ -146,16 +117,6 @@ def test_the_sharpener_starts_as_the_identity_and_is_all_that_the_last_stage_tra
     assert trained and all("sharpener" in name for name in trained)
 
 
-def test_a_pose_is_dropped_before_the_concepts_train_on_and_the_pictures_stay_as_they_were():
-    run, room = probvc.load(STORED / "format-2/vct-unmixed"), probvc.data.load("room", "test", 16)
-    objective, x = UnmixedObjective(replace(run.config, steps=4), run.guide), room.images(range(8))
-    objective.images, before = room, run.model.decode(run.guide.eval()(x))
-    assert run.guide.tokenizer.surface.in_use
-    objective.batch(None, 0, 4)
-    assert not run.guide.tokenizer.surface.in_use and not run.model.detokenizer.surface.in_use
-    torch.testing.assert_close(run.model.decode(run.guide(x)), before, atol=0.02, rtol=0)
-
-
 @pytest.mark.full_budgets
 def test_a_short_run_finds_three_hues_and_swaps_each_alone(tmp_path):
 
@@ -167,9 +128,9 @@ def test_a_short_run_finds_three_hues_and_swaps_each_alone(tmp_path):
         return (255 * x).round() / 255  # as training stores them
 
     x = pictures(hues := torch.randint(10, (1500, 3)))
-    model = VCTModel(replace(TINY, concepts=12, noise=0.3, width=64, hidden=16))
+    model = UnmixedModel(replace(TINY, concepts=12, noise=0.3, width=64, hidden=16))
     settings = {"batch_size": 96, "out": tmp_path}
-    guide = probvc.fit(model, VCTGuide(model), x, steps=800, **settings).guide
+    guide = probvc.fit(model, UnmixedGuide(model), x, steps=800, **settings).guide
     assert metrics.mig(guide(x).detach()[..., 0], hues) > 0.8
     swaps = [probvc.inference.swap(guide, x, x.roll(1, 0), concept) for concept in range(len(guide.groups()))]
     for taken in torch.eye(3, dtype=torch.bool):

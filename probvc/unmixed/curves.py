@@ -7,7 +7,7 @@ import torch
 from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
-from probvc.nn.vct.concepts import Codes
+Codes = Float[Tensor, "n count"]  # tokens that are one number each
 
 MOST_KNOTS = 1024  # of all the curves together
 

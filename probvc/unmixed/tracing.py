@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from probvc.neighbours import point_tree, short_path
-from probvc.nn.vct.concepts import Codes, Concepts
-from probvc.nn.vct.curves import MOST_KNOTS, Curve
+from probvc.nn.vct.concepts import Concepts
+from probvc.unmixed.curves import MOST_KNOTS, Codes, Curve
 
 Floats = NDArray[np.floating]
 Decode = Callable[[Concepts], Tensor]
