@@ -121,6 +121,12 @@ class GaussianMixture(dist.TorchDistribution):
         return (self.logits.exp()[..., None] * self.loc).sum(-2)
 
     @property
+    def mode(self) -> Tensor:
+        """The centre of the tallest component, which is the mode if the components lie apart."""
+        tallest = (self.logits - self.scale.log().sum(-1)).argmax(-1)
+        return (torch.nn.functional.one_hot(tallest, self.logits.shape[-1])[..., None] * self.loc).sum(-2)
+
+    @property
     def variance(self) -> Tensor:
         spread = self.scale**2 + (self.loc - self.mean[..., None, :]) ** 2
         return (self.logits.exp()[..., None] * spread).sum(-2)

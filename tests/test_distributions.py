@@ -102,3 +102,14 @@ def test_weight_scales_the_kl_accepts_zero_and_has_a_gradient():
     loss = TraceMeanField_ELBO().differentiable_loss(lambda: program(0.0), lambda: program(2.0))
     assert loss.item() == pytest.approx(1.25 * 2)
     assert torch.autograd.grad(loss, factor)[0].tolist() == pytest.approx([2, 2, 2])
+
+
+def test_a_batch_of_mixtures_is_torchs():
+    logits, loc, scale = torch.randn(2, 3), 10 * torch.arange(6.0).view(2, 3, 1), 0.1 + torch.rand(2, 3, 1)
+    ours = GaussianMixture(logits, loc, scale)
+    theirs = dist.MixtureSameFamily(dist.Categorical(logits=logits), dist.Normal(loc, scale).to_event(1))
+    draws, line = ours.sample([20_000]), torch.linspace(0, 50, 501)[:, None, None].expand(-1, 2, 1)
+    torch.testing.assert_close(ours.log_prob(draws), theirs.log_prob(draws))
+    torch.testing.assert_close((ours.mean, ours.variance), (theirs.mean, theirs.variance))
+    torch.testing.assert_close(draws.mean(0), theirs.mean, atol=0.3, rtol=0)
+    torch.testing.assert_close(ours.mode, line[theirs.log_prob(line).argmax(0), 0])

@@ -45,10 +45,10 @@ def test_zeroed_weights_are_refused(tmp_path):
         probvc.load(weights.parent)
 
 
-def test_a_new_run_is_of_format_4_and_reads_back_as_it_was(tmp_path):
+def test_a_new_run_is_of_format_5_and_reads_back_as_it_was(tmp_path):
     config = VAETraining(model=VAEConfig(width=4), range=(0, 4095))
     RunFolder(tmp_path).write_config(config)
-    assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 4
+    assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 5
     assert RunFolder(tmp_path).read_config() == config
 
 

@@ -65,12 +65,11 @@ def test_a_replacement_that_found_nothing_is_set_aside(cli, flags):
 @pytest.mark.parametrize("name", ["vae", "vct", "vct-masks"])
 def test_a_replacement_that_decodes_all_images_alike_is_set_aside(name, caplog):
     shutil.copytree(TILED, "run")
+    config = probvc.load(FORMAT_1 / name).config
+    if name == "vct":  # today's networks, at its sizes
+        config = replace(config, model=replace(config.model, retired=None))
     with pytest.raises(InputError, match="found nothing"):
-        train(
-            probvc.load(FORMAT_1.with_name("format-5") / name if name == "vct" else FORMAT_1 / name).config,
-            "run",
-            overwrite=True,
-        )
+        train(config, "run", overwrite=True)
     assert "decode alike" in caplog.text and files() == files(TILED)
 
 

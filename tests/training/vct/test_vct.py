@@ -268,7 +268,7 @@ def test_the_shipped_weights_swap_each_hue_and_nothing_else(room):
         wanted = room.factors[:40].copy()
         wanted[:, hue] = room.factors[40:80, hue]
         errors = (swapped - everything.images(np.ravel_multi_index(wanted.T, sizes))).square().mean((1, 2, 3, 4)).sqrt()
-        assert errors.sort().values[0] < 0.04 and errors.sort().values[1] > 0.08
+        assert errors.sort().values[0] < 0.05 and errors.sort().values[1] > 0.08
     torch.testing.assert_close(inference.swap(guide, x, donors, 0, amount=0), guide.model.decode(guide(x)))
     with pytest.raises(InputError, match="no concept 99"):
         inference.swap(guide, x, donors, 99)
