@@ -91,7 +91,7 @@ class VCTGuide(ConceptGuide):
         return self.of_tokens(self.image_tokens(self.observed_images(x, batch_size)), progress=progress)
 
     def of_tokens(self, tokens: Tokens, *, progress: float = 1.0) -> Concepts:
-        """The guide of training, from image tokens. It goes with the model's `of_tokens`.
+        """The guide of training, from image tokens. It and the model's `of_tokens` are for a torch optimiser.
 
         Args:
             tokens: From `model.image_tokenizer.encode`.
