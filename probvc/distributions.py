@@ -166,7 +166,7 @@ class ImageNormal(OverImages):
     It equals `Normal(loc, sigma).mask(visible).to_event(3)`, in a third of the passes over the pixels.
     """
 
-    def __init__(self, loc: Tensor, sigma: float | Tensor, visible: Tensor | None = None) -> None:
+    def __init__(self, loc: Tensor, sigma: float, visible: Tensor | None = None) -> None:
         self.loc, self.sigma, self.visible = loc, sigma, visible
         super().__init__(loc.shape)
 
@@ -192,8 +192,7 @@ class ImageNormal(OverImages):
             count = self.visible.expand(value.shape).flatten(-3).sum(-1).to(value.dtype)
         loc, value = torch.broadcast_tensors(self.loc, value)
         squared_error = mse_loss(loc, value, reduction="none").flatten(-3).sum(-1)
-        log_sigma = self.sigma.log() if isinstance(self.sigma, Tensor) else math.log(self.sigma)
-        return -0.5 * squared_error / self.sigma**2 - count * (log_sigma + _LOG_SQRT_2PI)
+        return -0.5 * squared_error / self.sigma**2 - count * (math.log(self.sigma) + _LOG_SQRT_2PI)
 
 
 class Either(dist.TorchDistribution):

@@ -76,7 +76,7 @@ class VCTModel(ConceptModel):
         """
         x, count, _ = self.scored_images(x, batch_size)
         with torch.no_grad():
-            tokens = None if x is None else self.image_tokenizer.encode(x)
+            tokens = None if x is None or self.config.joint else self.image_tokenizer.encode(x)
         with self.images_plate(count):
             return self.sample_pixels(self._sample_tokens(tokens, progress), x)
 

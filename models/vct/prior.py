@@ -46,7 +46,6 @@ class ConceptPrior(nn.Module):
     @torch.no_grad()
     def follow(self, concepts: Float[Tensor, "n concepts width"]) -> None:
         """Move `centre` and `variance` toward those of a training batch."""
-        self.variance.lerp_(
-            (concepts - self.centre).square().mean(0).where(concepts.isfinite().all(), self.variance), 0.05
-        )
-        self.centre.lerp_(concepts.mean(0).where(concepts.isfinite().all(), self.centre), 0.2)
+        finite = concepts.isfinite().all()
+        self.variance.lerp_((concepts - self.centre).square().mean(0).where(finite, self.variance), 0.05)
+        self.centre.lerp_(concepts.mean(0).where(finite, self.centre), 0.2)
