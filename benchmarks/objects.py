@@ -39,7 +39,7 @@ def main(run: str, /, data: str = "tetris", limit: int | None = None, picture: P
     model, worked, labels = guide.model, [], []
     for batch in batches(len(range(len(scenes))[:limit]), "removing", 8):
         tokens = guide.encode(x := scenes.images(batch))
-        labels.append(model.layers(tokens).alphas.max(1).indices)
+        labels.append(model.owners(tokens, x).max(1).indices)
         worked.append(removable(model, tokens, x, torch.from_numpy(scenes.masks[list(batch)])))
     worked = torch.cat(worked)
     print(len(worked), "scenes:", mask_scores(torch.cat(labels), scenes))

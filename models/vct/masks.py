@@ -9,7 +9,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from probvc.config import MaskConfig
+from probvc.config import MaskConfig, MaskTraining, TrainingConfig
 from probvc.models.images import Images, as_concepts
 from probvc.models.noise import OnePixel, noise, over_images
 from probvc.models.program import given_or_default, overridden, plain_in_eval
@@ -40,6 +40,8 @@ class MaskModel(ConceptModel):
 
     places: Tensor
     config: MaskConfig
+    settings = MaskTraining()
+    """Where the guide's training noise comes from."""
 
     def __init__(self, config: MaskConfig | None = None) -> None:
         super().__init__()
@@ -89,6 +91,10 @@ class MaskModel(ConceptModel):
         """p(concepts) = N(0, I), for each token."""
         return dist.Normal(self.backdrop.new_zeros(self.config.token_width), 1.0).to_event(1)
 
+    def configure(self, training: TrainingConfig) -> None:
+        if isinstance(training, MaskTraining):
+            self.settings = training
+
     def mixture(self, concepts: Tensor, at: Tensor | slice, sigma: float) -> dist.MixtureSameFamily:
         """p(x | C) for the pixels `at`, which are counted in reading order.
 
@@ -129,6 +135,12 @@ class MaskModel(ConceptModel):
         pixels = self.mixture(concepts, slice(None), self.config.sigma)
         colours, alphas = pixels.component_distribution.mean.movedim(-3, -1), pixels.mixture_distribution.probs.mT
         return Layers(self._square(colours).clamp(0, 1), self._square(alphas))
+
+    def owners(self, concepts: Float[Tensor, "n concepts width"], x: Tensor) -> Float[Tensor, "n layers side side"]:
+        """p(layer | C, x) in each pixel: its alpha times the likelihood of its colour there, normalised."""
+        pixels = self.mixture(concepts, slice(None), self.config.sigma)
+        fits = pixels.component_distribution.log_prob(x.flatten(2).mT[:, :, None])
+        return self._square((pixels.mixture_distribution.logits + fits).softmax(-1).mT)
 
     def _square(self, pixels: Tensor) -> Tensor:
         return pixels.unflatten(-1, (self.config.image_size, self.config.image_size))

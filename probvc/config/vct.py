@@ -216,11 +216,14 @@ class MaskConfig(ImageConfig):
     hidden: int = bounded(64, 8)
     """The width of the tokenizer and of the mask decoder; a multiple of 8."""
     iterations: int = bounded(3, 1)
-    """Rounds in which the tokens compete for the image."""
+    """Rounds in which the tokens read the image."""
     reach: float = bounded(1.0, 0.01)
     """How far a token reaches before training, as a share of half the image's side."""
     starts: int = bounded(8, 1)
     """Draws of the tokens' seeds, of which the guide keeps the likeliest. Training uses one."""
+    _: KW_ONLY
+    competition: bool = True
+    """Let tokens start at seeds and compete for the image. Without it they are the paper's prototypes."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -251,3 +254,11 @@ class MaskTraining(TrainingConfig):
     """Noise on each token's appearance, in training only."""
     weight_decay: float = bounded(0.02, 0)
     """Decoupled weight decay."""
+    _: KW_ONLY
+    disentangling_weight: float = bounded(0.0, 0)
+    """Weight of the Concept Disentangling Loss, against a pixel's log-likelihood. It needs --model.no-competition."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.disentangling_weight and self.model.competition:
+            raise InputError("the disentangling loss needs tokens that keep their numbers; add --model.no-competition")

@@ -35,6 +35,8 @@ ADDED: dict[int, dict[str, Any]] = {
     5: {
         "model.stride": 8,
         "model.query_width": 0,
+        "model.competition": True,
+        "disentangling_weight": 0.0,  # the mask model's
         "spread_weight": 0.0,
         "redundancy_weight": 0.0,
         "dependence_weight": 0.0,

@@ -11,13 +11,13 @@ from probvc.data.source import unletterbox_labels
 from probvc.errors import InputError
 from probvc.guides.vct import MaskGuide
 from probvc.inference.arguments import guide_or_run
-from probvc.models.images import Images
+from probvc.models.images import Images, as_images
 
 
 @guide_or_run
 @torch.no_grad()
 def segment(guide: MaskGuide, x: Images) -> Int[Tensor, "n side side"]:
-    """The layer whose decoded alpha is highest in each pixel.
+    """The layer that most probably drew each pixel, given the tokens and the pixel's own colour.
 
     Args:
         guide: The guide of VCT with masks, such as vct-tetris.
@@ -28,7 +28,8 @@ def segment(guide: MaskGuide, x: Images) -> Int[Tensor, "n side side"]:
     """
     if not isinstance(guide, MaskGuide):
         raise InputError("segment needs VCT with masks, such as vct-tetris; for RICH, call inference.masks")
-    return guide.model.layers(guide.encode(x)).alphas.max(1).indices
+    x = as_images(x, guide)
+    return guide.model.owners(guide.encode(x), x).max(1).indices
 
 
 def record(labels: Int[Tensor, "side side"], tokens: int, height: int, width: int) -> dict[str, Any]:

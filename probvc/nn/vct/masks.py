@@ -1,18 +1,20 @@
 """The networks with which VCT finds objects (section 4.3). A token is a place (x, y) and then an appearance.
 
-Both networks see pixels only relative to a token's place (Biza et al., 2023), so what they learn of an object in
-one corner holds in every other.
+The decoder and the competing tokenizer see pixels only relative to a token's place (Biza et al., 2023), so what they
+learn of an object in one corner holds in every other.
 """
+
+from dataclasses import replace
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, layer_norm, max_pool2d, relu
+from torch.nn.functional import avg_pool2d, max_pool2d, relu
 
-from probvc.config import MaskConfig
-from probvc.nn.networks import lattice
+from probvc.config import MaskConfig, VCTConfig
+from probvc.nn.networks import ConvEncoder, lattice
 from probvc.nn.vct.attention import FeedForward
-from probvc.nn.vct.concepts import Concepts
+from probvc.nn.vct.concepts import Concepts, ConceptTokenizer, standardised
 from probvc.nn.vct.rotary import spiral, turn
 
 _WAVES = 24
@@ -25,8 +27,27 @@ def pixel_places(side: int, stride: int = 1) -> Float[Tensor, "places 2"]:
     return lattice(side, torch.empty(0)).view(side, side, 2)[::stride, ::stride].flatten(0, 1)
 
 
-class ObjectTokenizer(nn.Module):
-    """V_T for scenes. Tokens start at seeds, and then compete for the image tokens (Locatello et al., 2020)."""
+class PrototypeTokenizer(ConceptTokenizer):
+    """The paper's V_T for scenes: the Concept Tokenizer itself. A token's place is the centre of where it looks."""
+
+    places: Tensor
+
+    def __init__(self, config: MaskConfig) -> None:
+        grid, hidden = config.grid, config.hidden
+        sizes = VCTConfig(image_size=16 * grid, grid=grid, concepts=config.concepts, hidden=hidden, token_width=hidden)
+        super().__init__(replace(sizes, encoder_layers=config.iterations, fourier_bands=6), config.width)
+        self.backbone = ConvEncoder(config.width, grid, stride=2)
+        self.narrow = nn.Linear(hidden, config.token_width)
+        self.register_buffer("places", pixel_places(grid), persistent=False)
+
+    def read(self, x: Tensor, backdrop: Tensor, seed_noise: Tensor) -> Float[Tensor, "1 n concepts width"]:
+        """Prototypes need no seeds, so there is one start."""
+        tokens = self.backbone(x).flatten(2).mT
+        return _placed(self.attention(tokens) @ self.places, self.narrow(standardised(self(tokens))))[None]
+
+
+class CompetingTokenizer(nn.Module):
+    """V_T whose tokens start at seeds, and then compete for the image tokens (Locatello et al., 2020)."""
 
     places: Tensor
     key_waves: Tensor
@@ -49,6 +70,11 @@ class ObjectTokenizer(nn.Module):
         self.carry, self.feed_forward = nn.Linear(hidden, hidden), FeedForward(hidden, gated=False)
         self.narrow = nn.Linear(hidden, config.token_width)
 
+    def read(self, x: Tensor, backdrop: Tensor, seed_noise: Tensor) -> Float[Tensor, "starts n concepts width"]:
+        """The concepts that each draw of the seeds leads to."""
+        tokens = self.image_tokens(x)
+        return torch.stack([self(tokens, self.seeds(x, backdrop, draw)) for draw in seed_noise])
+
     def image_tokens(self, x: Tensor) -> Float[Tensor, "n places width"]:
         maps = self.stem((2 * x - 1).contiguous(memory_format=torch.channels_last))
         for block in self.blocks:
@@ -68,8 +94,7 @@ class ObjectTokenizer(nn.Module):
             weights = share / share.sum(-1, keepdim=True)
             where = weights @ self.places
             what = self.feed_forward(what + 3 * self.carry(turn(weights @ values, -where @ self.value_waves)))
-        concepts = self.narrow(layer_norm(what, (hidden,)))
-        return torch.cat([where + 0.05 * concepts[..., :2], concepts[..., 2:]], -1)
+        return _placed(where, self.narrow(standardised(what)))
 
     @torch.no_grad()
     def seeds(self, x: Tensor, backdrop: Tensor, seed_noise: Float[Tensor, "*n concepts places"]) -> Int[Tensor, "n _"]:
@@ -111,6 +136,10 @@ class MaskDecoder(nn.Module):
         gain, bias = self.from_token(concepts[..., 2:]).chunk(2, -1)
         drawn = self.rest(torch.addcmul(bias, 1 + gain, self.from_place(torch.cat([phases.sin(), phases.cos()], -1))))
         return 0.3 + 0.5 * drawn[..., :3], 2 * drawn[..., 3] - offsets.square().sum(-1) / self.reach**2
+
+
+def _placed(where: Float[Tensor, "n concepts 2"], concepts: Concepts) -> Concepts:
+    return torch.cat([where + 0.05 * concepts[..., :2], concepts[..., 2:]], -1)
 
 
 def _tint(colours: Float[Tensor, "*n 3"]) -> Float[Tensor, "*n 6"]:

@@ -35,7 +35,7 @@ def token_grid(guide: MaskGuide, x: Images) -> Image.Image:
     need(guide, MaskGuide, "token_grid needs VCT with masks, such as vct-tetris")
     x = as_images(x, guide)
     colours, alphas = guide.model.layers(concepts := guide.encode(x))
-    masks = torch.from_numpy(_painted(alphas.argmax(1).cpu().numpy())).permute(0, 3, 1, 2)
+    masks = torch.from_numpy(_painted(guide.model.owners(concepts, x).argmax(1).cpu().numpy())).permute(0, 3, 1, 2)
     alone = torch.ones_like(colours).lerp(colours, alphas[:, :, None])
     tokens = {f"token {token}": layer for token, layer in enumerate(alone[:, 1:].unbind(1))}
     return labelled_grid({"image": x, "from tokens": guide.model.decode(concepts), "masks": masks, **tokens})

@@ -3,8 +3,6 @@
 from functools import partial
 from typing import Self
 
-import pyro
-import pyro.distributions as dist
 import torch
 from torch import Tensor
 
@@ -15,12 +13,11 @@ from probvc.models.vct import MaskModel
 from probvc.training.objective import Group, Objective, muon_groups, negative_elbo
 
 _FIRST_SIGMA = 0.3  # with a narrow likelihood from the start, tokens would share out shades rather than objects
-_PLACE_NOISE, _SEED_NOISE = 0.005, 0.5
 _MEASURED, _LEVELS = 64, 32
 
 
 class MaskObjective(Objective):
-    """loss = -ELBO / pixels, where q is a Gaussian of fixed width around the tokens from one random start."""
+    """loss = -ELBO / pixels."""
 
     config: MaskTraining
     model: MaskModel
@@ -28,8 +25,8 @@ class MaskObjective(Objective):
 
     @classmethod
     def bypassed(cls, config: MaskTraining) -> tuple[tuple[str, ...], tuple[str, ...], str]:
-        advice = "the mask model trains by of_pixels, from the guide's start, and has no latent but its concepts"
-        return ("forward", "image_latents"), ("forward", "encode"), advice
+        advice = "the mask model trains by of_pixels and the guide's forward, and has no latent but its concepts"
+        return ("forward", "image_latents"), ("encode",), advice
 
     @classmethod
     def for_images(cls, config: MaskTraining, images: Source, guide: MaskGuide | None = None) -> Self:
@@ -44,16 +41,7 @@ class MaskObjective(Objective):
         config, pixels = self.config, x[0, 0].numel()
         sigma = config.model.sigma * max(1, _FIRST_SIGMA / config.model.sigma) ** (1 - progress)
         model = partial(self.model.of_pixels, subsample_size=min(config.pixels, pixels), sigma=sigma)
-        return {"loss": negative_elbo(model, self._noisy_guide, x) / pixels}
-
-    def _noisy_guide(self, x: Tensor) -> None:
-        guide = self.guide
-        seed_noise = _SEED_NOISE * torch.randn_like(guide.seed_noise[[0] * len(x)])
-        concepts = guide.start(x, guide.tokenizer.image_tokens(x), seed_noise)
-        noise = torch.full_like(concepts, self.config.noise)
-        noise[..., :2] = _PLACE_NOISE
-        with self.model.images_plate(len(x)), self.model.concepts_plate():
-            pyro.sample("concepts", dist.Normal(concepts, noise).to_event(1))
+        return {"loss": negative_elbo(model, self.guide.forward, x) / pixels}
 
     def parameter_groups(self) -> list[Group]:
         return muon_groups(self, self.config.weight_decay)
