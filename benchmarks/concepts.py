@@ -39,7 +39,7 @@ ADDITIONS: dict[str, dict[str, Any]] = {
 def table1(
     data: tuple[str, ...] = ("room",),
     seeds: tuple[int, ...] = (0, 1, 2),
-    preset: Literal["compact", "wide", "paper", "unmixed"] = "compact",
+    preset: Literal["compact", "wide", "paper"] = "compact",
     steps: int | None = None,
     quick: bool = False,
     out: Path = Path("runs/table1"),

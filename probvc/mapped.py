@@ -12,18 +12,6 @@ from probvc.errors import InputError
 
 def on_disk(tensors: Iterable[Tensor]) -> list[Tensor]:
     """The tensors, which are of one type, on the CPU. Each is written as soon as it is computed."""
-    numbers, shapes = _mapped(tensors)
-    pieces = numbers.split([shape.numel() for shape in shapes])
-    return [piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True)]
-
-
-def joined_on_disk(tensors: Iterable[Tensor]) -> Tensor:
-    """`torch.cat` of such tensors."""
-    numbers, shapes = _mapped(tensors)
-    return numbers.view(-1, *shapes[0][1:])
-
-
-def _mapped(tensors: Iterable[Tensor]) -> tuple[Tensor, list[torch.Size]]:
     shapes = []
     try:
         with tempfile.TemporaryFile() as file:
@@ -31,8 +19,10 @@ def _mapped(tensors: Iterable[Tensor]) -> tuple[Tensor, list[torch.Size]]:
                 shapes.append(each.shape)
                 file.write((array := each.cpu().numpy()).tobytes())
             file.flush()
-            return torch.from_numpy(np.memmap(file, array.dtype, "c")), shapes
+            numbers = torch.from_numpy(np.memmap(file, array.dtype, "c"))
     except OSError as error:
         raise InputError(
             f"cannot keep the images in {tempfile.gettempdir()}: {error.strerror}. Set TMPDIR to another folder"
         ) from error
+    pieces = numbers.split([shape.numel() for shape in shapes])
+    return [piece.view(shape) for piece, shape in zip(pieces, shapes, strict=True)]

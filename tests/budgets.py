@@ -19,9 +19,6 @@ SMALL = {
     "probvc.training.rich.kinds._MOST_IMAGES": 4,
     "probvc.training.rich.pixels.statistics._IMAGES": 24,
     "probvc.training.rich.typical._MOST_IMAGES": 4,
-    "probvc.unmixed.coordinates._UNMIXED_FROM": 200,
-    "probvc.unmixed.coordinates._GROUPED_FROM": 200,
-    "probvc.unmixed.grouping._TREES": 2,
 }
 
 

@@ -133,7 +133,10 @@ class VCTGuide(ConceptGuide):
         Returns:
             For each concept, the numbers of its tokens.
         """
-        return grouped(self.dependence.labels(active := self.model.prior.active()), active)
+        labels, groups = self.dependence.labels(active := self.model.prior.active()), defaultdict(list)
+        for token in active.nonzero().flatten().tolist():
+            groups[labels[token]].append(token)
+        return list(groups.values())
 
     @torch.no_grad()
     def follow(self, concepts: Concepts) -> None:
@@ -189,11 +192,3 @@ class VCTGuide(ConceptGuide):
 
     def _active_only(self, concepts: Concepts) -> Concepts:
         return concepts.where(self.model.prior.active()[:, None], self.model.prior.centre)
-
-
-def grouped(labels: list[int], active: Tensor) -> list[list[int]]:
-    """The `active` tokens, gathered by their `labels`."""
-    groups = defaultdict(list)
-    for token in active.nonzero().flatten().tolist():
-        groups[labels[token]].append(token)
-    return list(groups.values())

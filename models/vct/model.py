@@ -94,8 +94,12 @@ class VCTModel(ConceptModel):
             return self._sample_tokens(tokens, progress)
 
     def _sample_tokens(self, tokens: Tensor | None, progress: float) -> Prediction:
-        with self.concepts_plate(), self.weighted(self.rate_weight(progress)):
-            concepts = pyro.sample("concepts", self.concept_prior())
+        with self.concepts_plate():
+            with self.weighted(self.rate_weight(progress)):
+                concepts = pyro.sample("concepts", prior := self.concept_prior())
+            if self.training and not (self.config.noise or self.config.retired):
+                with self.weighted(self.settings.rate_weight):  # with no rate, the prior must still learn the tokens
+                    pyro.factor("prior", prior.log_prob(concepts.detach()))
         prediction = self._detokenize(concepts)
         for name, likelihood, observed in self._token_sites(prediction.unsqueeze(-3), tokens):
             with self.weighted(1 / likelihood.event_shape.numel() / max(1, len(self.image_tokenizer.kinds))):

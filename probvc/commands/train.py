@@ -51,7 +51,7 @@ def main(args: list[str]) -> None:
             out: The run folder.
             preset: A set of defaults. RICH and SPAIR have rigid; deformable, for handwriting, which --data digits
                 chooses; and solid, for upright things that hide each other, which --data shapes3d chooses. VCT
-                has compact; wide, the paper's model at a size for a CPU; paper, which needs a GPU; unmixed, a baseline;
+                has compact; wide, the paper's model at a size for a CPU; paper, which needs a GPU;
                 objects and tetris, which find objects with the mask decoder, and which --data objects-room and --data
                 tetris choose; hub, which --model.encoder chooses; and text, which teaches a CLIP-style encoder the
                 concepts of another run. The VAE has default, for scenes; and beta-vae, which --beta chooses, and

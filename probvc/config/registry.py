@@ -17,7 +17,6 @@ from probvc.config import presets
 from probvc.config.base import TrainingConfig
 from probvc.config.custom import CustomTraining
 from probvc.config.rich import RICHTraining, SPAIRTraining
-from probvc.config.unmixed import UnmixedTraining
 from probvc.config.vae import BetaVAETraining, VAETraining
 from probvc.config.vct import HubTraining, MaskTraining, TextTraining, VCTTraining
 from probvc.errors import InputError, need
@@ -201,18 +200,6 @@ ROWS = [
         figures="plots.vct.concepts:draw_concepts",
         presets={"text": TextTraining()},
         suited={"--teacher": "text"},
-        **_CONCEPTS,
-    ),
-    Row(
-        name="vct-unmixed",
-        config=UnmixedTraining,
-        model="unmixed.model:UnmixedModel",
-        guide="unmixed.model:UnmixedGuide",
-        objective="unmixed.objective:UnmixedObjective",
-        figures="plots.vct.concepts:draw_latents",
-        presets={"unmixed": UnmixedTraining()},
-        quick_images=3000,
-        report_images=1500,
         **_CONCEPTS,
     ),
     Row(

@@ -18,7 +18,6 @@ import probvc
 from probvc import InputError
 from probvc.config import RICHConfig, VAEConfig
 from probvc.config.registry import ROWS, row_of
-from probvc.config.unmixed import UnmixedConfig, UnmixedTraining
 from probvc.guides import RICHGuide, VAEGuide
 from probvc.inference import nll, to_arviz
 from probvc.models import RICHModel, VAEModel
@@ -28,7 +27,6 @@ NAMES = [f"format-1/{name}" for name in ("rich", "spair", "vae", "vct-masks")]
 NAMES += ["format-2/rich-learned", "format-2/rich-tree", "format-2/vae-beta"]
 NAMES += ["format-5/vct", "format-5/vct-hub", "format-5/vct-text"]
 RUNS = {name: RunFolder(STORED / name).read_config() for name in NAMES}
-RUNS["unmixed"] = UnmixedTraining(UnmixedConfig(16, width=8, concepts=4, hidden=8), batch_size=4)
 TINY = VAEConfig(image_size=16, width=4, latent_dim=2)
 
 

@@ -106,10 +106,38 @@ def test_pixels_drawn_in_runs_and_an_empty_scene(monkeypatch):
     torch.testing.assert_close(model.decode(concepts[:, :0]), model.backdrop[:, None, None].expand_as(whole))
 
 
+@torch.no_grad()
+def test_a_pixel_belongs_to_a_layer_by_bayes_rule():
+    model, concepts, x = MaskModel(TINY), 0.2 * torch.randn(2, 4, 7), 0.3 * torch.rand(2, 3, 18, 18)
+    colours, alphas = model.layers(concepts)
+    assert colours[:, 1:].min() > 0 and colours.max() < 1  # so that none was clipped
+    joint = alphas.numpy() * stats.norm.pdf(x[:, None], colours, TINY.sigma).prod(2)
+    np.testing.assert_allclose(model.owners(concepts, x), joint / joint.sum(1, keepdims=True), atol=1e-4)
+
+
+@pytest.mark.parametrize("competition", [True, False])
+def test_stock_svi_lowers_the_loss_with_and_without_competition(competition):
+    guide, x = MaskGuide(model := MaskModel(replace(TINY, competition=competition))), torch.rand(4, 3, 1, 1)
+    svi = pyro.infer.SVI(model, guide, pyro.optim.Adam({"lr": 0.01}), pyro.infer.Trace_ELBO())
+    losses = [svi.step(x.expand(4, 3, 18, 18)) for _ in range(40)]
+    assert losses[0] > 0 > losses[-1]
+
+
+def test_the_disentangling_loss_trains_prototypes_and_not_the_decoder():
+    with pytest.raises(InputError, match="no-competition"):
+        replace(SHORT, disentangling_weight=1.0)
+    config = replace(SHORT, model=replace(TINY, competition=False), disentangling_weight=1.0)
+    (model := MaskModel(config.model)).configure(config)
+    guide = MaskGuide(model)
+    poutine.trace(guide).get_trace(torch.rand(5, 3, 18, 18)).nodes["disentangling"]["fn"].log_factor.backward()
+    assert guide.tokenizer.prototypes.grad.any() and all(weight.grad is None for weight in model.parameters())
+
+
 def test_model_and_guide_work_with_pyros_tools():
     guide, x = MaskGuide(model := MaskModel(TINY)), torch.rand(5, 3, 18, 18)
     pyro.infer.Trace_ELBO().differentiable_loss(model, guide, x).backward()
     assert all(weight.grad.abs().sum() > 0 for weight in guide.parameters())
+    guide.eval()
     assert inference.generate(model, 2).shape == (2, 3, 18, 18)
     with pyro.plate("particles", 2, dim=-3):
         assert model(batch_size=5).shape == (2, 5, 3, 18, 18)

@@ -129,8 +129,15 @@ def test_the_disentangling_loss_trains_the_concept_tokenizer_alone(name, stopped
     assert not any(trained_by(loss, guide.model.image_tokenizer))
 
 
+def test_the_prior_of_tokens_without_noise_learns_from_them_and_leaves_them_alone():
+    guide, tokens = built(SMALL_PAPER)
+    trace = poutine.trace(poutine.replay(guide.model.of_tokens, poutine.trace(guide.of_tokens).get_trace(tokens)))
+    fit = trace.get_trace(tokens).log_prob_sum(lambda name, site: name in ("concepts", "prior"))
+    assert all(trained_by(fit, guide.model.prior)) and not any(trained_by(fit, guide.tokenizer))
+
+
 def test_the_papers_loss_is_the_mean_cross_entropy_plus_the_disentangling_loss():
-    objective, x = VCTObjective(SMALL_PAPER), rooms(SMALL_PAPER)
+    objective, x = VCTObjective(replace(SMALL_PAPER, rate_weight=0.0)), rooms(SMALL_PAPER)
     batch, vq = objective.batch(lambda number, size: x, 5, 5), objective.model.image_tokenizer
     terms = objective(batch, progress=0.5)
     logits = objective.model.detokenizer(objective.guide.tokenizer(batch.tokens))

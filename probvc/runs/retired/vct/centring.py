@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import affine_grid, grid_sample
 
 from probvc.nn.vct.image_tokenizers import Images
-from probvc.unmixed.curves import Codes
+from probvc.runs.retired.vct.curves import Codes
 
 Offsets = Float[Tensor, "n 2"]
 

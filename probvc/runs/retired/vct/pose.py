@@ -5,7 +5,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from probvc.unmixed.curves import Codes
+from probvc.runs.retired.vct.curves import Codes
 
 TILTS = 2  # numbers, beside the angle, for whatever else differs between two views of one thing
 _HARMONICS, _WIDTH = 8, 256

@@ -10,7 +10,7 @@ from probvc.nn.vct.concepts import Concepts
 from probvc.nn.vct.image_tokenizers import Images, Tokens
 from probvc.runs.retired.vct.centring import Centring, OffsetSlots, shifted
 from probvc.runs.retired.vct.pose import PoseReader, PoseSurface
-from probvc.unmixed.networks import GatedDetokenizer, PrincipalComponents, UnmixedTokenizer
+from probvc.runs.retired.vct.unmixed import GatedDetokenizer, PrincipalComponents, UnmixedTokenizer
 
 
 class CentredComponents(PrincipalComponents):

@@ -1,7 +1,6 @@
 """Concepts whose tokens lie along curves, told by where on the curve they are."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import torch
 from jaxtyping import Bool, Float
@@ -10,19 +9,6 @@ from torch import Tensor, nn
 Codes = Float[Tensor, "n count"]  # tokens that are one number each
 
 MOST_KNOTS = 1024  # of all the curves together
-
-
-class Curve(NamedTuple):
-    """A line through the values of some tokens, straight between its knots. It may be in several pieces."""
-
-    tokens: list[int]
-    knots: Float[Tensor, "knots tokens"]
-    places: Float[Tensor, "knots coordinates"]
-    """How far along its piece each knot is and, where there are several, on which piece."""
-    joined: Bool[Tensor, " knots"]
-    """Whether the line goes on from this knot to the next."""
-    slots: list[int]
-    """The tokens that hold those coordinates."""
 
 
 class Curves(nn.Module):
@@ -61,17 +47,6 @@ class Curves(nn.Module):
         for _, slots, knots, along, joined in self._each():
             bent = bent + _nearest(rows[:, slots], along[:, slots], joined) @ knots
         return bent
-
-    def keep(self, curves: list[Curve]) -> None:
-        """Use these curves, in place of any others."""
-        for buffer in self.buffers():
-            buffer.fill_(-1 if buffer.dtype == torch.long else 0)
-        start = 0
-        for number, curve in enumerate(curves):
-            rows = slice(start, start := start + len(curve.knots))
-            self.knots[rows, curve.tokens], self.places[rows, curve.slots] = curve.knots, curve.places
-            self.joined[rows] = curve.joined
-            self.curve_of_knot[rows] = self.curve_of_token[curve.tokens] = self.curve_of_slot[curve.slots] = number
 
     def __len__(self) -> int:
         return int(self.curve_of_knot.max()) + 1
