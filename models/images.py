@@ -1,5 +1,6 @@
 """The one way in for images: every function of images passes them through `as_images`."""
 
+import math
 import os
 from typing import Any
 
@@ -84,9 +85,9 @@ def _as_tensor(x: Any) -> Tensor:
 def _check_values(x: Tensor) -> None:
     """A model's own samples leave [0, 1] by their pixel noise. That averages out over a block; a wrong scale stays."""
     low, high = torch.stack(x.aminmax()).tolist()
-    if low >= 0 and high <= 1:
+    if low >= -_BLOCK_SLACK and high <= 1 + _BLOCK_SLACK:
         return
-    if not x.isfinite().all():
+    if not math.isfinite(high - low):
         raise InputError("images must be finite, but these hold NaN or infinity; pixel_mask can hide missing pixels")
     blocks = avg_pool2d(x, min(_BLOCK, *x.shape[-2:]))
     if max(-low, high - 1) > _PIXEL_SLACK or (blocks - 0.5).abs().max() > 0.5 + _BLOCK_SLACK:

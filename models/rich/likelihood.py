@@ -31,9 +31,8 @@ class CorrelatedNormal(OverImages):
 
     def __init__(self, loc: Tensor, sigma: float) -> None:
         self.loc, self.sigma = loc, sigma
-        (self.down, rows), (self.across, columns) = (_cosines(side, loc.dtype, loc.device) for side in loc.shape[-2:])
-        broad = torch.exp(-0.5 * _BLUR**2 * (rows[:, None] ** 2 + columns**2))
-        self.spectrum = sigma / (broad / _BROAD + (1 - broad) / _FINE)
+        self.down, self.across = (_cosines(side, loc.dtype, loc.device) for side in loc.shape[-2:])
+        self.spectrum = sigma * _spectrum(*loc.shape[-2:], loc.dtype, loc.device)
         super().__init__(loc.shape)
 
     def expand(self, batch_shape: Any, _instance: Any = None) -> "CorrelatedNormal":
@@ -55,9 +54,14 @@ class CorrelatedNormal(OverImages):
         return self.down.T @ (self.down @ (value - self.loc) @ self.across.T / self.spectrum) @ self.across
 
     def log_prob(self, value: Tensor) -> Tensor:
-        waves = self.down @ ((value - self.loc) @ self.across.T)
+        """Fine waves all have one deviation, so they are summed as pixels, and only the broad ones are found."""
+        error, fine = value - self.loc, _FINE * self.sigma
+        highest = math.sqrt(-2 * math.log(100 * torch.finfo(error.dtype).eps)) / _BLUR  # radians a pixel
+        rows, columns = (math.ceil(side * highest / math.pi) for side in error.shape[-2:])
+        waves = self.down[:rows] @ (error @ self.across[:columns].T)
+        excused = (waves.square() * (1 - (fine / self.spectrum[:rows, :columns]) ** 2)).sum((-3, -2, -1))
         normaliser = 3 * (self.spectrum * math.sqrt(2 * math.pi)).log().sum()
-        return -0.5 * (waves / self.spectrum).square().sum((-3, -2, -1)) - normaliser
+        return -0.5 * (error.square().sum((-3, -2, -1)) - excused) / fine**2 - normaliser
 
 
 class PartlySeen(OverImages):
@@ -168,9 +172,18 @@ class OnBackground(OverImages):
 
 
 @lru_cache(maxsize=8)
-def _cosines(count: int, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
-    """The orthonormal DCT-II of `count` points, and each row's frequency in radians a pixel."""
+def _cosines(count: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """The orthonormal DCT-II of `count` points."""
     with torch.inference_mode(False):  # or the cache could not serve a later gradient
         steps = torch.arange(count, dtype=torch.float64)
         waves = torch.cos(math.pi / count * steps[:, None] * (steps + 0.5))
-        return (waves / waves.norm(dim=1, keepdim=True)).to(device, dtype), (math.pi / count * steps).to(device, dtype)
+        return (waves / waves.norm(dim=1, keepdim=True)).to(device, dtype)
+
+
+@lru_cache(maxsize=4)
+def _spectrum(height: int, width: int, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """The noise's deviation in each of those waves, as a multiple of sigma."""
+    with torch.inference_mode(False):
+        rows, columns = (math.pi / side * torch.arange(side, dtype=dtype, device=device) for side in (height, width))
+        broad = torch.exp(-0.5 * _BLUR**2 * (rows[:, None] ** 2 + columns**2))
+        return 1 / (broad / _BROAD + (1 - broad) / _FINE)

@@ -1,7 +1,8 @@
 """RICH's generative model: a scene is a tree of objects and parts, and the image is its rendering."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import cache
 from typing import Any, Literal, cast, get_args
 
 import pyro
@@ -85,6 +86,7 @@ class RICHModel(Model):
         self.temperature = 0.5
         self.ratio_noise = 0.0
         self.known_background: Backdrop | None = None
+        self._seen: tuple[Tensor, Callable[[], Observed]] | None = None
         self.background = None
         self.canvas = _canvas(config)
         self.levels = cast(Sequence[Level], nn.ModuleList(self.canvas.build(self)))
@@ -129,7 +131,10 @@ class RICHModel(Model):
         def shown(images: Tensor) -> Tensor:
             return resample(images.flatten(self.images_dim - 3, -4), own_shape)
 
-        return Scene(tree, shown(self.canvas.picture(likelihood, drawn, behind)), behind and shown(behind.image))
+        def picture() -> Tensor:
+            return shown(self.canvas.picture(likelihood, drawn, behind))
+
+        return Scene(tree, picture, behind and shown(behind.image))
 
     def sample_tree(self, shape: Shape | None = None) -> dict[str, Nodes]:
         """Draw the latents from the top down. Call it inside `images_plate`, with the `shape` that any tiles cover."""
@@ -217,7 +222,20 @@ class RICHModel(Model):
 
     def observed(self, x: Tensor, visible: Tensor | None = None) -> Observed:
         """Images [n, 3, H, W], and any mask of their visible pixels, as they are scored."""
-        return Observed(x, visible) if self.known_background else self.canvas.observed(self, x, visible)
+        if self.known_background:
+            return Observed(x, visible)
+        if self._seen is None or self._seen[0] is not x or visible is not None:
+            return self.canvas.observed(self, x, visible)
+        return self._seen[1]()
+
+    @contextmanager
+    def observing(self, x: Tensor) -> Iterator[None]:
+        """Within a `with` block, these very images are `observed` only once. That may take a network."""
+        before, self._seen = self._seen, (x, cache(lambda: self.canvas.observed(self, x, None)))
+        try:
+            yield
+        finally:
+            self._seen = before
 
     @contextmanager
     def given(self, background: Backdrop | None) -> Iterator[None]:

@@ -11,13 +11,30 @@ from probvc.nn.rich.nodes import Nodes, alive
 from probvc.nn.rich.templates import mean_color
 
 
+class _Drawn:
+    """A field that holds a picture, or what draws it when it is first read. Most traces never read it."""
+
+    def __set__(self, scene: "Scene", image: Tensor | Callable[[], Tensor]) -> None:
+        vars(scene)["image"] = torch.set_grad_enabled(torch.is_grad_enabled())(image) if callable(image) else image
+
+    def __get__(self, scene: "Scene | None", owner: type) -> Tensor:
+        if scene is None:  # a dataclass asks its class for a default
+            raise AttributeError("image")
+        if callable(image := vars(scene)["image"]):
+            image = vars(scene)["image"] = image()
+        return image
+
+
 @dataclass(frozen=True)
 class Scene:
     """A batch of scene graphs: the nodes of each level, by its name, and their rendering [..., n, 3, H, W]."""
 
     nodes: dict[str, Nodes]
-    image: Tensor
+    image: _Drawn = _Drawn()
     background: Tensor | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"image": self.image}
 
     def contrast(self, parts: Nodes) -> Tensor:
         """The mean colours [n, objects, parts, 3] of this scene's `flat_parts`, less the background's behind each."""

@@ -29,6 +29,7 @@ from probvc.inference.latents import likeliest_of, mask_option, trace_modes
 from probvc.models.images import visible_pixels
 from probvc.models.rich import RICHModel
 from probvc.models.rich.canvas import Tiled
+from probvc.models.rich.likelihood import OnBackground
 from probvc.nn.rich.backgrounds import Backdrop
 from probvc.nn.rich.nodes import Nodes
 from probvc.nn.rich.tiles import Shape, Tiles
@@ -48,29 +49,48 @@ def background_in(model: RICHModel, trace: Trace, shape: Shape) -> Backdrop | No
 
 
 class Joint:
-    """log p(x, z) for each image. The latents' `values` start as those in a trace of the guide."""
+    """log p(x, z) for each image, up to a constant. The latents' `values` start as those in a trace of the guide."""
 
     def __init__(self, model: RICHModel, start: Trace, x: Tensor, pixel_mask: Tensor | None) -> None:
         self.model, self.values = model, {name: site["value"] for name, site in _samples(start).items()}
         self.x, self.visible = model.observed(x, visible_pixels(pixel_mask, x))
         self.shape = self.x.shape[2], self.x.shape[3]
         self.behind = background_in(model, start, self.shape)  # it is held, so it is drawn only once
+        self.in_contrast = _InContrast(self.behind)
 
     def tree(self) -> dict[str, Nodes]:
         with self.model.images_plate(len(self.x)), poutine.condition(data=self.values), self.model.using("hard"):
             return self.model.sample_tree(self.shape)
 
-    def __call__(self, **changed: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        """The joint with some values `changed`, and its gradient for each of those."""
-        free = {name: value.detach().requires_grad_() for name, value in changed.items()}
-        with torch.enable_grad(), self.model.given(self.behind), self.model.using("hard"):
-            program = poutine.trace(poutine.condition(self.model.forward, self.values | free))
+    def __call__(self, **changed: Tensor) -> Tensor:
+        """The joint with some values `changed`."""
+        with self.model.given(self.behind), self.model.using("hard"):
+            program = poutine.trace(self.in_contrast(poutine.condition(self.model.forward, self.values | changed)))
             trace = program.get_trace(self.x, **mask_option(self.visible))
             trace.compute_log_prob()
-            of_images = (site["log_prob"] for site in _samples(trace).values() if site["cond_indep_stack"])
-            joint = torch.stack([each.reshape(len(self.x), -1).sum(1) for each in of_images]).sum(0)
-            slopes = torch.autograd.grad(joint.sum(), list(free.values()), materialize_grads=True)
+        of_images = (site["log_prob"] for site in _samples(trace).values() if site["cond_indep_stack"])
+        return torch.stack([each.reshape(len(self.x), -1).sum(1) for each in of_images]).sum(0)
+
+    @torch.enable_grad()
+    def with_slopes(self, **changed: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """That, and its gradient for each of those values."""
+        free = {name: value.detach().requires_grad_() for name, value in changed.items()}
+        slopes = torch.autograd.grad((joint := self(**free)).sum(), list(free.values()), materialize_grads=True)
         return joint.detach(), dict(zip(free, slopes, strict=True))
+
+
+class _InContrast(Messenger):
+    """Score images by their contrast with a background that is held. It is found once, and its Jacobian is constant."""
+
+    def __init__(self, behind: Backdrop | None) -> None:
+        super().__init__()
+        self.behind = behind
+        self.contrast: Tensor | None = None
+
+    def _pyro_sample(self, msg: Any) -> None:
+        if msg["name"] == "image" and type(image := msg["fn"]) is OnBackground and image.behind is self.behind:
+            self.contrast = image.behind.contrast_of(msg["value"]) if self.contrast is None else self.contrast
+            msg["fn"], msg["value"] = image.contrast, self.contrast
 
 
 @likeliest_of.register
@@ -123,7 +143,7 @@ def _choose_presences(joint: Joint, logits: dict[str, Tensor]) -> dict[str, Tens
         candidates = possible[name] & (math.prod(values[each] for each in above) > 0)
         for cells in levels[depth].cells_over(joint.shape).apart(joint.x):
             if (tried := cells & candidates).any():
-                gain = joint(**{name: values[name].masked_fill(tried, 0.5)})[1][name]
+                gain = joint.with_slopes(**{name: values[name].masked_fill(tried, 0.5)})[1][name]
                 logits[name] = (gain / _TEMPER).clamp(-_SURE, _SURE).where(tried, logits[name])
                 values[name] = (logits[name] > 0).to(gain)
     return logits
@@ -157,7 +177,7 @@ def _try_unions(
     _climb(other, with_new(spreads, own), joint.model.config.ascent)
     joint.values = with_new(joint.values, other.values)
 
-    slope = joint(part_pres=(pres + given["part_pres"]) / 2)[1]["part_pres"].flatten()
+    slope = joint.with_slopes(part_pres=(pres + given["part_pres"]) / 2)[1]["part_pres"].flatten()
     gain = slope[place].index_add(0, cluster, -(slope * pres.flatten())[members])
     joined, logits = gain > 0, logits.flatten().clone()
     logits[place[joined]], logits[members[joined[cluster]]] = _SURE, -_SURE
@@ -181,10 +201,10 @@ def _climb(joint: Joint, spreads: dict[str, Tensor], steps: int) -> None:
     best = joint.x.new_full((len(joint.x),), -math.inf)
     for step in range(steps):
         values = {name: start[name] + spreads[name] * offsets[name] for name in start}
-        density, slopes = joint(**values)
+        density, slopes = joint.with_slopes(**values) if step < steps - 1 else (joint(**values), {})
         better, best = density > best, best.fmax(density)
-        for name, value in values.items():
-            joint.values[name] = value.where(_like(better, value), joint.values[name])
+        joint.values |= {name: value.where(_like(better, value), joint.values[name]) for name, value in values.items()}
+        for name in slopes:
             slope = spreads[name] * slopes[name]
             speed = speeds[name].lerp_(slope, 0.5) / (1 - 0.5 ** (step + 1))
             power = powers[name].lerp_(slope**2, 0.1) / (1 - 0.9 ** (step + 1))

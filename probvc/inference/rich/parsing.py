@@ -106,13 +106,14 @@ def parse_tiled(guide: TreeGuide, x: Tensor, pixel_mask: Tensor | None) -> list[
     if pixel_mask is None and _needs_tiles(guide, x):
         scenes = [parse_pixels(cast(RICHGuide, guide), as_pixels(each))[0] for each in x]
     else:
-        with quickly(guide):
-            trace = trace_likeliest(guide, x, pixel_mask)
-        seen = _without_hidden(x, pixel_mask)
-        scenes = outlines_of(guide, trace, seen).records(seen)
-        if pixel_mask is not None:  # the run was measured on whole images
-            return [assembled(scene, config, guide.siblings)[0] for scene in scenes]
-        scenes = [scene | {"fit": fit} for scene, fit in zip(scenes, tiled_fits(guide.model, trace, x), strict=True)]
+        with guide.model.observing(x), quickly(guide):
+            trace, seen = trace_likeliest(guide, x, pixel_mask), _without_hidden(x, pixel_mask)
+            scenes = outlines_of(guide, trace, seen).records(seen)
+            if pixel_mask is not None:  # the run was measured on whole images
+                return [assembled(scene, config, guide.siblings)[0] for scene in scenes]
+            scenes = [
+                scene | {"fit": fit} for scene, fit in zip(scenes, tiled_fits(guide.model, trace, x), strict=True)
+            ]
     verdicts = [verdict(guide, scene.pop("fit"), as_pixels(image)) for scene, image in zip(scenes, x, strict=True)]
     return [assembled(scene, config, guide.siblings)[0] | each for scene, each in zip(scenes, verdicts, strict=True)]
 
@@ -150,10 +151,18 @@ def fit_of(guide: RICHGuide, pixels: NDArray[Any]) -> Fit:
     """How well a tiled model explains one image [height, width, 3]."""
     if is_large(pixels.shape, guide.model.config):
         return parse_pixels(guide, pixels)[0]["fit"]
-    x = as_images(as_tensor(pixels), guide)
-    with quickly(guide):
-        trace = trace_likeliest(guide.forward, x)
-    return tiled_fits(guide.model, trace, x)[0]
+    with guide.model.observing(x := as_images(as_tensor(pixels), guide)), quickly(guide):
+        return tiled_fits(guide.model, _ascended(guide, x), x)[0]
+
+
+def _ascended(guide: TreeGuide, x: Tensor, threshold: float = 0.5) -> Trace:
+    """The ascent draws from the guide twice, and the images are read once, unless a subclass has its own way.
+
+    Calling the guide itself would also enter each of its weights in Pyro's store, which is slow.
+    """
+    with torch.no_grad():
+        draw = partial(guide.forward, x) if overridden(guide, "forward") else partial(guide.sample_tree, guide.read(x))
+    return ascend(guide.model, draw, x, threshold=threshold)
 
 
 def _seen(guide: object, x: Images, pixel_mask: Tensor | None) -> Tensor:
@@ -203,15 +212,15 @@ def parse_whole(
     """The parses of several images or tiles of one shape, each in one pass, and what gives their labels."""
     x = as_images(as_tensor(np.stack(images)), guide)
     model, config, seen, behind = guide.model, guide.model.config, x, None
-    # Calling the guide itself would also enter each of its weights in Pyro's store, which is slow.
-    fitted: Callable[[Tensor], Any] = refine(model, guide, x) if refined else guide.forward
-    if long and not config.figure:
-        seen, side = model.observed(x).x, patch_side(config) * OBJECT_WIDTH / (config.object_size or OBJECT_WIDTH)
-        behind = local_background(model.backgrounds, seen, side)
-    with model.given(behind), quickly(guide):
-        trace = ascend(model, partial(fitted, seen), seen, threshold=threshold)
-        fits = tiled_fits(model, trace, seen)
-    scenes = (outlines := outlines_of(guide, trace, x)).records(x)
+    fitted = refine(model, guide, x) if refined else guide
+    with model.observing(x):
+        if long and not config.figure:
+            side = patch_side(config) * OBJECT_WIDTH / (config.object_size or OBJECT_WIDTH)
+            behind = local_background(model.backgrounds, seen := model.observed(x).x, side)
+        with model.given(behind), quickly(guide):
+            trace = _ascended(fitted, seen, threshold)
+            fits = tiled_fits(model, trace, seen)
+        scenes = (outlines := outlines_of(guide, trace, x)).records(x)
     return [scene | {"fit": fit} for scene, fit in zip(scenes, fits, strict=True)], outlines
 
 

@@ -134,6 +134,7 @@ def composite(
     for each in windows(boxes, shape, patches.shape[-1]):
         layers = each.paint(patches)
         terms = torch.cat([layers * nearness[each.nodes, None, None, None], torch.log1p(-0.999 * layers[:, -1:])], 1)
-        sums.index_add_(1, each.pixels(shape).flatten(), terms.transpose(0, 1).flatten(1))
+        places = each.pixels(shape).flatten().expand(len(sums), -1)  # index_add_ takes four times as long
+        sums.scatter_add_(1, places, terms.transpose(0, 1).flatten(1))
     colors, weight, log_clear = sums.view(-1, count, *shape).split([len(sums) - 2, 1, 1])
     return (colors * (-log_clear.expm1() / (weight + 1e-4))).transpose(0, 1)
