@@ -1,6 +1,6 @@
 """probvc beside its peers, on the same images and one core, in seconds of CPU. It prints lines of JSON. For Linux.
 
-python benchmarks/peers objects data/clevr --clones CLONES --python PEERS/bin/python
+python benchmarks/peers objects data/nuclei --clones CLONES --python PEERS/bin/python
 python benchmarks/peers concepts --clones CLONES --python PEERS/bin/python
 python benchmarks/peers watershed data/nuclei
 """

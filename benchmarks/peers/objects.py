@@ -1,77 +1,75 @@
-"""RICH against SPACE and GNM: each trains for as long as RICH's default run takes, and then parses the test images."""
+"""RICH against its unsupervised peers: the F1 of centres that each reaches in a given time, and how fast it parses."""
 
 import tempfile
 import time
-from contextlib import ExitStack
 from pathlib import Path
-from statistics import median
+from typing import Literal
 
 import numpy as np
 from centres import score
 from PIL import Image
 from to_centres import rich_centres
+from truth import usual_width
 from turns import Ours, Peer, show
+from watershed import TUNING_IMAGES
 
 from probvc.config import RICHTraining
 
-SIDE, CROP = 128, 64  # of the peers' images, and of RICH's crops
+PEERS = {"pyramids": ("routing-pyramids", 24, 2), "space": ("SPACE", 16, 4), "gnm": ("GNM", 28, 4)}
+"""Each one's clone, the width of the objects that its settings are for, and its batch."""
 
 
-def objects(folder: Path, /, clones: Path, python: Path, batch_size: int = 4, steps: int = RICHTraining.steps) -> None:
-    """RICH against SPACE and GNM.
+def objects(
+    folder: Path,
+    /,
+    clones: Path,
+    python: Path,
+    peers: tuple[Literal["pyramids", "space", "gnm"], ...] = ("pyramids", "space", "gnm"),
+    minutes: float = 30,
+    checks: int = 2,
+    steps: tuple[int, ...] = (100, RICHTraining.steps),
+) -> None:
+    """RICH against Routing Pyramids, SPACE and GNM. Labels give the peers their zoom and their threshold.
 
     Args:
-        folder: A set that benchmarks/real has laid out. The peers see its images whole, at 128 x 128.
-        clones: Holds the folders SPACE and GNM.
+        folder: A set that benchmarks/real has laid out, whose images are of one size.
+        clones: Holds the folders routing-pyramids, SPACE and GNM.
         python: The interpreter of the peers' environment.
-        batch_size: The peers'. A small one gives them more updates in the time.
-        steps: RICH's.
+        peers: Which of them to train.
+        minutes: Of CPU, for each.
+        checks: Each is scored so many times, off the clock.
+        steps: RICH has a whole run for each.
     """
-    files = {split: sorted((folder / split).absolute().iterdir()) for split in ("train", "val", "test")}
-    with tempfile.TemporaryDirectory() as scratch, ExitStack() as running:
-        squares = [Image.open(file).convert("RGB").resize((SIDE, SIDE), Image.BILINEAR) for file in files["train"]]
-        np.save(images := Path(scratch, "images.npy"), np.stack(squares))
-        del squares
-        peers = {
-            name: running.enter_context(Peer(name.lower(), python, clones / name, images, batch_size))
-            for name in ("SPACE", "GNM")
-        }
-        ours = Ours(RICHTraining(data=str(folder / "train"), steps=steps))
+    for count in steps:
+        ours = Ours(RICHTraining(data=str(folder / "train"), steps=count))
+        guide, start = ours.train(lambda _: False, every=np.inf).guide, time.process_time()
+        found = rich_centres(guide, folder / "test")
+        rate = len(found) / (time.process_time() - start)
+        f1 = score(found, folder / "test.json")["f1"]
+        show("RICH", steps=ours.steps, seconds=ours.seconds, gb=ours.gb, f1=f1, parsed_per_second=rate)
 
-        def catch_up(_):
-            for peer in peers.values():
-                peer.train_until(ours.seconds)
+    for name in peers:
+        clone, width, batch_size = PEERS[name]
+        zoom = width / usual_width(folder)
+        with tempfile.TemporaryDirectory() as scratch:
+            pictures = (Image.open(file).convert("RGB") for file in sorted((folder / "train").iterdir()))
+            zoomed = [each.resize([round(zoom * side) for side in each.size], Image.BILINEAR) for each in pictures]
+            np.save(images := Path(scratch, "images.npy"), zoomed)
+            with Peer(name, python, clones / clone, images, batch_size, 60 * minutes) as peer:
+                for check in range(1, checks + 1):
+                    show(name, **peer.train_until(60 * minutes * check / checks), **_scores(peer, folder, zoom))
 
-        run = ours.train(catch_up, every=15)
-        catch_up(run)
-        trained, gb = {name: peer.train_until(0) for name, peer in peers.items()}, ours.gb
 
-        times, cells = {name: [] for name in ("RICH", *peers)}, {}
-        for _ in range(3):
-            start = time.process_time()
-            found = rich_centres(run.guide, folder / "test")
-            times["RICH"].append(time.process_time() - start)
-            for name, peer in peers.items():
-                reply = peer.ask(files=list(map(str, files["test"])))
-                cells[name] = reply["answer"]
-                times[name].append(reply["seconds"])
-        parsed = {name: len(files["test"]) / median(each) for name, each in times.items()}
+def _scores(peer, folder, zoom):
+    """A peer this young is badly calibrated, so the labels of validation images choose its threshold."""
+    files = {split: sorted((folder / split).absolute().iterdir()) for split in ("val", "test")}
+    del files["val"][TUNING_IMAGES:]
+    replies = {split: peer.ask(files=list(map(str, own)), zoom=zoom) for split, own in files.items()}
 
-        def f1(cells, split, threshold):
-            kept = ([(x, y) for x, y, chance in each if chance >= threshold] for each in cells)
-            return score(dict(zip((file.name for file in files[split]), kept, strict=True)), folder / f"{split}.json")[
-                "f1"
-            ]
+    def f1(split, threshold):
+        kept = ([(x, y) for x, y, rank in each if rank >= threshold] for each in replies[split]["answer"])
+        return score(dict(zip((file.name for file in files[split]), kept, strict=True)), folder / f"{split}.json")["f1"]
 
-        pixels = ours.rate * run.config.batch_size * CROP**2
-        figures = {"f1": score(found, folder / "test.json")["f1"], "parsed_per_second": parsed["RICH"], "gb": gb}
-        show("RICH", steps=ours.steps, seconds=ours.seconds, pixels_per_second=pixels, **figures)
-        for name, peer in peers.items():
-            # A peer this young is badly calibrated, so labels of validation images choose its threshold.
-            val = peer.ask(files=list(map(str, files["val"])))["answer"]
-            thresholds = [0.5, *np.quantile(np.array(val)[..., 2], np.linspace(0, 0.98, 50)).tolist()]
-            best = max(thresholds, key=lambda threshold: f1(val, "val", threshold))  # noqa: B023
-            theirs = trained[name].pop("images") * SIDE**2 / trained[name]["seconds"]
-            figures = {"f1": f1(cells[name], "test", 0.5), "tuned_f1": f1(cells[name], "test", best)}
-            figures |= {"parsed_per_second": parsed[name], "pixels_per_second": theirs, "rich_is": pixels / theirs}
-            show(name, **trained[name], **figures)
+    ranks = [rank for each in replies["val"]["answer"] for *_, rank in each] or [0]
+    best = max(np.quantile(ranks, np.linspace(0, 0.98, 20)), key=lambda threshold: f1("val", threshold))
+    return {"f1": f1("test", best), "parsed_per_second": len(files["test"]) / replies["test"]["seconds"]}

@@ -19,14 +19,14 @@ _SETTINGS = {"OMP_NUM_THREADS": "1", "MALLOC_MMAP_THRESHOLD_": str(2**25), "MALL
 class Peer(subprocess.Popen):
     """A script of workers/, run by the peers' own `python` on an array of training images [n, height, width, 3]."""
 
-    def __init__(self, worker, python, clone, images, batch_size):
+    def __init__(self, worker, python, clone, images, batch_size, *more):
         if not clone.is_dir():
             sys.exit(f"there is no clone at {clone}")
         script = Path(__file__).with_name("workers") / f"{worker}.py"
         self.log = images.with_name(f"{worker}.log")
         with self.log.open("w") as log:
             super().__init__(
-                [python.absolute(), script.absolute(), clone.absolute(), images, str(batch_size)],
+                [python.absolute(), script.absolute(), clone.absolute(), images, *map(str, (batch_size, *more))],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,

@@ -28,11 +28,11 @@ def score(centres, truth):
         true, ignored = (np.array(each, float).reshape(-1, 4) for each in boxes[image["id"]])
         points = np.array(centres[image["file_name"]], float).reshape(-1, 2)
         distance = np.linalg.norm(points[:, None] - true[:, :2] - true[:, 2:] / 2, axis=-1)
-        distance[distance > np.linalg.norm(true[:, 2:], axis=-1) / 2] = np.inf
-        matched = np.zeros(len(points), bool)
-        while np.isfinite(distance).any():
-            i, j = np.unravel_index(distance.argmin(), distance.shape)
-            matched[i], distance[i], distance[:, j] = True, np.inf, np.inf
+        pairs = np.argwhere(distance <= np.linalg.norm(true[:, 2:], axis=-1) / 2)
+        matched, taken = np.zeros(len(points), bool), np.zeros(len(true), bool)
+        for i, j in pairs[distance[tuple(pairs.T)].argsort(kind="stable")]:
+            if not (matched[i] or taken[j]):
+                matched[i] = taken[j] = True
         inside = (abs(points[:, None] - ignored[:, :2] - ignored[:, 2:] / 2) <= ignored[:, 2:] / 2 + 1).all(-1).any(-1)
         counted = (matched | ~inside).sum()
         hits, found, wanted = hits + matched.sum(), found + counted, wanted + len(true)

@@ -27,7 +27,7 @@ with tempfile.TemporaryDirectory() as logs:
         get_config=lambda: config,
         GNM=lambda _: model,
         Blender=MagicMock(),
-        DataLoader=lambda *_, **__: serving.batches(model, serving.parser(detect)),
+        DataLoader=lambda *_, **__: serving.batches(model, serving.parser(detect, 128), 128),
         load_ckpt=lambda *_: (1, 0),
     ):
         train.main()

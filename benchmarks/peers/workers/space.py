@@ -21,6 +21,6 @@ def detect(x):
     return (encoder.offset.flatten(1).T + 0.5 + shift.mean.tanh()) * 2 / cfg.arch.G - 1, logits
 
 
-loader = MagicMock(__iter__=lambda _: serving.batches(model, serving.parser(detect)))
+loader = MagicMock(__iter__=lambda _: serving.batches(model, serving.parser(detect, 128), 128))
 with patch.multiple(train, get_model=lambda _: model, get_dataloader=lambda *_: loader, Checkpointer=MagicMock()):
     train.train(cfg)
