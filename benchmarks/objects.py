@@ -1,4 +1,4 @@
-"""Does removing a token remove its tetromino, and nothing else? And the edits of the VCT paper's Fig. 4 and 5.
+"""The masks of VCT's objects; whether removing a token removes just its tetromino; and the paper's Fig. 4 and 5.
 
     python benchmarks/objects.py vct-tetris
 
@@ -34,16 +34,21 @@ def removable(model, tokens, x, masks):
 
 
 @torch.no_grad()
-def main(run: str, /, data: str = "tetris", limit: int | None = None, picture: Path | None = None) -> None:
-    guide, scenes = probvc.load(run).guide, probvc.data.load(data, "test")
+def main(run: str, /, limit: int | None = None, picture: Path | None = None) -> None:
+    loaded = probvc.load(run)
+    guide, scenes = loaded.guide, probvc.data.load(data := loaded.config.data, "test")
     model, worked, labels = guide.model, [], []
     for batch in batches(len(range(len(scenes))[:limit]), "removing", 8):
         tokens = guide.encode(x := scenes.images(batch))
         labels.append(model.owners(tokens, x).max(1).indices)
-        worked.append(removable(model, tokens, x, torch.from_numpy(scenes.masks[list(batch)])))
-    worked = torch.cat(worked)
-    print(len(worked), "scenes:", mask_scores(torch.cat(labels), scenes))
-    print(f"removals that work {worked.float().mean():.4f}; scenes in which all do {worked.all(1).float().mean():.4f}")
+        if data == "tetris":
+            worked.append(removable(model, tokens, x, torch.from_numpy(scenes.masks[list(batch)])))
+    labels = torch.cat(labels)
+    several = (true := scenes.masks[: len(labels)]).max((1, 2)) > 1
+    print(len(labels), "scenes:", mask_scores(labels, scenes))
+    print(several.sum(), "of two objects or more: fg_ari", probvc.metrics.fg_ari(labels[several], true[several]))
+    if worked:
+        print(f"scenes in which all removals work: {torch.cat(worked).all(1).float().mean():.4f}")
     if picture:
         x = scenes.images(range(8))
         own, other = guide.encode(x), guide.encode(x.roll(1, 0))

@@ -45,6 +45,18 @@ PROMPTS = {
     "size": {f"a {name} object": (3, [0, 1, 2]) for name in ("small", "tiny")}
     | {f"a {name} object": (3, [5, 6, 7]) for name in ("large", "huge")},
 }
+ABSENT = [
+    *("a sleeping cat", "a glass of milk", "an old man", "snow on a mountain", "a marble floor", "a wall with a door"),
+    *("a furry object", "a broken object", "three things", "a bicycle", "loud music", "a distant object"),
+    *("a transparent object", "a carpet", "an upside-down room", "a window", "justice", "qwerty", "a teapot", "fog"),
+]
+
+
+def grounded(guide, prompt):
+    try:
+        return bool(read_prompt(guide, prompt))
+    except probvc.InputError:
+        return False
 
 
 @torch.no_grad()
@@ -61,6 +73,9 @@ def main(run: str, /, images: int = 200, split: str = "test", picture: Path | No
     for kind, prompts in PROMPTS.items():
         rows = []
         for prompt, (factor, allowed) in prompts.items():
+            if not grounded(guide, prompt):
+                print(f"  {prompt}: refused")
+                continue
             wish, from_tokenizer = read_prompt(guide, prompt), text_tokens(guide, prompt)
             tokens, others = tokens_of(guide, wish.concept), np.arange(6) != factor
             kept = ~np.isin(truth[:, factor], allowed)
@@ -75,10 +90,9 @@ def main(run: str, /, images: int = 200, split: str = "test", picture: Path | No
             rows.append([chance, right[kept].mean(), clean[kept].mean(), plain[kept].mean(), drawn.mean()])
             print(f"  {prompt}: concept {wish.concept}, right {rows[-1][1]:.2f}, clean {rows[-1][2]:.2f}")
         names = "chance", "right", "clean", "right with the tokenizer's value", "right when drawn from text alone"
-        print(
-            f"{kind} ({len(rows)}):",
-            ", ".join(f"{name} {each:.3f}" for name, each in zip(names, np.mean(rows, 0), strict=True)),
-        )
+        means = zip(names, np.mean(rows, 0), strict=True) if rows else ()
+        print(f"{kind}, {len(rows)} of {len(prompts)} accepted:", *(f"{name} {each:.3f};" for name, each in means))
+    print(f"of {len(ABSENT)} prompts about nothing in a room, accepted:", [p for p in ABSENT if grounded(guide, p)])
     if picture:
         shown = "a red floor", "a purple wall", "a cyan object", "a cube"
         edits = {prompt: edit_by_text(guide, x[:8], prompt) for prompt in shown}

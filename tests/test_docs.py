@@ -30,6 +30,7 @@ def in_a_fresh_folder(tmp_path, monkeypatch):
 def offline_hub(tmp_path, monkeypatch):
     """Every hub id opens one random SigLIP, as wide as the real one so that the shipped weights fit."""
     folder = tiny_hub.save("siglip", tmp_path / "encoder", hidden_size=768)
+    monkeypatch.setattr("probvc.inference.vct.text._LEAST_FIT", -1)  # a random encoder grounds nothing
     for name in "_load", "_words":
         monkeypatch.setattr(hub, name, lambda _, real=getattr(hub, name): real(folder))  # noqa: B008
 

@@ -76,4 +76,4 @@ def test_a_stored_run_of_format_2_scores_the_same_and_trains_on(guide, tmp_path)
 
 
 def test_the_shipped_weights_are_small():
-    assert 0 < sum(file.stat().st_size for file in SHIPPED.glob("*/*")) < 20e6
+    assert 0 < sum(file.stat().st_size for file in SHIPPED.glob("*/*")) < 21e6

@@ -67,7 +67,7 @@ class TextGuide(HubGuide):
         concepts, features = model.config.concepts, self.encoder.shape[-1]
         self.register_buffer("text_mean", torch.zeros(features))
         self.register_buffer("choices", torch.zeros(_CHOICES, concepts, model.config.token_width))
-        self.register_buffer("effects", torch.zeros(concepts, _CHOICES, features))
+        self.register_buffer("effects", torch.zeros(concepts, _CHOICES, features, dtype=torch.float16))
         self.register_buffer("regions", torch.zeros(concepts, features))
 
     @plain_in_eval

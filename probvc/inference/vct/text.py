@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
-from jaxtyping import Float
+from jaxtyping import Float, Int
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -17,6 +17,8 @@ from probvc.inference.vct.swaps import mix, tokens_of
 from probvc.models.images import Images
 
 _EMPHASIS = 8.0  # a prompt is read as an image that fits it by so many standard deviations
+_LEAST_FIT = 0.2  # a cosine; with SigLIP, unrelated phrases reach about 0.1, and colours and shapes over 0.24
+_PLACE_SCALE = 0.014  # a region that fits a prompt better by so much is e times as likely to be meant
 
 
 class Wish(NamedTuple):
@@ -35,7 +37,7 @@ def draw_text(guide: Guide, prompt: str, count: int = 1) -> Float[Tensor, "count
 
     Args:
         guide: The guide of a run trained with `--preset text`.
-        prompt: What they should show.
+        prompt: What they should show. One that fits no concept is refused.
         count: How many to draw.
 
     Returns:
@@ -55,7 +57,7 @@ def edit_by_text(
     Args:
         guide: The guide of a run trained with `--preset text`.
         x: The images to change.
-        prompt: One thing that they should show, such as "a red floor".
+        prompt: One thing that they should show, such as "a red floor". One that fits no concept is refused.
         concepts: Which concepts to change, as places in `guide.groups()`; by default, the one that it is about.
 
     Returns:
@@ -68,7 +70,7 @@ def edit_by_text(
 
 def text_tokens(guide: TextGuide, prompt: str, count: int = 1) -> Float[Tensor, "count concepts width"]:
     count = whole_number(count, "count")
-    direction = _centred(guide, prompt)
+    direction = _grounded(guide, prompt)[0]
     memory.require(count * 12 * guide.model.config.image_size**2, f"{count} images")
     toward = guide.components.toward(direction)
     rest = torch.randn(count, 1, len(toward), device=toward.device)
@@ -78,14 +80,23 @@ def text_tokens(guide: TextGuide, prompt: str, count: int = 1) -> Float[Tensor, 
 
 def read_prompt(guide: TextGuide, prompt: str) -> Wish:
     """To SigLIP "a red floor" and "a red wall" fit the same images, so *where* is asked apart from *what*."""
-    direction, groups = _centred(guide, prompt), guide.groups()
-    if not groups:
-        raise InputError("this run has no concepts to edit")
-    fit, best = (normalize(guide.effects, dim=-1) @ direction).max(-1)
-    firsts = [group[0] for group in groups]
-    where = guide.regions[firsts] @ direction
-    concept = (fit[firsts].square() * (where - where.mean())).argmax()
+    direction, fit, best = _grounded(guide, prompt)
+    firsts = [group[0] for group in guide.groups()]
+    where = (guide.regions[firsts] @ direction / _PLACE_SCALE).softmax(0)
+    concept = (fit[firsts].square() * where).argmax()
     return Wish(int(concept), guide.choices[best, torch.arange(len(best))][None])
+
+
+def _grounded(guide: TextGuide, prompt: str) -> tuple[Tensor, Float[Tensor, " concepts"], Int[Tensor, " concepts"]]:
+    """A prompt's direction; for each token, the cosine of the choice whose effect is nearest to it, and that choice."""
+    direction = _centred(guide, prompt)
+    fit, best = (normalize(guide.effects.to(direction), dim=-1) @ normalize(direction, dim=0)).max(-1)
+    if fit.max() < _LEAST_FIT:
+        raise InputError(
+            f"no concept of this run fits the prompt {prompt!r}: to its encoder, nothing that varies in the training "
+            "images looks like that. Name one thing that does, such as a colour or a shape"
+        )
+    return direction, fit, best
 
 
 def _text_guide(guide: object) -> TextGuide:

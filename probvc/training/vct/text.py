@@ -102,7 +102,7 @@ def ground(guide: TextGuide, embeddings: Float[Tensor, "n features"], concepts: 
         distances = torch.cdist(guide.choices[:, group].flatten(1), concepts[:, group].flatten(1))
         alike = distances.topk(max(1, int(_NEIGHBOURS * len(concepts))), largest=False).indices
         effects = embeddings[alike].mean(1)
-        guide.effects[group] = effects - effects.mean(0)
+        guide.effects[group] = (effects - effects.mean(0)).to(guide.effects)
 
         # Two views of the region, which err in different ways: the encoder's patches there, and a cut-out on grey.
         region = _region(guide, own, group)

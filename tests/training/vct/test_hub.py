@@ -83,7 +83,8 @@ def test_a_hub_encoder_is_the_image_tokenizer_and_is_not_stored(encoders, kind, 
 
 
 @pytest.mark.parametrize("kind", ["clip", "siglip"])
-def test_text_draws_and_edits_one_concept(encoders, kind, rooms, cli, tmp_path):
+def test_text_draws_and_edits_one_concept(encoders, kind, rooms, cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("probvc.inference.vct.text._LEAST_FIT", -1)  # a random encoder grounds nothing
     config = TextTraining(model=HubConfig(encoder=encoders[kind]), steps=3, embedded=16)
     train(config, tmp_path / "run")
     guide, teacher = probvc.load(tmp_path / "run").guide, probvc.load("vct-room").guide
@@ -106,15 +107,22 @@ def test_text_draws_and_edits_one_concept(encoders, kind, rooms, cli, tmp_path):
 def test_a_prompt_picks_the_concept_in_its_place_and_the_value_that_fits(encoders, monkeypatch):
     """Two concepts can be red, a third lies in the same place but cannot, and the prompt names the second's place."""
     guide = probvc.guides.TextGuide(probvc.models.VCTModel(HubConfig(encoder=encoders["siglip"], concepts=4)))
-    red, floor, wall, other = torch.eye(16)[:4]
+    red, floor, wall, other, small = torch.eye(16)[:5]
     guide.choices.normal_()
     guide.effects[:] = other
     guide.effects[0, 5] = guide.effects[1, 7] = red
-    guide.regions[:] = torch.stack([wall, floor, 1.2 * floor, other])
+    guide.regions[:] = torch.stack([wall, floor, 1.02 * floor, other])
     for place, concept, choice in (floor, 1, 7), (wall, 0, 5):
         monkeypatch.setattr(guide.encoder, "texts", lambda _, place=place: normalize((red + place)[None]))
         wish = read_prompt(guide, "anything")
         assert wish.concept == concept and torch.equal(wish.tokens[0, concept], guide.choices[choice, concept])
+    monkeypatch.setattr(guide.encoder, "texts", lambda _: normalize((small + floor + 0.2 * red)[None]))
+    for refused in (
+        lambda: inference.draw_text(guide, "a small floor"),
+        lambda: inference.edit_by_text(guide, torch.rand(1, 3, 64, 64), "a small floor", concepts=1),
+    ):
+        with pytest.raises(InputError, match="no concept of this run fits the prompt 'a small floor'"):
+            refused()
 
 
 def test_each_misuse_of_an_encoder_is_named(encoders, tmp_path, monkeypatch, cli):
