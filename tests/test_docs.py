@@ -71,7 +71,7 @@ def run_snippet(code):
     ids=lambda page: page.stem,
 )
 def test_the_examples_run(page, cli, briefly, request):
-    if page.stem == "vct-encoders":
+    if page.stem == "vct":
         request.getfixturevalue("offline_hub")
     if page.stem == "README":
         run_snippet(next(code for language, code in blocks(COUNTING) if language == "python"))  # makes `photos`

@@ -19,7 +19,7 @@ CONTENTS = {
         *("docs/own-model", "docs/machines", "docs/troubleshooting"),
     ],
     "Tutorials": ["tutorials/*"],
-    "Models": ["docs/rich", "docs/vct", "docs/vct-objects", "docs/vct-encoders"],
+    "Models": ["docs/rich", "docs/vct"],
     "Results": ["docs/results", "docs/performance"],
     "Reference": [
         *("docs/command-line", "docs/api", "docs/inference", "docs/data"),
