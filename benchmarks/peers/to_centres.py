@@ -1,4 +1,4 @@
-"""`parse` against scikit-image's watershed, from files on disk to centres."""
+"""`parse` against scikit-image's watershed and SAM, from files on disk to centres."""
 
 import os
 import pickle
@@ -8,8 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 from statistics import median
-from unittest.mock import patch
 
+import sam
 import watershed as classical
 from centres import score
 from turns import show
@@ -30,7 +30,7 @@ def rich_centres(guide, folder):
 
 
 def watershed(folder: Path, /, run: str = "rich-nuclei", rounds: int = 5) -> None:
-    """`parse` against the watershed: first within one process, and then as whole commands.
+    """`parse` against the watershed and SAM within one process, and then against the watershed as whole commands.
 
     Args:
         folder: A set that benchmarks/real has laid out.
@@ -40,24 +40,19 @@ def watershed(folder: Path, /, run: str = "rich-nuclei", rounds: int = 5) -> Non
     test, guide, settings = folder.absolute() / "test", probvc.load(run).guide, classical.tune(folder)
     show("watershed", settings=settings[1:])
 
-    def in_float32():
-        with patch.dict(os.environ, PROBVC_FLOAT32="1"):
-            return rich_centres(guide, test)
-
-    methods = {
-        "watershed": lambda: classical.centres_in(test, *settings),
-        "RICH": lambda: rich_centres(guide, test),
-        "RICH in float32": in_float32,
-    }
+    methods = {"watershed": lambda: classical.centres_in(test, *settings), "RICH": lambda: rich_centres(guide, test)}
     for name, (found, seconds, ratio) in _in_turns(methods, rounds).items():
         f1 = float(score(found, folder / "test.json")["f1"])
         show(name, f1=f1, images_per_second=len(found) / seconds, times_the_watershed=ratio)
+    sam.model()
+    ((_, sams, _),) = _in_turns({"SAM": lambda: sam.proposals(min(test.iterdir()))}, 1).values()
+    show("SAM", images_per_second=1 / sams, rich_is=sams * len(found) / seconds)
 
     def command(*args, **options):
         return lambda: subprocess.run([sys.executable, *args], check=True, capture_output=True, **options)
 
     with tempfile.TemporaryDirectory() as out:
-        parse = "-m", "probvc", "parse", run, test, "--out", out
+        parse = "-m", "probvc", "parse", run, test, "--out", out, "--overwrite"
         commands = {
             "watershed": command(
                 "-c", _SCRIPT, test, input=pickle.dumps(settings), cwd=Path(classical.__file__).parent

@@ -4,7 +4,6 @@ python benchmarks/speed data/nuclei                   everything, on the set tha
 python benchmarks/speed data/nuclei steps pixels      some sections
 """
 
-import itertools
 import os
 import subprocess
 import sys
@@ -23,10 +22,10 @@ import torch
 from PIL import Image
 from plain_render import render_plainly
 from timing import peak_memory, python_shares, share_of_peak, side_by_side
-from workloads import late_steps, stepper, workload
+from verbs import functions, verbs
+from workloads import late_steps, workload
 
 import probvc
-from probvc.inference import nll, parse
 from probvc.inference.rich.parsing import parse_pixels
 from probvc.machine import tune_process
 from probvc.nn.rich.render import render
@@ -57,16 +56,6 @@ def inference(_):
         lambda draw=draw: draw(levels, run.model.memory, 128).sum().backward() for draw in (render, render_plainly)
     )
     compare("RICH renderer, forward and backward", *renderings, images=12, rounds=3)
-
-    def likelihood(draw):
-        with patch("probvc.models.rich.model.render", draw):
-            nll(run.model, run.guide, x[:1], samples=50)
-
-    compare("RICH NLL", partial(likelihood, render), partial(likelihood, render_plainly), images=1, rounds=2)
-    print(f"RICH parse of sprites: {len(x) / side_by_side(lambda: parse(run.guide, x))[0]:.0f} images/s")
-    guide, x = probvc.load("vct-room").guide, probvc.data.load("room", "test").images(range(64))
-    with torch.no_grad():
-        print(f"VCT encode: {len(x) / side_by_side(lambda: guide.encode(x))[0]:.0f} images/s")
 
 
 def nodes(_):
@@ -159,28 +148,10 @@ def command(nuclei):
             )
 
 
-def shortcuts(nuclei):
-    """Two ways to speed up the tiled step's detector, which training does not use. One needs a C++ compiler."""
-    trainer = stepper(replace((work := workload("tiled", str(nuclei / "train")))[0], lr=0.0), work[1])
-    detector, numbers = trainer.objective.guide.encoder.features, itertools.cycle(range(900, 1200))
-    plain = detector.forward
-
-    def in_bfloat16(x):
-        with torch.autocast("cpu", torch.bfloat16):
-            return plain(x).float()
-
-    def step(forward):
-        with patch.object(detector, "forward", forward):
-            trainer.step(next(numbers))
-
-    ways = {"float32": plain, "bfloat16": in_bfloat16, "torch.compile": torch.compile(plain)}
-    times = side_by_side(*(partial(step, forward) for forward in ways.values()), rounds=20)
-    for label, seconds in zip(ways, times, strict=True):
-        print(f"tiled step, detector in {label}: {times[0] / seconds:.2f} times as fast")
-
-
 if __name__ == "__main__":
-    sections = {each.__name__: each for each in (steps, shortcuts, inference, nodes, pixels, memory, cores, command)}
+    sections = {
+        each.__name__: each for each in (verbs, functions, steps, inference, nodes, pixels, memory, cores, command)
+    }
     if len(sys.argv) < 2 or not Path(sys.argv[1], "train").is_dir() or not set(sys.argv[2:]) <= sections.keys():
         sys.exit(f"{__doc__}\nThe sections are {', '.join(sections)}.")
     tune_process()
