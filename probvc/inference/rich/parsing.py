@@ -23,7 +23,6 @@ from probvc.guides.rich.pixels import PixelEncoder
 from probvc.inference.arguments import guide_or_run, unwrapped
 from probvc.inference.batching import alike, as_pixels, as_tensor
 from probvc.inference.latents import takes_any_shape, trace_likeliest
-from probvc.inference.rich.ascent import ascend
 from probvc.inference.rich.counts import count, refused
 from probvc.inference.rich.display import Parse, Parses
 from probvc.inference.rich.fit import Fit, tiled_fits, tree_fits
@@ -35,7 +34,7 @@ from probvc.inference.rich.tiled.figure_outlines import FigureOutlines
 from probvc.inference.rich.tiled.mosaic import Tile, at_once, is_large, parse_in_tiles, patch_side
 from probvc.inference.rich.tiled.nested_outlines import AsParts, WithParts
 from probvc.inference.rich.tiled.outlines import Outlines
-from probvc.inference.rich.traces import chances_of, tree_of
+from probvc.inference.rich.traces import chances_of, trace_ascended, tree_of
 from probvc.models.images import Images, as_images, visible_pixels
 from probvc.models.program import overridden
 from probvc.models.rich import RICHModel
@@ -152,17 +151,7 @@ def fit_of(guide: RICHGuide, pixels: NDArray[Any]) -> Fit:
     if is_large(pixels.shape, guide.model.config):
         return parse_pixels(guide, pixels)[0]["fit"]
     with guide.model.observing(x := as_images(as_tensor(pixels), guide)), quickly(guide):
-        return tiled_fits(guide.model, _ascended(guide, x), x)[0]
-
-
-def _ascended(guide: TreeGuide, x: Tensor, threshold: float = 0.5) -> Trace:
-    """The ascent draws from the guide twice, and the images are read once, unless a subclass has its own way.
-
-    Calling the guide itself would also enter each of its weights in Pyro's store, which is slow.
-    """
-    with torch.no_grad():
-        draw = partial(guide.forward, x) if overridden(guide, "forward") else partial(guide.sample_tree, guide.read(x))
-    return ascend(guide.model, draw, x, threshold=threshold)
+        return tiled_fits(guide.model, trace_ascended(guide, x), x)[0]
 
 
 def _seen(guide: object, x: Images, pixel_mask: Tensor | None) -> Tensor:
@@ -218,7 +207,7 @@ def parse_whole(
             side = patch_side(config) * OBJECT_WIDTH / (config.object_size or OBJECT_WIDTH)
             behind = local_background(model.backgrounds, seen := model.observed(x).x, side)
         with model.given(behind), quickly(guide):
-            trace = _ascended(fitted, seen, threshold)
+            trace = trace_ascended(fitted, seen, threshold)
             fits = tiled_fits(model, trace, seen)
         scenes = (outlines := outlines_of(guide, trace, x)).records(x)
     return [scene | {"fit": fit} for scene, fit in zip(scenes, fits, strict=True)], outlines

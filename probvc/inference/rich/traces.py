@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+import torch
 from pyro.poutine.trace_struct import Trace
 from torch import Tensor
 
@@ -10,12 +11,20 @@ from probvc.errors import InputError
 from probvc.guides.rich import TreeGuide
 from probvc.guides.rich.evidence import Evidence
 from probvc.inference.rich.ascent import ascend
+from probvc.models.program import overridden
 from probvc.nn.rich.nodes import Nodes
 
 
 def trace_evidence(guide: TreeGuide, evidence: Evidence, x: Tensor) -> Trace:
     """`trace_likeliest`, for images `x` that `guide.read` has already read."""
     return ascend(guide.model, partial(guide.sample_tree, evidence), x)
+
+
+@torch.no_grad()
+def trace_ascended(guide: TreeGuide, x: Tensor, threshold: float = 0.5) -> Trace:
+    """`trace_likeliest`, but the images are read only once, unless a subclass has a `forward` of its own."""
+    draw = partial(guide.forward, x) if overridden(guide, "forward") else partial(guide.sample_tree, guide.read(x))
+    return ascend(guide.model, draw, x, threshold=threshold)
 
 
 def tree_of(trace: Trace) -> dict[str, Nodes]:

@@ -10,6 +10,8 @@ from pyro import poutine
 import probvc
 from probvc.guides import RICHGuide
 from probvc.inference import likeliest, parse
+from probvc.inference.latents import trace_modes
+from probvc.inference.rich.ascent import Joint
 from probvc.models import RICHModel
 
 CENTRES = [(20.0, 22), (58, 18), (41, 50), (76, 46)]
@@ -68,6 +70,23 @@ def test_a_subclass_s_own_factor_decides_the_parse():
     run = probvc.load("rich-nuclei", model=model, guide=RICHGuide(model))
     found = sorted(each["x"] for each in parse(run, discs())[0]["objects"])
     assert found == pytest.approx([41, 58, 76], abs=1)
+
+
+def test_its_joint_differs_from_pyro_s_by_a_constant():
+    run, x = probvc.load("rich-nuclei"), discs()
+    ours = Joint(run.model, trace_modes(lambda: run.guide(x)), x, None)
+    poses = [ours.values["part_pose"] + shift for shift in (0, 0.1)]
+    plain = [joint(run.model, ours.values | {"part_pose": pose}, x) for pose in poses]
+    assert abs(plain[0] - plain[1]) > 10
+    assert (ours(part_pose=poses[0]) - ours(part_pose=poses[1])).item() == pytest.approx(plain[0] - plain[1], abs=0.1)
+
+
+def test_only_the_very_images_that_are_held_are_observed_once():
+    model, x, other = probvc.load("rich-nuclei").model, discs(), discs(11)
+    plain = [model.observed(each).x for each in (x, other)]
+    with model.observing(x):
+        assert model.observed(x).x is model.observed(x).x
+        torch.testing.assert_close([model.observed(each).x for each in (x, other)], plain, atol=0, rtol=0)
 
 
 def test_an_image_s_parse_is_the_same_in_any_batch():

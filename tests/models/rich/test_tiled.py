@@ -41,6 +41,14 @@ def test_correlated_noise_is_the_gaussian_with_its_covariance():
     np.testing.assert_allclose(np.cov(draws.T), covariance, atol=0.003)
 
 
+@pytest.mark.parametrize("shape", [(1, 1), (8, 56), (256, 200)])
+def test_in_single_precision_the_broad_waves_alone_give_the_density_of_all(shape):
+    noise = CorrelatedNormal(torch.zeros(3, *shape), 0.3)
+    waves = fft.dctn((value := noise.sample()).double().numpy(), axes=(1, 2), norm="ortho")
+    expected = stats.norm.logpdf(waves, scale=noise.spectrum.double()).sum()
+    assert noise.log_prob(value).item() == pytest.approx(expected, rel=1e-5, abs=1e-4)
+
+
 @pytest.mark.parametrize("hidden", [1, 9])
 def test_with_hidden_pixels_it_is_the_marginal_but_for_a_constant_that_keeps_it_a_bound(hidden):
     locs, value = torch.randn(4, 3, 4, 6, dtype=torch.float64), torch.randn(3, 4, 6, dtype=torch.float64)

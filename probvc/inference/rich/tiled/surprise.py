@@ -17,9 +17,9 @@ from torch import Tensor
 
 from probvc.guides.rich import TreeGuide
 from probvc.inference.batching import as_tensor
-from probvc.inference.latents import trace_likeliest
 from probvc.inference.rich.tiled.mosaic import tiles_of
-from probvc.inference.rich.traces import tree_of
+from probvc.inference.rich.traces import trace_ascended, tree_of
+from probvc.models.images import as_images
 from probvc.models.rich.likelihood import OnBackground, pixel_costs
 from probvc.models.rich.scene import in_a_row
 from probvc.nn.rich.tiles import OBJECT_WIDTH
@@ -47,8 +47,9 @@ def worst_place(guide: TreeGuide, pixels: NDArray[Any]) -> tuple[float, float, f
 @torch.no_grad()
 def cost_map(guide: TreeGuide, x: Float[Tensor, "1 3 _ _"]) -> Float[Tensor, "height width"]:
     """In nats at the model's scale: each pixel's whitened error, and each node's oddness at its centre."""
-    trace = trace_likeliest(guide.forward, x)
-    sites: Any = poutine.trace(poutine.replay(guide.model.forward, trace)).get_trace(x).nodes
+    with guide.model.observing(x := as_images(x, guide)):
+        trace = trace_ascended(guide, x)
+        sites: Any = poutine.trace(poutine.replay(guide.model.forward, trace)).get_trace(x).nodes
     likelihood, seen = sites["image"]["fn"], sites["image"]["value"]
     if isinstance(likelihood, OnBackground):
         likelihood, seen = likelihood.contrast, likelihood.behind.contrast_of(seen)
