@@ -12,7 +12,7 @@ from probvc.plots.rich.figures import template_pictures
 from probvc.report.counts import count_sections
 from probvc.report.pictures import brightened
 
-_SCORED = 100  # images; scoring one takes longer than parsing it
+_SCORED = 100  # images
 _SURPRISES = 12
 _SIDE = 256
 

@@ -2,23 +2,26 @@
 
 import logging
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from probvc.data.source import Source
+from probvc.data.source import Source, progress
 from probvc.errors import InputError, need
 from probvc.guides.rich import RICHGuide, TreeGuide
 from probvc.inference.arguments import guide_or_run
-from probvc.inference.batching import as_pixels, batches
-from probvc.inference.rich.parsing import parse_pixels
+from probvc.inference.batching import alike, as_pixels, as_tensor, batches, read_ahead
+from probvc.inference.rich.parsing import outlines_of, parse_pixels, quickly
 from probvc.inference.rich.square.diagnosis import crowding_warnings
 from probvc.inference.rich.square.surprise import surprise_of
 from probvc.inference.rich.square.trees import Pixels
 from probvc.inference.rich.tiled.assembly import assembled, labels_per_thing
-from probvc.inference.rich.tiled.surprise import worst_place
+from probvc.inference.rich.tiled.mosaic import at_once, is_large, tiles_of
+from probvc.inference.rich.tiled.surprise import cost_maps, worst_place
+from probvc.inference.rich.traces import trace_ascended
 from probvc.models.images import Images, as_images
 
 log = logging.getLogger(__name__)
@@ -52,14 +55,14 @@ def surprise(guide: TreeGuide, x: Images, sources: Sequence[Pixels] | None = Non
         raise InputError(f"there are {len(x)} images but {len(sources)} sources")
     if guide.model.config.tiled:
         need(guide, RICHGuide, "surprise needs the learned guide itself")
-        return [_of_pixels(guide, as_pixels(image)) for image in x]  # type: ignore[arg-type]
+        return list(_of_tiled(guide, map(as_pixels, x)))  # type: ignore[arg-type]
     return surprise_of(guide, guide.read(x), sources or [Pixels(*x.shape[-2:])] * len(x))
 
 
 def surprises(guide: RICHGuide, images: Source, count: int) -> Iterator[dict[str, Any]]:
     """`surprise`, for the first `count` of a source's images and in their own pixels."""
     if guide.model.config.tiled:
-        yield from (_of_pixels(guide, images.full_depth(index)) for (index,) in batches(count, "scoring", size=1))
+        yield from progress("scoring", count, _of_tiled(guide, read_ahead(images, range(count))))
         return
     crowded: list[Any] = []
     for batch in batches(count, "scoring"):
@@ -84,9 +87,27 @@ def threshold_from(sound: Sequence[float], false_alarms: float) -> tuple[float, 
     return sorted(sound)[-rank], rank / (len(sound) + 1)
 
 
-def _of_pixels(guide: RICHGuide, pixels: NDArray[Any]) -> dict[str, Any]:
-    nats, x, y = worst_place(guide, pixels)
-    scene, labels = parse_pixels(guide, pixels)
+def _of_tiled(guide: RICHGuide, images: Iterable[NDArray[Any]]) -> Iterator[dict[str, Any]]:
+    """One ascent gives both the costs and the outlines, but in a large image the two need different tiles."""
+    model, config = guide.model, guide.model.config
+    for group in alike(images, lambda shape: 1 if is_large(shape, config) else at_once(shape, config)):
+        places, tiles = [], tiles_of(group[0], config)
+        for tile in tiles:
+            x = as_images(as_tensor(np.stack([each[tile.seen] for each in group])), guide)
+            with model.observing(x), quickly(guide):
+                trace = trace_ascended(guide, x)
+                places.append([worst_place(costs, tile) for costs in cost_maps(model, trace, x)])
+        if is_large(group[0].shape, config):
+            parses = [parse_pixels(guide, group[0])]
+        else:
+            parses = list(zip((outlines := outlines_of(guide, trace, x)).records(x), outlines.labels(), strict=True))
+        for (scene, labels), of_tiles in zip(parses, zip(*places, strict=True), strict=True):
+            yield _blamed(guide, scene, labels, *max(of_tiles))
+
+
+def _blamed(
+    guide: RICHGuide, scene: dict[str, Any], labels: NDArray[Any], nats: float, x: float, y: float
+) -> dict[str, Any]:
     config, blame = guide.model.config, _UNEXPLAINED
     thing, inner = divmod(int(labels[int(y), int(x)]) - 1, labels_per_thing(config))
     for number, family in enumerate(assembled(scene, config, guide.siblings)[1]):
