@@ -11,8 +11,8 @@ from typing import Any, TypeVar, cast
 import pyro
 import pyro.distributions as dist
 import torch
-from pyro.nn import PyroModule
-from pyro.poutine.runtime import am_i_wrapped
+from pyro.nn import PyroModule, pyro_method
+from pyro.poutine.runtime import _PYRO_STACK, am_i_wrapped
 from torch import Tensor
 
 from probvc import memory
@@ -41,6 +41,18 @@ def plain_in_eval(method: Method) -> Method:
         wanted = self.training or am_i_wrapped() or any(getattr(each, "requires_grad", False) for each in given)
         with nullcontext() if wanted else torch.no_grad():
             return method(self, *args, **kwargs)
+
+    return cast(Method, call)
+
+
+def trained_by_svi(method: Method) -> Method:
+    """Pyro's `pyro_method`, but only while something collects parameters, as `SVI` does. It slows a step."""
+    registering = pyro_method(method)
+
+    @functools.wraps(method)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        collected = any(getattr(handler, "param_only", False) for handler in _PYRO_STACK)
+        return (registering if collected else method)(*args, **kwargs)
 
     return cast(Method, call)
 

@@ -15,7 +15,7 @@ from probvc.errors import need
 from probvc.guides.base import Guide
 from probvc.guides.vct.disentangling import Dependence, Redundancy, disentangling_loss, spread
 from probvc.models.images import Images
-from probvc.models.program import plain_in_eval
+from probvc.models.program import plain_in_eval, trained_by_svi
 from probvc.models.vct import MaskModel, VCTModel
 from probvc.nn.networks import frozen
 from probvc.nn.vct.concepts import Concepts, ConceptTokenizer
@@ -90,8 +90,9 @@ class VCTGuide(ConceptGuide):
             return super().forward(x, batch_size=batch_size)
         return self.of_tokens(self.image_tokens(self.observed_images(x, batch_size)), progress=progress)
 
+    @trained_by_svi
     def of_tokens(self, tokens: Tokens, *, progress: float = 1.0) -> Concepts:
-        """The guide of training, from image tokens. It and the model's `of_tokens` are for a torch optimiser.
+        """The guide of training, from image tokens. It goes with the model's `of_tokens`.
 
         Args:
             tokens: From `model.image_tokenizer.encode`.

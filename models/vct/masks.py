@@ -12,7 +12,7 @@ from torch.nn.functional import pad
 from probvc.config import MaskConfig, MaskTraining, TrainingConfig
 from probvc.models.images import Images, as_concepts
 from probvc.models.noise import OnePixel, noise, over_images
-from probvc.models.program import given_or_default, overridden, plain_in_eval
+from probvc.models.program import given_or_default, overridden, plain_in_eval, trained_by_svi
 from probvc.models.vct.model import ConceptModel
 from probvc.nn.vct.masks import MaskDecoder, pixel_places
 
@@ -63,6 +63,7 @@ class MaskModel(ConceptModel):
         pixels = self.of_pixels(x, batch_size=batch_size, subsample_size=None, sigma=self.config.sigma)
         return self._square(pixels.mean.mT)
 
+    @trained_by_svi
     def of_pixels(
         self, x: Images | None, *, batch_size: int | None = None, subsample_size: int | None, sigma: float
     ) -> dist.MixtureSameFamily:

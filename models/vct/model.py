@@ -14,7 +14,7 @@ from probvc.config import MaskConfig, TrainingConfig, VCTConfig, VCTTraining
 from probvc.distributions import ImageNormal
 from probvc.models.images import Images, as_concepts
 from probvc.models.noise import noiseless
-from probvc.models.program import Model, given_or_default, plain_in_eval
+from probvc.models.program import Model, given_or_default, plain_in_eval, trained_by_svi
 from probvc.models.vct.prior import ConceptPrior
 from probvc.nn.vct.concepts import ConceptDetokenizer
 from probvc.nn.vct.image_tokenizers import Autoencoder, Frozen, ImageTokenizer, Patches, Tokens, VQAutoencoder
@@ -80,6 +80,7 @@ class VCTModel(ConceptModel):
         with self.images_plate(count):
             return self.sample_pixels(self._sample_tokens(tokens, progress), x)
 
+    @trained_by_svi
     def of_tokens(self, tokens: Tokens, *, progress: float = 1.0) -> Prediction:
         """The same model, stopped at the image tokens. They alone teach the concepts, and are far quicker to draw.
 

@@ -1,6 +1,7 @@
 import json
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyro
@@ -121,6 +122,13 @@ def test_stock_svi_lowers_the_loss_with_and_without_competition(competition):
     svi = pyro.infer.SVI(model, guide, pyro.optim.Adam({"lr": 0.01}), pyro.infer.Trace_ELBO())
     losses = [svi.step(x.expand(4, 3, 18, 18)) for _ in range(40)]
     assert losses[0] > 0 > losses[-1]
+
+
+def test_stock_svi_steps_the_decoder_on_a_subsample_of_pixels():
+    guide = MaskGuide(model := MaskModel(TINY))
+    some, before = partial(model.of_pixels, subsample_size=30, sigma=0.3), model.detokenizer.waves.clone()
+    pyro.infer.SVI(some, guide, pyro.optim.Adam({}), pyro.infer.Trace_ELBO()).step(torch.rand(2, 3, 18, 18))
+    assert not torch.equal(model.detokenizer.waves, before)
 
 
 def test_the_disentangling_loss_trains_prototypes_and_not_the_decoder():

@@ -175,6 +175,14 @@ def test_the_loss_is_its_equation_in_pyros_elbo_and_in_the_trainer():
     assert objective(batch, progress=0.9)["loss"].item() == pytest.approx(expected.item(), rel=1e-5)
 
 
+def test_stock_svi_steps_both_transformers_from_image_tokens():
+    guide, tokens = built(SHORT)
+    watched = guide.tokenizer.prototypes, guide.model.detokenizer.queries, guide.model.prior.centre
+    before = [each.clone() for each in watched]
+    SVI(guide.model.of_tokens, guide.of_tokens, pyro.optim.Adam({}), Trace_ELBO()).step(tokens)
+    assert not any(map(torch.equal, watched, before))
+
+
 def test_the_pixels_teach_only_the_image_detokenizer():
     model, x = VCTModel(TINY), rooms(SHORT)
     site = poutine.trace(model).get_trace(x).nodes["image"]
