@@ -91,16 +91,16 @@ def _of_tiled(guide: RICHGuide, images: Iterable[NDArray[Any]]) -> Iterator[dict
     """One ascent gives both the costs and the outlines, but in a large image the two need different tiles."""
     model, config = guide.model, guide.model.config
     for group in alike(images, lambda shape: 1 if is_large(shape, config) else at_once(shape, config)):
-        places, tiles = [], tiles_of(group[0], config)
-        for tile in tiles:
+        places, large = [], is_large(group[0].shape, config)
+        parses = [parse_pixels(guide, group[0])] if large else []
+        for tile in tiles_of(group[0], config):
             x = as_images(as_tensor(np.stack([each[tile.seen] for each in group])), guide)
             with model.observing(x), quickly(guide):
                 trace = trace_ascended(guide, x)
                 places.append([worst_place(costs, tile) for costs in cost_maps(model, trace, x)])
-        if is_large(group[0].shape, config):
-            parses = [parse_pixels(guide, group[0])]
-        else:
-            parses = list(zip((outlines := outlines_of(guide, trace, x)).records(x), outlines.labels(), strict=True))
+                if not large:  # then this one tile is the whole of each image
+                    outlines = outlines_of(guide, trace, x)
+                    parses = list(zip(outlines.records(x), outlines.labels(), strict=True))
         for (scene, labels), of_tiles in zip(parses, zip(*places, strict=True), strict=True):
             yield _blamed(guide, scene, labels, *max(of_tiles))
 

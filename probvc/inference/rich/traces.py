@@ -15,16 +15,17 @@ from probvc.models.program import overridden
 from probvc.nn.rich.nodes import Nodes
 
 
-def trace_evidence(guide: TreeGuide, evidence: Evidence, x: Tensor) -> Trace:
+def trace_evidence(guide: TreeGuide, evidence: Evidence, x: Tensor, threshold: float = 0.5) -> Trace:
     """`trace_likeliest`, for images `x` that `guide.read` has already read."""
-    return ascend(guide.model, partial(guide.sample_tree, evidence), x)
+    return ascend(guide.model, partial(guide.sample_tree, evidence), x, threshold=threshold)
 
 
 @torch.no_grad()
 def trace_ascended(guide: TreeGuide, x: Tensor, threshold: float = 0.5) -> Trace:
     """`trace_likeliest`, but the images are read only once, unless a subclass has a `forward` of its own."""
-    draw = partial(guide.forward, x) if overridden(guide, "forward") else partial(guide.sample_tree, guide.read(x))
-    return ascend(guide.model, draw, x, threshold=threshold)
+    if overridden(guide, "forward"):
+        return ascend(guide.model, partial(guide.forward, x), x, threshold=threshold)
+    return trace_evidence(guide, guide.read(x), x, threshold)
 
 
 def tree_of(trace: Trace) -> dict[str, Nodes]:
