@@ -17,8 +17,13 @@ from probvc.errors import InputError, need
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _UNSUITED = {"meta": "it holds no numbers", "mps": "it lacks float64 and several operations that probvc needs"}
 
+is_tuned = False
+"""Whether this process is probvc's own to arrange, as a command's is."""
+
 
 def tune_process() -> None:
+    global is_tuned
+    is_tuned = True
     torch.set_flush_denormal(True)  # the tails of masks and of probabilities are otherwise slow to multiply
     if platform.libc_ver()[0] == "glibc":
         # By default each large tensor is mapped afresh and returned, and a step spends its time on page faults.

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 import probvc
 from probvc.machine import tune_process
 
+torch.set_num_threads(1)  # with more, the work would go to other processes, where no test could watch it
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 

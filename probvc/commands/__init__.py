@@ -65,6 +65,8 @@ def main(args: Sequence[str] | None = None) -> None:
 def _explanation(error: Exception, verb: str) -> str | None:
     """What to tell the user of an error; None if it is a fault of probvc's, which needs its traceback."""
     message, limit = str(error), address_limit()
+    if isinstance(error, RuntimeError) and message.startswith("DataLoader worker (pid"):  # see probvc.cores
+        return "a process was killed, perhaps for want of memory; with OMP_NUM_THREADS=1 there is only one"
     # Short of address space, compiled libraries also fail without saying why.
     if is_out_of_memory(error) or (limit and isinstance(error, SystemError)):
         message = message if message.startswith("not enough memory") else f"not enough memory for {verb}"

@@ -22,7 +22,7 @@ def evaluate(
     data: str | None = None,
     split: Split | None = None,
     limit: int | None = None,
-    likelihood_limit: int = 1000,
+    likelihood_limit: int | None = None,
     samples: int = 50,
     json: bool = False,
     seed: int = 0,
@@ -47,8 +47,10 @@ def evaluate(
         data: The images to score; by default, the run's own data.
         split: By default the test split, or every image of other files that --data names. Concepts are scored on
             the whole of a full grid of factors, as the papers do.
-        limit: Score only so many images: the first, or for concepts a random sample.
-        likelihood_limit: The ELBO, the NLL and the masks' scores are slow, so they use only the first so many images.
+        limit: Score only so many images: the first, or for concepts a random sample. By default all, or 2,000 of a
+            built-in set's scenes.
+        likelihood_limit: The ELBO, the NLL and a tree's masks are slow, so they use only the first so many images. By
+            default 200, or for a tiled model as many as hold two million pixels.
         samples: Posterior samples for each image.
         json: Print one JSON object.
         seed: Seeds the samples.

@@ -3,6 +3,7 @@
 import logging
 import math
 from functools import partial
+from itertools import chain
 
 import torch
 from PIL import Image
@@ -10,11 +11,12 @@ from PIL import Image
 from probvc import data, memory
 from probvc.commands.common import Parses
 from probvc.commands.edit import Editor
+from probvc.cores import shared_out
 from probvc.data import Source
 from probvc.data.source import unletterbox_labels
 from probvc.errors import InputError
 from probvc.guides.vct import ConceptGuide, MaskGuide
-from probvc.inference.batching import batches, spread
+from probvc.inference.batching import image_batches, spread
 from probvc.inference.latents import generate
 from probvc.inference.vct.segmentation import record, segment
 from probvc.inference.vct.swaps import swap
@@ -26,12 +28,14 @@ from probvc.plots.vct.masks import overlay
 def parse_tokens(guide: MaskGuide, images: Source, count: int, wanted: object, refine: bool, masked: bool) -> Parses:
     if refine:
         raise InputError("--refine needs a rich run, but this is a vct-masks run")
-    for batch in batches(count, "parsing"):
-        x = images.images(batch, next(guide.parameters()).device)
-        for index, labels in zip(batch, segment(guide, x).cpu(), strict=True):
-            scene = record(labels, guide.model.config.concepts, *images.shape(index))
-            pixels, own = images.pixels(index), unletterbox_labels(labels.short().numpy(), *images.shape(index))
-            yield scene, partial(overlay, pixels, labels, scene), {"objects": own}, None
+    device = next(guide.parameters()).device
+    squares = shared_out(
+        lambda x: segment(guide, x).cpu(), image_batches(images, range(count), device, "parsing"), device
+    )
+    for index, labels in enumerate(chain.from_iterable(squares)):
+        scene = record(labels, guide.model.config.concepts, *images.shape(index))
+        pixels, own = images.pixels(index), unletterbox_labels(labels.short().numpy(), *images.shape(index))
+        yield scene, partial(overlay, pixels, labels, scene), {"objects": own}, None
 
 
 def edit_tokens(guide: MaskGuide, editor: Editor) -> Image.Image:

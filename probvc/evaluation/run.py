@@ -1,8 +1,10 @@
 """`probvc.evaluate`, whose result the command prints."""
 
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 import pyro
@@ -11,6 +13,7 @@ from probvc import data as sources
 from probvc.config.base import Projection, Reading
 from probvc.config.registry import model_name, row_of
 from probvc.data.labels.region import Region
+from probvc.data.synthetic.generated import GeneratedSource
 from probvc.errors import InputError, finite_number, need, whole_number
 from probvc.evaluation import scores
 from probvc.evaluation.factors import is_full_grid
@@ -21,6 +24,9 @@ from probvc.inference.rich.selection import Selection
 from probvc.machine import seeded
 from probvc.runs.run import Run
 
+# By default an evaluation takes less time than the training that it judges.
+_GENERATED_SCENES, _WEIGHED_IMAGES, _WEIGHED_PIXELS = 2000, 200, 2**21
+
 
 def evaluate(
     run: Run[Any, Any],
@@ -28,7 +34,7 @@ def evaluate(
     *,
     split: str | None = None,
     limit: int | None = None,
-    likelihood_limit: int = 1000,
+    likelihood_limit: int | None = None,
     samples: int = 50,
     seed: int = 0,
     quick: bool = False,
@@ -54,8 +60,9 @@ def evaluate(
         data: Anything that `fit` takes; by default, the run's own data.
         split: Of a path or a name. By default the test split of the run's own data or of a built-in set, and all of
             any other. Concepts are scored on the whole of a full grid of factors, as the papers do.
-        limit: Score only so many images.
-        likelihood_limit: The ELBO, the NLL and the masks' scores use only the first so many.
+        limit: Score only so many images. By default all, or 2,000 of a built-in set's scenes.
+        likelihood_limit: The ELBO, the NLL and a tree's masks use only the first so many. By default 200, or for a
+            tiled model as many as hold two million pixels.
         samples: Posterior samples for each image.
         seed: Seeds the samples. The caller's random numbers stay as they were.
         quick: Rougher estimates will do.
@@ -79,7 +86,8 @@ def evaluate(
     """
     need(run, Run, "evaluate needs a run, as probvc.load gives it")
     limit = None if limit is None else whole_number(limit, "limit")
-    likelihood_limit = whole_number(likelihood_limit, "likelihood_limit", least=0)
+    if likelihood_limit is not None:
+        likelihood_limit = whole_number(likelihood_limit, "likelihood_limit", least=0)
     samples = whole_number(samples, "samples", most=MOST_SAMPLES)
     seed = whole_number(seed, "seed", least=0, most=2**31)
     threshold = finite_number(threshold, "threshold")
@@ -106,8 +114,8 @@ def evaluate(
             found = scores.evaluate(
                 run,
                 source,
-                limit=limit,
-                likelihood_limit=likelihood_limit,
+                limit=limit or (_GENERATED_SCENES if isinstance(source, GeneratedSource) else None),
+                likelihood_limit=_weighed(run, source) if likelihood_limit is None else likelihood_limit,
                 samples=samples,
                 quick=quick,
                 split=split,
@@ -120,3 +128,10 @@ def evaluate(
     if isinstance(run.guide, RICHGuide) and (labels is not None or run.guide.lesson):
         found["used_labels"] = run.guide.lesson is not None
     return found
+
+
+def _weighed(run: Run[Any, Any], source: sources.Source) -> int:
+    if not (isinstance(run.guide, RICHGuide) and run.guide.model.config.tiled):
+        return _WEIGHED_IMAGES
+    pixels = (math.prod(run.guide.model.seen_as(source.shape(index))) for index in range(len(source))[:_WEIGHED_IMAGES])
+    return sum(total <= _WEIGHED_PIXELS for total in accumulate(pixels))

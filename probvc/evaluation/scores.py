@@ -9,10 +9,11 @@ from jaxtyping import Int
 from torch import Tensor
 
 from probvc.config.registry import row_of
+from probvc.cores import shared_out
 from probvc.data.source import Source, unletterbox_labels
 from probvc.guides.base import Guide
 from probvc.inference.arguments import Callee
-from probvc.inference.batching import batches
+from probvc.inference.batching import image_batches
 from probvc.inference.likelihood import Importance, check_samples, importance, nll_floor
 from probvc.metrics import Detection, fg_ari, miou, msc
 from probvc.models.program import overridden
@@ -26,7 +27,7 @@ class Budget(NamedTuple):
 
     images: int
     weighed: int
-    """The first so many of them get the scores that cost more: the likelihood, and RICH's masks."""
+    """The first so many of them get the scores that cost more: the likelihood, and a tree's masks."""
     samples: int
     """Posterior samples for each image."""
     quick: bool
@@ -64,9 +65,12 @@ def likelihood_scores(
     if not budget.weighed:
         return {"images": budget.images}
     model, device = guide.model, next(guide.parameters()).device
-    chunks = (source.images(batch, device) for batch in batches(budget.weighed, "likelihood"))
-    draws = [importance(model, proposal(x) if proposal else guide, x, budget.samples) for x in chunks]
-    weights = Importance(torch.cat([each.log_weights for each in draws], 1))
+
+    def log_weights(x: Tensor) -> Tensor:
+        return importance(model, proposal(x) if proposal else guide, x, budget.samples).log_weights
+
+    jobs = image_batches(source, range(budget.weighed), device, "likelihood")
+    weights = Importance(torch.cat(list(shared_out(log_weights, jobs, device)), 1))
     bounds = {"elbo": weights.elbo.mean().item(), "nll": weights.nll.mean().item()}
     if model.config.likelihood == "gaussian" and not overridden(model, "likelihood"):  # the floor is that Gaussian's
         bounds["nll_excess"] = bounds["nll"] - nll_floor(model.config.sigma, model.config.image_size)

@@ -10,14 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
+from probvc.cores import shared_out
 from probvc.data.formats.text import plain
 from probvc.data.notes import counted, examples
 from probvc.data.readers.held import Held
 from probvc.data.source import Pixels, Source, as_bytes, progress, unletterbox_labels
 from probvc.errors import InputError
 from probvc.guides.rich import RICHGuide
-from probvc.inference.batching import alike, batches, read_ahead
+from probvc.inference.batching import batches, read_ahead
 from probvc.inference.rich import refinement
 from probvc.inference.rich.counts import count
 from probvc.inference.rich.parsing import parse_pixels, parse_whole, tree_verdicts, verdict
@@ -25,7 +27,7 @@ from probvc.inference.rich.selection import Selection
 from probvc.inference.rich.square import trees
 from probvc.inference.rich.square.diagnosis import crowding_warnings
 from probvc.inference.rich.tiled.assembly import assembled, with_masks
-from probvc.inference.rich.tiled.mosaic import at_once, is_large
+from probvc.inference.rich.tiled.mosaic import in_groups, is_large
 from probvc.inference.rich.traces import trace_evidence, tree_of
 from probvc.machine import forked_rng
 from probvc.models.rich.scene import walk
@@ -73,7 +75,7 @@ def find(
 
     def parsed(source: Source, chosen: Sequence[int]) -> Iterator[Found]:
         if guide.model.config.tiled:
-            return _outlines(guide, source, chosen, wanted.threshold < _LIKELY, refine, masks or wanted.needs_masks)
+            return tiled_parses(guide, source, chosen, wanted.threshold < _LIKELY, refine, masks or wanted.needs_masks)
         return _trees(guide, source, chosen, refine)
 
     problems = defaultdict(list)
@@ -104,17 +106,14 @@ def kinds_of(guide: RICHGuide, seen: Iterable[int | str] = ()) -> list[int | str
     return sorted({*own, *seen}, key=lambda kind: (isinstance(kind, str), kind))
 
 
-def _outlines(
+def tiled_parses(
     guide: RICHGuide, images: Source, indices: Sequence[int], doubtful: bool, refine: bool, masks: bool
 ) -> Iterator[Found]:
-    """With a tiled model, for which each image keeps its own shape.
+    """With a tiled model, for which each image keeps its own shape. One with a `problem` still has its objects.
 
     `doubtful` objects come from a second parse, so that they change neither a likely one nor the image's `problem`.
     """
     config, device = guide.model.config, next(guide.parameters()).device
-
-    def room(shape: tuple[int, ...]) -> int:
-        return 1 if refine or is_large(shape, config) else at_once(shape, config)
 
     def parsed(group: list[NDArray[Any]], threshold: float) -> list[Found]:
         drawn: list[NDArray[Any] | None]
@@ -126,15 +125,17 @@ def _outlines(
             drawn = list(outlines.labels()) if masks else [None] * len(group)
         return [_assembled(guide, *each) for each in zip(scenes, group, drawn, strict=True)]
 
-    with progress("parsing", len(indices)) as bar:
-        for group in alike(read_ahead(images, indices), room):
-            with forked_rng(device):  # both parses refine with the same noise
-                possible = parsed(group, LEAST_PROBABILITY) if doubtful else []
-            for at, found in enumerate(parsed(group, _LIKELY)):
-                refusal = verdict(guide, found.scene.pop("fit"), group[at])
-                found = _with_doubtful(found, possible[at], guide) if doubtful else found
-                yield found._replace(scene=found.scene | refusal)
-                bar.update()
+    def judged(group: list[NDArray[Any]]) -> list[Found]:
+        with forked_rng(device):  # both parses refine with the same noise
+            possible = parsed(group, LEAST_PROBABILITY) if doubtful else []
+        results = []
+        for at, found in enumerate(parsed(group, _LIKELY)):
+            refusal = verdict(guide, found.scene.pop("fit"), group[at])
+            found = _with_doubtful(found, possible[at], guide) if doubtful else found
+            results.append(found._replace(scene=found.scene | refusal))
+        return results
+
+    yield from progress("parsing", len(indices), in_groups(judged, read_ahead(images, indices), guide, alone=refine))
 
 
 def _assembled(guide: RICHGuide, nodes: dict[str, Any], pixels: NDArray[Any], labels: NDArray[Any] | None) -> Found:
@@ -157,26 +158,27 @@ def _with_doubtful(likely: Found, possible: Found, guide: RICHGuide) -> Found:
 
 def _trees(guide: RICHGuide, images: Source, indices: Sequence[int], refine: bool) -> Iterator[Found]:
     """With a tree, whose guide sees each image as a square of its own size."""
-    crowded = []
-    for batch in batches(len(indices), "parsing"):
-        own = indices[batch.start : batch.stop]
-        x, sources = (
-            images.images(own, next(guide.parameters()).device),
-            [trees.Pixels(*images.shape(at)) for at in own],
-        )
+    device, crowded = next(guide.parameters()).device, []
+
+    def parsed(batch: tuple[Sequence[int], Tensor, list[trees.Pixels]]) -> tuple[Any, ...]:
+        own, x, sources = batch
         fitted = refinement.refine(guide.model, guide, x) if refine else guide
         with torch.no_grad():
             tree = tree_of(trace := trace_evidence(fitted, evidence := fitted.read(x), x))
-            crowded.append(evidence.crowded)
             scenes = trees.records(trace, sources)
-            refusals = tree_verdicts(guide, trace, x, scenes)
-            squares = trees.masks_of(guide.model, tree)
+            refusals, squares = tree_verdicts(guide, trace, x, scenes), trees.masks_of(guide.model, tree)
+        return own, tree, scenes, refusals, [each.short().cpu().numpy() for each in squares], evidence.crowded
+
+    chosen = (indices[batch.start : batch.stop] for batch in batches(len(indices), "parsing"))
+    jobs = ((own, images.images(own, device), [trees.Pixels(*images.shape(at)) for at in own]) for own in chosen)
+    for own, tree, scenes, refusals, squares, is_crowded in shared_out(parsed, jobs, device):
+        crowded.append(is_crowded)
         for row, (index, scene) in enumerate(zip(own, scenes, strict=True)):
-            masks = [unletterbox_labels(each[row].short().cpu().numpy(), *images.shape(index)) for each in squares]
+            masks = [unletterbox_labels(each[row], *images.shape(index)) for each in squares]
             trees.add_boxes(scene["objects"], masks[0])
             levels = {"objects": masks[0], "parts": masks[1]}
             yield Found(scene | refusals[row], images.pixels(index), levels, (tree, row))
-    for warning in crowding_warnings(guide, torch.cat(crowded)):  # type: ignore[arg-type]
+    for warning in crowding_warnings(guide, torch.cat(crowded)):
         log.warning("%s", warning)
 
 

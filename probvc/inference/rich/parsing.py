@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from pyro.poutine.trace_struct import Trace
 from torch import Tensor
 
+from probvc.cores import shared_out
 from probvc.data.source import Objects
 from probvc.errors import need
 from probvc.guides.base import Guide
@@ -92,14 +93,14 @@ def parse(guide: Callable[..., Any], x: Images, *, pixel_mask: Tensor | None = N
     if takes_any_shape(inner):
         need(guide, TreeGuide, "parse needs a tiled model's guide itself, with no handler around it")
     x = _seen(guide, x, pixel_mask)
-    scenes = (parse_tiled if takes_any_shape(guide) else _parse_trees)(cast(TreeGuide, guide), x, pixel_mask)
+    scenes = (_parse_tiled if takes_any_shape(guide) else _parse_trees)(cast(TreeGuide, guide), x, pixel_mask)
     for number, scene in enumerate(scenes):
         if "problem" in scene:
             log.warning("image %d has no count: %s", number, scene["problem"])
     return Parses(Parse(scene, image, takes_any_shape(guide)) for scene, image in zip(scenes, x, strict=True))
 
 
-def parse_tiled(guide: TreeGuide, x: Tensor, pixel_mask: Tensor | None) -> list[dict[str, Any]]:
+def _parse_tiled(guide: TreeGuide, x: Tensor, pixel_mask: Tensor | None) -> list[dict[str, Any]]:
     """`parse` for checked images, with no warning."""
     config = guide.model.config
     if pixel_mask is None and _needs_tiles(guide, x):
@@ -176,12 +177,16 @@ def parse_pixels(
     def room(shape: tuple[int, ...]) -> int:
         return 1 if refined else at_once(shape, guide.model.config)
 
+    def parse_group(job: tuple[list[NDArray[Any]], bool]) -> tuple[list[dict[str, Any]], NDArray[Any]]:
+        scenes, outlines = parse_whole(guide, job[0], threshold, refined, long=job[1])
+        return scenes, outlines.labels()
+
     def parse_tiles(tiles: list[Tile]) -> Iterator[tuple[Objects, NDArray[Any]]]:
-        for long, run in groupby(tiles, lambda tile: tile.long):
-            for group in alike((pixels[tile.seen] for tile in run), room):
-                scenes, outlines = parse_whole(guide, group, threshold, refined, long)
-                fits.extend(scene["fit"] for scene in scenes)
-                yield from zip((scene["objects"] for scene in scenes), outlines.labels(), strict=True)
+        runs = groupby(tiles, lambda tile: tile.long)
+        jobs = ((group, long) for long, run in runs for group in alike((pixels[tile.seen] for tile in run), room))
+        for scenes, labels in shared_out(parse_group, jobs, next(guide.parameters()).device):
+            fits.extend(scene["fit"] for scene in scenes)
+            yield from zip((scene["objects"] for scene in scenes), labels, strict=True)
 
     # A refined guide has one light for its image, and a subclass's own way of reading may change the light.
     long = not (refined or overridden(guide, "forward", "read") or overridden(guide.encoder, "forward"))

@@ -2,24 +2,27 @@
 
 import logging
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
+from probvc.cores import shared_out
 from probvc.data.source import Source, progress
 from probvc.errors import InputError, need
 from probvc.guides.rich import RICHGuide, TreeGuide
 from probvc.inference.arguments import guide_or_run
-from probvc.inference.batching import alike, as_pixels, as_tensor, batches, read_ahead
+from probvc.inference.batching import as_pixels, as_tensor, batches, read_ahead
 from probvc.inference.rich.parsing import outlines_of, parse_pixels, quickly
 from probvc.inference.rich.square.diagnosis import crowding_warnings
 from probvc.inference.rich.square.surprise import surprise_of
 from probvc.inference.rich.square.trees import Pixels
 from probvc.inference.rich.tiled.assembly import assembled, labels_per_thing
-from probvc.inference.rich.tiled.mosaic import at_once, is_large, tiles_of
+from probvc.inference.rich.tiled.mosaic import in_groups, is_large, tiles_of
 from probvc.inference.rich.tiled.surprise import cost_maps, worst_place
 from probvc.inference.rich.traces import trace_ascended
 from probvc.models.images import Images, as_images
@@ -55,21 +58,28 @@ def surprise(guide: TreeGuide, x: Images, sources: Sequence[Pixels] | None = Non
         raise InputError(f"there are {len(x)} images but {len(sources)} sources")
     if guide.model.config.tiled:
         need(guide, RICHGuide, "surprise needs the learned guide itself")
-        return list(_of_tiled(guide, map(as_pixels, x)))  # type: ignore[arg-type]
+        return list(in_groups(partial(_of_tiled, guide), map(as_pixels, x), guide))  # type: ignore[arg-type]
     return surprise_of(guide, guide.read(x), sources or [Pixels(*x.shape[-2:])] * len(x))
 
 
 def surprises(guide: RICHGuide, images: Source, count: int) -> Iterator[dict[str, Any]]:
     """`surprise`, for the first `count` of a source's images and in their own pixels."""
     if guide.model.config.tiled:
-        yield from progress("scoring", count, _of_tiled(guide, read_ahead(images, range(count))))
+        scores = in_groups(partial(_of_tiled, guide), read_ahead(images, range(count)), guide)
+        yield from progress("scoring", count, scores)
         return
-    crowded: list[Any] = []
-    for batch in batches(count, "scoring"):
-        with torch.no_grad():
-            crowded.append((evidence := guide.read(images.images(batch, next(guide.parameters()).device))).crowded)
-            scores = surprise_of(guide, evidence, [Pixels(*images.shape(index)) for index in batch])
-        yield from scores
+    device, crowded = next(guide.parameters()).device, []
+
+    @torch.no_grad()
+    def scored(job: tuple[Tensor, list[Pixels]]) -> tuple[list[dict[str, Any]], Any]:
+        return surprise_of(guide, evidence := guide.read(job[0]), job[1]), evidence.crowded
+
+    jobs = (
+        (images.images(own, device), [Pixels(*images.shape(at)) for at in own]) for own in batches(count, "scoring")
+    )
+    for of_batch, is_crowded in shared_out(scored, jobs, device):
+        crowded.append(is_crowded)
+        yield from of_batch
     for warning in crowding_warnings(guide, torch.cat(crowded)):
         log.warning("%s", warning)
 
@@ -87,22 +97,20 @@ def threshold_from(sound: Sequence[float], false_alarms: float) -> tuple[float, 
     return sorted(sound)[-rank], rank / (len(sound) + 1)
 
 
-def _of_tiled(guide: RICHGuide, images: Iterable[NDArray[Any]]) -> Iterator[dict[str, Any]]:
+def _of_tiled(guide: RICHGuide, group: list[NDArray[Any]]) -> list[dict[str, Any]]:
     """One ascent gives both the costs and the outlines, but in a large image the two need different tiles."""
-    model, config = guide.model, guide.model.config
-    for group in alike(images, lambda shape: 1 if is_large(shape, config) else at_once(shape, config)):
-        places, large = [], is_large(group[0].shape, config)
-        parses = [parse_pixels(guide, group[0])] if large else []
-        for tile in tiles_of(group[0], config):
-            x = as_images(as_tensor(np.stack([each[tile.seen] for each in group])), guide)
-            with model.observing(x), quickly(guide):
-                trace = trace_ascended(guide, x)
-                places.append([worst_place(costs, tile) for costs in cost_maps(model, trace, x)])
-                if not large:  # then this one tile is the whole of each image
-                    outlines = outlines_of(guide, trace, x)
-                    parses = list(zip(outlines.records(x), outlines.labels(), strict=True))
-        for (scene, labels), of_tiles in zip(parses, zip(*places, strict=True), strict=True):
-            yield _blamed(guide, scene, labels, *max(of_tiles))
+    model, places, large = guide.model, [], is_large(group[0].shape, guide.model.config)
+    parses = [parse_pixels(guide, group[0])] if large else []
+    for tile in tiles_of(group[0], model.config):
+        x = as_images(as_tensor(np.stack([each[tile.seen] for each in group])), guide)
+        with model.observing(x), quickly(guide):
+            trace = trace_ascended(guide, x)
+            places.append([worst_place(costs, tile) for costs in cost_maps(model, trace, x)])
+            if not large:  # then this one tile is the whole of each image
+                outlines = outlines_of(guide, trace, x)
+                parses = list(zip(outlines.records(x), outlines.labels(), strict=True))
+    of_images = zip(parses, zip(*places, strict=True), strict=True)
+    return [_blamed(guide, scene, labels, *max(of_tiles)) for (scene, labels), of_tiles in of_images]
 
 
 def _blamed(

@@ -2,14 +2,18 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from probvc.config import RICHConfig
+from probvc.cores import shared_out
 from probvc.data.source import Objects, progress
+from probvc.guides.rich import TreeGuide
+from probvc.inference.batching import alike
 from probvc.inference.rich.tiled.assembly import labels_per_thing
 from probvc.inference.rich.tiled.joins import strips
 from probvc.neighbours import point_tree
@@ -23,6 +27,7 @@ _MARGIN = 2  # objects' widths: room for half of the largest object, and for wha
 _SAME = 0.4  # two tiles have found one object if its centres are nearer than this share of the usual width
 _PIXELS_AT_ONCE, _ROWS_AT_ONCE = 2**20, 32
 
+Result = TypeVar("Result")
 Window = tuple[slice, slice]
 """Rows and columns."""
 
@@ -63,6 +68,23 @@ def at_once(shape: tuple[int, ...], config: RICHConfig) -> int:
     """How many images or tiles of this (height, width) go through the guide together."""
     seen_as = model_shape((shape[0], shape[1]), config.object_size)
     return max(1, _PIXELS_AT_ONCE // max(math.prod(shape[:2]), math.prod(seen_as)))
+
+
+def in_groups(
+    work: Callable[[list[NDArray[Any]]], list[Result]],
+    images: Iterable[NDArray[Any]],
+    guide: TreeGuide,
+    alone: bool = False,
+) -> Iterator[Result]:
+    """Each image's result. `work` takes as many as go through the guide together, unless each must be `alone`.
+
+    A large image is always alone, and is not copied to another process, since its tiles can be shared out instead.
+    """
+    config, device = guide.model.config, next(guide.parameters()).device
+    groups = alike(images, lambda shape: 1 if alone or is_large(shape, config) else at_once(shape, config))
+    for large, run in itertools.groupby(groups, lambda group: is_large(group[0].shape, config)):
+        mapped = map if large else partial(shared_out, device=device)
+        yield from itertools.chain.from_iterable(mapped(work, run))
 
 
 def tiles_of(pixels: NDArray[Any], config: RICHConfig, long: bool = False) -> list[Tile]:
