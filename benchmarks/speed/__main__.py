@@ -1,4 +1,4 @@
-"""How fast each model trains and infers, and how that scales. For Linux; `cores` and `command` need it idle.
+"""How fast each model trains and infers, and how that scales. For Linux; `cores`, `sharing` and `command` need it idle.
 
 python benchmarks/speed data/nuclei                   everything, on the set that benchmarks/real/sets.py laid out
 python benchmarks/speed data/nuclei steps pixels      some sections
@@ -19,10 +19,11 @@ from unittest.mock import patch
 import numpy as np
 import pyro
 import torch
+from functions import functions
 from PIL import Image
 from plain_render import render_plainly
 from timing import peak_memory, python_shares, share_of_peak, side_by_side
-from verbs import functions, verbs
+from verbs import defaults, verbs
 from workloads import late_steps, workload
 
 import probvc
@@ -121,6 +122,26 @@ def cores(nuclei):
         print(f"{args[0]}: two threads are {threads:.2f} times as fast as one, and two processes {processes:.2f}")
 
 
+def sharing(nuclei):
+    """The verbs that share their work out, by the clock and with their start-up, on one core and on two."""
+
+    def seconds(line, threads):
+        with tempfile.TemporaryDirectory() as out:
+            command, start = [sys.executable, "-m", "probvc", *line.format(out=out).split()], time.perf_counter()
+            subprocess.run(command, check=True, capture_output=True, env=os.environ | {"OMP_NUM_THREADS": threads})
+            return time.perf_counter() - start
+
+    for line in (
+        f"parse rich-nuclei {nuclei}/train --csv --out {{out}}",
+        "parse rich-shapes2d shapes2d --limit 600 --out {out}",
+        f"score rich-nuclei {nuclei}/train --out {{out}}",
+        "evaluate rich-shapes2d --limit 300 --likelihood-limit 30",
+        "evaluate vct-room --limit 3000 --quick",
+    ):
+        one, two = seconds(line, "1"), seconds(line, "2")
+        print(f"{line}: {one:.1f} s on one core, {two:.1f} s on two; ratio {one / two:.2f}", flush=True)
+
+
 def command(nuclei):
     """Default runs from start to end, by the clock, confined to one core and to two.
 
@@ -150,7 +171,8 @@ def command(nuclei):
 
 if __name__ == "__main__":
     sections = {
-        each.__name__: each for each in (verbs, functions, steps, inference, nodes, pixels, memory, cores, command)
+        each.__name__: each
+        for each in (verbs, defaults, functions, steps, inference, nodes, pixels, memory, cores, sharing, command)
     }
     if len(sys.argv) < 2 or not Path(sys.argv[1], "train").is_dir() or not set(sys.argv[2:]) <= sections.keys():
         sys.exit(f"{__doc__}\nThe sections are {', '.join(sections)}.")

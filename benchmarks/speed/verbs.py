@@ -1,23 +1,18 @@
-"""Every verb as a whole command, and every public function, on some images and on ten times as many."""
+"""Every verb as a whole command: on some images and on ten times as many, and by default beside its run's training."""
 
-import inspect
+import json
 import os
 import shlex
 import shutil
 import sys
 import tempfile
-import time
 from contextlib import chdir
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
-import torch
 from PIL import Image
 from timing import peak_memory
-
-import probvc
-from probvc import inference, metrics, plots
 
 FIELDS, SPRITES, ROOMS = 8, 16, 100  # of each, in the smaller input
 COMMANDS = """\
@@ -41,6 +36,30 @@ encode vct-room rooms{n} --out out.npz
 sample rich-shapes2d --count {sprites} --out out.png
 edit vct-room room.png --donor room.png --swap 0 --interpolate {sprites} --out out.png
 teach rich-nuclei fields{n} --labels fields{n}.csv --features none --steps 100 --out out"""
+DEFAULTS = """\
+train rich --data nuclei/train
+parse RUN nuclei/train --out out
+score RUN nuclei/train --out out
+evaluate RUN
+report RUN --out out.html
+sample RUN --out out.png
+edit RUN nucleus.png --object 0 --delete --out out.png
+teach RUN nuclei/val --labels five.json --out out
+
+train rich
+parse RUN shapes2d-200 --out out
+score RUN shapes2d-200 --out out
+evaluate RUN
+report RUN --out out.html
+sample RUN --out out.png
+edit RUN shapes2d.png --object 0 --delete --out out.png
+
+train vct
+encode RUN room-200 --out out.npz
+evaluate RUN
+report RUN --out out.html
+sample RUN --out out.png
+edit RUN room.png --donor room.png --out out.png"""
 
 
 def field(seed, side=256):
@@ -84,45 +103,23 @@ def verbs(_):
             print(f"{line}: {small:.1f} s and {large:.1f} s; {little:.2f} GB and {much:.2f} GB", flush=True)
 
 
-def _calls(n):
-    """The arguments of the functions of inference, plots and metrics, for `n` images or 1,000 n codes."""
-    tree, vct, masked = (probvc.load(name) for name in ("rich-shapes2d", "vct-room", "vct-tetris"))
-    sprites, rooms, pieces = (
-        probvc.data.load(name, "test").images(range(n)) for name in ("shapes2d", "room", "tetris")
-    )
-    rng = np.random.default_rng(0)
-    factors, labels = rng.integers(6, size=(1000 * n, 5)), rng.integers(4, size=(100 * n, 64, 64))
-    codes, centres = factors + rng.normal(size=factors.shape), rng.uniform(0, 128, (1000 * n, 16, 2))
-    of_images = "likeliest masks nll importance parse reconstruct refine surprise to_arviz parse_grid object_grid"
-    return {
-        **dict.fromkeys(of_images.split(), (tree, sprites)),
-        **dict.fromkeys(["generate", "generate_objects", "simulate"], (tree, n)),
-        **dict.fromkeys(["betavae", "dci", "factorvae", "mig"], (codes, factors)),
-        **dict.fromkeys(["fg_ari", "miou", "msc"], (labels, labels[::-1])),
-        **dict.fromkeys(["segment", "token_grid"], (masked, pieces)),
-        "mcmc": (tree, sprites, 20),
-        "annealed_nll": (tree, sprites, 10),
-        "compare": (torch.rand(1000 * n), torch.rand(1000 * n)),
-        "swap": (vct, rooms, rooms.flip(0), 0),
-        "swap_grid": (vct, rooms, rooms.flip(0)),
-        "traverse": (vct, rooms[:1], rooms.repeat(25, 1, 1, 1)),
-        "attention_grid": (vct, rooms),
-        "image_grid": ([sprites],),
-        "template_grid": (tree,),
-        "match_centres": (centres, centres[::-1]),
-        "principal_components": (rng.normal(size=(1000 * n, 20, 32)),),
-    }
-
-
-def functions(_):
-    def seconds(function, arguments):
-        start = time.process_time()
-        function(*arguments)
-        return time.process_time() - start
-
-    small, large = _calls(1), _calls(10)
-    public = {name: getattr(module, name) for module in (inference, plots, metrics) for name in module.__all__}
-    for name in small:
-        _, little, much = (seconds(public[name], calls[name]) for calls in (small, small, large))
-        print(f"{name}: {little:.3f} s and {much:.3f} s; ratio {much / little:.1f}", flush=True)
-    print("not timed:", *(name for name, each in public.items() if inspect.isfunction(each) and name not in small))
+def defaults(nuclei):
+    """Each default run is trained, and then read by every verb with no further flag."""
+    with tempfile.TemporaryDirectory() as work, patch.dict(os.environ, PROBVC_CACHE=f"{work}/cache"):
+        Path(work, "nuclei").symlink_to(nuclei.absolute())
+        with chdir(work):
+            for name in "shapes2d", "room":
+                _command(f"data export {name} --split test --limit 200 --out {name}-200")
+                shutil.copy(min(Path(f"{name}-200").glob("*.png")), f"{name}.png")
+            shutil.copy(min(Path("nuclei/test").iterdir()), "nucleus.png")
+            coco = json.loads(Path("nuclei/val.json").read_text())
+            del coco["images"][5:]
+            ids = {each["id"] for each in coco["images"]}
+            coco["annotations"] = [each for each in coco["annotations"] if each["image_id"] in ids]
+            Path("five.json").write_text(json.dumps(coco))
+            for run, (training, *reading) in enumerate(block.splitlines() for block in DEFAULTS.split("\n\n")):
+                trained, _ = _command(f"{training} --out run{run}")
+                print(f"{training}: {trained:.0f} s", flush=True)
+                for number, line in enumerate(reading):
+                    seconds, _ = _command(line.replace("RUN", f"run{run}").replace("--out ", f"--out {run}-{number}"))
+                    print(f"  {line}: {seconds:.1f} s; {seconds / trained:.2f} of that", flush=True)
