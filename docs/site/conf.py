@@ -23,7 +23,7 @@ CONTENTS = {
     "Results": ["docs/results", "docs/performance"],
     "Reference": [
         *("docs/command-line", "docs/api", "docs/inference", "docs/data"),
-        *("docs/labels", "docs/outputs", "docs/runs", "docs/factors", "CHANGELOG"),
+        *("docs/labels", "docs/outputs", "docs/runs", "CHANGELOG"),
     ],
     "Development": ["docs/architecture", "docs/development"],
 }
