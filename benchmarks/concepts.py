@@ -30,7 +30,6 @@ ADDITIONS: dict[str, dict[str, Any]] = {
     "no-disentangling": {"disentangling_weight": 0.0},
     "no-rate": {"rate_weight": 0.0},
     "no-spread": {"spread_weight": 0.0},
-    "no-redundancy": {"redundancy_weight": 0.0},
     "no-dependence": {"dependence_weight": 0.0},
     "no-noise": {"model": {"noise": 0.0}},
 }

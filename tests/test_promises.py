@@ -35,7 +35,7 @@ FIRST = [min(STORED.glob(f"format-*/{model}")) for model in MODELS]  # from the 
 def test_a_stored_run_of_each_model_opens_scores_the_same_and_trains_on(folder, tmp_path, monkeypatch):
     """expected.npz has the guide's first site, and some latents' log joint, as the code that wrote the run gave them.
 
-    Never write these folders again. For a new format, add new ones beside them.
+    Never write a released format's folders again. For a new format, add new ones beside them.
     """
     monkeypatch.chdir(STORED)  # their tiny encoder is named by a relative path
     run, conventions = probvc.load(folder), min(int(folder[len("format-")]), 3)

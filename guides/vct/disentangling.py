@@ -8,13 +8,11 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize, one_hot
 
 from probvc.neighbours import communities
-from probvc.nn.networks import mlp, quickly
 from probvc.nn.vct.concepts import Concepts
 
 _BINS, _REACH = 12, 2.0  # of a token's soft histogram, in its standard deviations
 _TOGETHER = 0.03  # nats; two tokens that share less are taken to be independent
 _POWER = 6
-_PREDICTED = 12  # images of each batch
 
 
 def disentangling_loss(
@@ -53,30 +51,6 @@ def spread(concepts: Concepts, noise: float) -> Float[Tensor, " concepts"]:
     """
     moment = ((concepts - concepts.mean(0)) / noise).pow(_POWER).mean(0) + 1e-12
     return 0.5 * moment.pow(2 / _POWER).log1p().sum(-1)
-
-
-class Redundancy(nn.Module):
-    """A network that learns to predict each token from the stronger ones.
-
-    A small decoder would take a factor's harmonics as further tokens. They tell nothing new, so they are charged more.
-    """
-
-    def __init__(self, count: int) -> None:
-        super().__init__()
-        self.network = mlp(2 * count, 128, count)
-
-    def forward(
-        self, values: Float[Tensor, "n concepts"], spreads: Float[Tensor, " concepts"]
-    ) -> tuple[Tensor, Tensor]:
-        """The network's own loss on some standardised `values`, and the charge on the `spreads` that it explains.
-
-        A part of the charge is for having any spread at all, so that a token goes out rather than just fades.
-        """
-        values, stronger = values[:_PREDICTED].detach(), (spreads > spreads[:, None]).to(values)
-        inputs = torch.cat([2 * values[:, None] * stronger, stronger.expand(len(values), -1, -1)], -1)
-        predicted = quickly(self.network, inputs).diagonal(dim1=1, dim2=2)
-        explained = predicted.detach().square().mean(0).clamp(max=1)
-        return (predicted - values).square().mean(0).sum(), explained @ (spreads + 3 * (1 - (-spreads).exp()))
 
 
 class Dependence(nn.Module):

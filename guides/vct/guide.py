@@ -13,7 +13,7 @@ from torch import Tensor
 from probvc.config.base import ramp
 from probvc.errors import need
 from probvc.guides.base import Guide
-from probvc.guides.vct.disentangling import Dependence, Redundancy, disentangling_loss, spread
+from probvc.guides.vct.disentangling import Dependence, disentangling_loss, spread
 from probvc.models.images import Images
 from probvc.models.program import plain_in_eval, trained_by_svi
 from probvc.models.vct import MaskModel, VCTModel
@@ -55,7 +55,7 @@ class VCTGuide(ConceptGuide):
     """q(concepts | x) = δ(V_T(P, I_T(x))), where V_T is `tokenizer` and I_T is the model's image tokenizer.
 
     In `train` mode the tokens get Gaussian noise, and factors add the terms of the loss that pull them apart:
-    `disentangling`, which is the paper's, `spread`, `redundancy` and `dependence`.
+    `disentangling`, which is the paper's, `spread` and `dependence`.
 
     Args:
         model: The model whose image tokenizer it shares.
@@ -72,7 +72,6 @@ class VCTGuide(ConceptGuide):
         need(model, VCTModel, "a VCTGuide needs a VCTModel")
         super().__init__(model)
         self.tokenizer = ConceptTokenizer(model.config, features or model.image_tokenizer.features)
-        self.redundancy = Redundancy(model.config.concepts)
         self.dependence = Dependence(model.config.concepts)
 
     def forward(self, x: Images | None = None, *, batch_size: int | None = None, progress: float = 1.0) -> Concepts:
@@ -154,12 +153,9 @@ class VCTGuide(ConceptGuide):
         if settings.disentangling_weight and progress >= settings.disentangling_start:
             yield "disentangling", settings.disentangling_weight, self._disentangling(concepts)
         if noise:
-            spreads, values = spread(concepts, noise), self._standard(concepts)
-            error, redundancy = self.redundancy(values, spreads)
-            yield "spread", settings.spread_weight * settings.pressure(progress), spreads.sum()
-            yield "prediction", settings.redundancy_weight, error
-            yield "redundancy", settings.redundancy_weight * ramp(progress, 0.1, 0.4), redundancy
-            yield "dependence", settings.dependence_weight * ramp(progress, 0.2, 0.5), self.dependence(values)
+            yield "spread", settings.spread_weight * settings.pressure(progress), spread(concepts, noise).sum()
+            dependence = self.dependence(self._standard(concepts))
+            yield "dependence", settings.dependence_weight * ramp(progress, 0.2, 0.5), dependence
 
     def _disentangling(self, concepts: Concepts) -> Tensor:
         settings, noise = self.model.settings, self.model.config.noise

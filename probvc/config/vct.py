@@ -126,8 +126,6 @@ class VCTTraining(TrainingConfig):
     _: KW_ONLY
     spread_weight: float = bounded(0.004, 0)
     """Weight of the log of each token's range. Lower it for more tokens and finer pictures."""
-    redundancy_weight: float = bounded(0.035, 0)
-    """Further weight of that range, as far as the token follows from the stronger ones."""
     dependence_weight: float = bounded(0.03, 0)
     """Weight of how well each token can be predicted from another."""
 

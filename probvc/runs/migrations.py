@@ -38,7 +38,6 @@ ADDED: dict[int, dict[str, Any]] = {
         "model.competition": True,
         "disentangling_weight": 0.0,  # the mask model's
         "spread_weight": 0.0,
-        "redundancy_weight": 0.0,
         "dependence_weight": 0.0,
     },
 }

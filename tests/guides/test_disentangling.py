@@ -4,7 +4,7 @@ import pytest
 import torch
 from sklearn.metrics import mutual_info_score
 
-from probvc.guides.vct.disentangling import Dependence, Redundancy, disentangling_loss, spread
+from probvc.guides.vct.disentangling import Dependence, disentangling_loss, spread
 
 
 def standard(*values):
@@ -70,17 +70,3 @@ def test_the_information_of_distant_clusters_is_scikit_learns():
     second = first.where(torch.rand(4000) < 0.8, 1 - first)
     information = following(standard(first.float(), second.float())).information()
     assert information[0, 1].item() == pytest.approx(mutual_info_score(first, second), abs=0.005)
-
-
-def test_only_a_token_that_follows_from_stronger_ones_is_redundant():
-    redundancy, spreads = Redundancy(4), torch.tensor([3.0, 2.5, 2.0, 1.5], requires_grad=True)
-    optimizer, slopes = torch.optim.Adam(redundancy.parameters(), 2e-3), []
-    for _ in range(500):
-        first, second, other = torch.randn(3, 12)
-        error, charge = redundancy(torch.stack([first, second, (first + second) / 2**0.5, other], 1), spreads)
-        slopes.append(torch.autograd.grad(charge, spreads)[0] / (1 + 3 * (-spreads.detach()).exp()))
-        optimizer.zero_grad()
-        error.backward()
-        optimizer.step()
-    explained = torch.stack(slopes[-100:]).mean(0)
-    assert explained[2] > 0.7 and explained[[0, 1, 3]].max() < 0.1

@@ -1,6 +1,7 @@
 """Routing Pyramids, with the networks, loss and augmentation of its example for HeLa nuclei.
 
-Its schedules go by epochs. Here its 200 epochs are spread over the seconds that it has, at its class's default rate.
+Its schedules go by epochs. Here its 200 epochs are spread over the seconds that it has.
+The rate is the example's; at its class's default of 3e-4 it ended with no instance in the nuclei.
 """
 
 import itertools
@@ -19,7 +20,7 @@ import routing_pyramids as peer  # noqa: E402
 from routing_pyramids.augmentation import PhotometricAugmentationConfig  # noqa: E402
 from routing_pyramids.data.transforms import QuantileNormalize  # noqa: E402
 
-SECONDS, EPOCHS, WARMUP, RATE, SIDE = float(sys.argv[4]), 200, 10, 3e-4, 128
+SECONDS, EPOCHS, WARMUP, RATE, SIDE = float(sys.argv[4]), 200, 10, 1e-4, 128
 TILE, MARGIN = 224, 32
 WEIGHTS = {"foreground_kl": 1e-2, "background_kl": 5e-2, "flow_l2": 5e-3, "foreground_sparsity": 0.2}
 

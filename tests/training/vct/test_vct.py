@@ -164,9 +164,8 @@ def test_the_loss_is_its_equation_in_pyros_elbo_and_in_the_trainer():
         + 0.3 * (log_q - mixture.log_prob(noisy).sum()) / 4
         + sum(
             getattr(config, f"{name}_weight") * q[name]["fn"].log_factor
-            for name in ("disentangling", "spread", "redundancy", "dependence")
+            for name in ("disentangling", "spread", "dependence")
         )
-        + config.redundancy_weight * q["prediction"]["fn"].log_factor
     )
     torch.manual_seed(1)
     assert Trace_ELBO().loss(model, guide, x) / 4 == pytest.approx(expected.item(), rel=1e-5)

@@ -23,7 +23,6 @@ def restore(guide: Any) -> None:
     )
     streams = getattr(images, "streams", (images.features,))
     model.image_tokenizer, images.kinds = images, {}
-    del guide.redundancy
     model.prior, guide.dependence = (
         PowerPrior(config, (images.outputs,) if unmixed else ()),
         StoredGroups(config.concepts),
