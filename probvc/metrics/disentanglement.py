@@ -175,6 +175,7 @@ def betavae(codes: ArrayLike, factors: ArrayLike, *, seed: int = 0) -> float:
         The accuracy of a logistic regression, from 0 to 1.
     """
     from sklearn.linear_model import LogisticRegression
+    from threadpoolctl import threadpool_limits
 
     codes, factors = _checked(codes, factors)
     if factors.shape[1] == 1:
@@ -185,7 +186,8 @@ def betavae(codes: ArrayLike, factors: ArrayLike, *, seed: int = 0) -> float:
     seconds = _like(factors, shared, firsts, np.random.default_rng([seed, 1]))
     pairs = np.split(np.stack([firsts, seconds]), _CHUNKS, 1)
     gaps = np.concatenate([np.abs(codes[ones] - codes[others]).mean(1) for ones, others in pairs])
-    classifier = LogisticRegression(max_iter=1000).fit(gaps[:_TRAIN_POINTS], shared[:_TRAIN_POINTS])
+    with threadpool_limits(1):  # the threads of NumPy's BLAS and of SciPy's would fight over the cores
+        classifier = LogisticRegression(max_iter=1000).fit(gaps[:_TRAIN_POINTS], shared[:_TRAIN_POINTS])
     return float(classifier.score(gaps[_TRAIN_POINTS:], shared[_TRAIN_POINTS:]))
 
 

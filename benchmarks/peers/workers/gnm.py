@@ -13,6 +13,7 @@ import train  # noqa: E402
 with tempfile.TemporaryDirectory() as logs:
     # It resumes from no weights at step 1, since at step 0 it would spend long on pictures for its log.
     sys.argv[1:] = ["--config-file", "config/arrow.yaml", "model_dir", logs, "summary_dir", logs, "last_ckpt", "none"]
+    sys.argv += ["log.print_step_freq", str(10**9)]  # nor does it log later
     config = train.get_config()
     model = train.GNM(config[0])
 

@@ -224,8 +224,8 @@ def test_a_short_loop_of_stock_pyro_gives_the_floor_and_the_wall_tokens_of_their
     room = probvc.data.load("room", "validation", 16)
     x, guide = room.images(range(1000)), VCTGuide(model := VCTModel(VCTConfig(16, width=8, concepts=8, hidden=32)))
     svi = SVI(model, guide, pyro.optim.ClippedAdam({"lr": 5e-3}), Trace_ELBO())
-    for step in range(400):
-        svi.step(x[torch.randint(len(x), (32,))], progress=step / 400)
+    for step in range(600):
+        svi.step(x[torch.randint(len(x), (32,))], progress=step / 600)
     shares = explained_entropy(principal_components(guide.eval()(x)), room.factors[:1000])
     assert shares[:, :2].max(0).min() > 0.45 and shares[:, 0].argmax() != shares[:, 1].argmax()
     torch.testing.assert_close(model.prior.centre, guide(x).mean(0), atol=0.2 * guide(x).std(0).max(), rtol=0)
