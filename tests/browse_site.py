@@ -43,7 +43,7 @@ def test_every_page_fits_a_phone_and_a_laptop_with_its_pictures_equations_and_li
 @pytest.mark.parametrize(
     ("query", "title"),
     [
-        ("torchrun", "Train on several cores or machines"),
+        ("torchrun", "Several cores or machines"),
         ("score_centres", "probvc.metrics"),
         ("overlap", "probvc train"),
     ],
