@@ -44,13 +44,13 @@ def disentangling_loss(
     return (losses * kept).sum() / kept.sum().clamp(min=1)
 
 
-def spread(concepts: Concepts, noise: float) -> Float[Tensor, " concepts"]:
-    """About the log of each token's range, in units of the noise. It silences tokens that are not needed.
+def spread(concepts: Concepts, noise: float) -> Tensor:
+    """About the log of each token's range, in units of the noise, summed. It silences tokens that are not needed.
 
     The variance would be blind to a blend of two factors. A blend has longer tails, which this high moment sees.
     """
     moment = ((concepts - concepts.mean(0)) / noise).pow(_POWER).mean(0) + 1e-12
-    return 0.5 * moment.pow(2 / _POWER).log1p().sum(-1)
+    return 0.5 * moment.pow(2 / _POWER).log1p().sum()
 
 
 class Dependence(nn.Module):

@@ -153,7 +153,7 @@ class VCTGuide(ConceptGuide):
         if settings.disentangling_weight and progress >= settings.disentangling_start:
             yield "disentangling", settings.disentangling_weight, self._disentangling(concepts)
         if noise:
-            yield "spread", settings.spread_weight * settings.pressure(progress), spread(concepts, noise).sum()
+            yield "spread", settings.spread_weight * settings.pressure(progress), spread(concepts, noise)
             dependence = self.dependence(self._standard(concepts))
             yield "dependence", settings.dependence_weight * ramp(progress, 0.2, 0.5), dependence
 
