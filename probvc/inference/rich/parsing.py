@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple, cast
 
@@ -135,7 +134,7 @@ def verdict(guide: TreeGuide, fit: Fit, pixels: NDArray[Any]) -> dict[str, Any]:
     own = guide.amortised if isinstance(guide, RefinedGuide) else guide
     if own.typical_fit is None:
         return {}
-    return refused(tiled_problem(own.typical_fit, own.model, fit, pixels, partial(fit_of, own)))
+    return refused(tiled_problem(own.typical_fit, own.model, fit, pixels, lambda each: fits_of(own, [each])[0]))
 
 
 def tree_verdicts(guide: TreeGuide, trace: Trace, x: Tensor, scenes: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -147,12 +146,12 @@ def tree_verdicts(guide: TreeGuide, trace: Trace, x: Tensor, scenes: list[dict[s
     return [refused(tree_problem(typical, guide.model.config, fit, len(scene["objects"]))) for fit, scene in fits]
 
 
-def fit_of(guide: RICHGuide, pixels: NDArray[Any]) -> Fit:
-    """How well a tiled model explains one image [height, width, 3]."""
-    if is_large(pixels.shape, guide.model.config):
-        return parse_pixels(guide, pixels)[0]["fit"]
-    with guide.model.observing(x := as_images(as_tensor(pixels), guide)), quickly(guide):
-        return tiled_fits(guide.model, trace_ascended(guide, x), x)[0]
+def fits_of(guide: RICHGuide, images: Sequence[NDArray[Any]]) -> list[Fit]:
+    """How well a tiled model explains each of some images of one shape [height, width, 3]."""
+    if is_large(images[0].shape, guide.model.config):
+        return [parse_pixels(guide, pixels)[0]["fit"] for pixels in images]
+    with guide.model.observing(x := as_images(as_tensor(np.stack(images)), guide)), quickly(guide):
+        return tiled_fits(guide.model, trace_ascended(guide, x), x)
 
 
 def _seen(guide: object, x: Images, pixel_mask: Tensor | None) -> Tensor:

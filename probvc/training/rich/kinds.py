@@ -2,9 +2,12 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.mixture import GaussianMixture
@@ -12,13 +15,12 @@ from sklearn.mixture import GaussianMixture
 from probvc.data import Source
 from probvc.guides.rich import RICHGuide
 from probvc.guides.rich.kinds import FEATURES, TERMS, BatchEffects, Kinds, Table
-from probvc.inference.batching import alike, as_tensor, read_ahead, spread
+from probvc.inference.batching import as_tensor, read_ahead, spread
 from probvc.inference.latents import trace_likeliest
 from probvc.inference.rich.parsing import outlines_of
-from probvc.inference.rich.tiled.mosaic import at_once
+from probvc.inference.rich.tiled.mosaic import in_groups
 
 _MOST_IMAGES, _MOST_OBJECTS, _MOST_PIXELS = 128, 2500, 2**21  # pixels at the model's scale
-_BATCH_SHARE = 0.25  # of a parse's batch, since a whole one would be the peak of training's memory
 _OBJECTS_PER_KIND = 10
 _CLUSTERED = 5  # the first features: size, elongation and colour
 _FINEST = 0.05  # a smaller difference in any feature is noise, however alike the objects are
@@ -29,20 +31,19 @@ def find_kinds(guide: RICHGuide, images: Source) -> Kinds | None:
     tables: list[Table] = []
     order = np.random.default_rng(0).permutation(spread(len(images), _MOST_IMAGES)).tolist()
     pixels = np.cumsum([math.prod(guide.model.seen_as(images.shape(index))) for index in order])
-    for table in _features(guide, images, order[: max(1, sum(pixels <= _MOST_PIXELS))]):
+    chosen = read_ahead(images, order[: max(1, sum(pixels <= _MOST_PIXELS))])
+    for table in in_groups(partial(_features, guide), chosen, guide):
         tables.append(table)
         if sum(map(len, tables)) > _MOST_OBJECTS:
             break
     return cluster(tables, guide.model.config.templates)
 
 
-def _features(guide: RICHGuide, images: Source, indices: list[int]) -> Iterator[Table]:
-    config = guide.model.config
-    for group in alike(read_ahead(images, indices), lambda shape: math.ceil(_BATCH_SHARE * at_once(shape, config))):
-        x = as_tensor(np.stack(group), next(guide.parameters()).device)
-        outlines = outlines_of(guide, trace_likeliest(guide.forward, x), x)
-        features, owners = outlines.features(x), outlines.boxes.image.cpu().numpy()
-        yield from (features[owners == row] for row in range(len(x)))
+def _features(guide: RICHGuide, images: list[NDArray[Any]]) -> list[Table]:
+    x = as_tensor(np.stack(images), next(guide.parameters()).device)
+    outlines = outlines_of(guide, trace_likeliest(guide.forward, x), x)
+    features, owners = outlines.features(x), outlines.boxes.image.cpu().numpy()
+    return [features[owners == row] for row in range(len(x))]
 
 
 def cluster(tables: Sequence[Table], most: int) -> Kinds | None:

@@ -25,7 +25,7 @@ _WHOLE = 3  # an image is parsed whole up to so many patches' sides
 _LONG = 75  # objects' widths in a long tile, of which little is overlap
 _MARGIN = 2  # objects' widths: room for half of the largest object, and for what lies around it
 _SAME = 0.4  # two tiles have found one object if its centres are nearer than this share of the usual width
-_PIXELS_AT_ONCE, _ROWS_AT_ONCE = 2**20, 32
+_PIXELS_AT_ONCE, _ROWS_AT_ONCE = 2**19, 32
 
 Result = TypeVar("Result")
 Window = tuple[slice, slice]
