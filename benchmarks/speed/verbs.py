@@ -59,7 +59,36 @@ encode RUN room-200 --out out.npz
 evaluate RUN
 report RUN --out out.html
 sample RUN --out out.png
-edit RUN room.png --donor room.png --out out.png"""
+edit RUN room.png --donor room.png --out out.png
+
+train rich --data nuclei/train --model.figure True
+parse RUN nuclei/train --out out
+score RUN nuclei/train --out out
+evaluate RUN
+report RUN --out out.html
+sample RUN --out out.png
+edit RUN nucleus.png --object 0 --delete --out out.png
+
+train vct --data tetris
+parse RUN tetris-200 --out out
+evaluate RUN
+report RUN --out out.html
+sample RUN --out out.png
+edit RUN tetris.png --object 0 --delete --out out.png
+
+train vct --model.encoder facebook/dinov2-small
+encode RUN room-200 --out out.npz
+evaluate RUN
+report RUN --out out.html
+sample RUN --out out.png
+edit RUN room.png --donor room.png --out out.png
+
+train vct --teacher vct-room
+encode RUN room-200 --out out.npz
+evaluate RUN
+report RUN --out out.html
+sample RUN --text pink --out out.png
+edit RUN room.png --text "a blue floor" --out out.png"""
 
 
 def field(seed, side=256):
@@ -108,7 +137,7 @@ def defaults(nuclei):
     with tempfile.TemporaryDirectory() as work, patch.dict(os.environ, PROBVC_CACHE=f"{work}/cache"):
         Path(work, "nuclei").symlink_to(nuclei.absolute())
         with chdir(work):
-            for name in "shapes2d", "room":
+            for name in "shapes2d", "room", "tetris":
                 _command(f"data export {name} --split test --limit 200 --out {name}-200")
                 shutil.copy(min(Path(f"{name}-200").glob("*.png")), f"{name}.png")
             shutil.copy(min(Path("nuclei/test").iterdir()), "nucleus.png")

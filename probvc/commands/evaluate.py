@@ -47,8 +47,8 @@ def evaluate(
         data: The images to score; by default, the run's own data.
         split: By default the test split, or every image of other files that --data names. Concepts are scored on
             the whole of a full grid of factors, as the papers do.
-        limit: Score only so many images: the first, or for concepts a random sample. By default all, or 2,000 of a
-            built-in set's scenes.
+        limit: Score only so many images: the first, or for concepts a random sample. By default all; but 2,000 of a
+            built-in set's scenes, and 750 if a pretrained encoder must embed them.
         likelihood_limit: The ELBO, the NLL and a tree's masks are slow, so they use only the first so many images. By
             default 200, or for a tiled model as many as hold two million pixels.
         samples: Posterior samples for each image.

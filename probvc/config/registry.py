@@ -86,6 +86,8 @@ class Row:
     """... but for these built-in sets and these flags."""
     quick_images: int = 64
     """So many are scored after training."""
+    scored_images: int | None = None
+    """`evaluate` takes no more unless it is asked to."""
     report_images: int = 96
     next_command: str = "evaluate {run}"
     """What training suggests once it is done."""
@@ -147,6 +149,8 @@ _CONCEPTS: dict[str, Any] = dict(
     report="report.vct:concept_sections",
     edit_concepts="commands.vct:edit_concepts",
 )
+# `evaluate` embeds up to twice this many images, which is still fewer than training does.
+_EMBEDDING = _CONCEPTS | {"scored_images": 750}
 ROWS = [
     *_rich("rich", RICHTraining, presets.RICH),
     Row(
@@ -188,7 +192,7 @@ ROWS = [
         figures="plots.vct.concepts:draw_concepts",  # the factor matrix would need other images embedded
         presets={"hub": HubTraining()},
         suited={"--model.encoder": "hub"},
-        **_CONCEPTS,
+        **_EMBEDDING,
     ),
     Row(
         name="vct-text",
@@ -200,7 +204,7 @@ ROWS = [
         figures="plots.vct.concepts:draw_concepts",
         presets={"text": TextTraining()},
         suited={"--teacher": "text"},
-        **_CONCEPTS,
+        **_EMBEDDING,
     ),
     Row(
         name="vae",

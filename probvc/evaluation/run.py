@@ -60,7 +60,8 @@ def evaluate(
         data: Anything that `fit` takes; by default, the run's own data.
         split: Of a path or a name. By default the test split of the run's own data or of a built-in set, and all of
             any other. Concepts are scored on the whole of a full grid of factors, as the papers do.
-        limit: Score only so many images. By default all, or 2,000 of a built-in set's scenes.
+        limit: Score only so many images. By default all; but 2,000 of a built-in set's scenes, and 750 if a pretrained
+            encoder must embed them.
         likelihood_limit: The ELBO, the NLL and a tree's masks use only the first so many. By default 200, or for a
             tiled model as many as hold two million pixels.
         samples: Posterior samples for each image.
@@ -114,7 +115,7 @@ def evaluate(
             found = scores.evaluate(
                 run,
                 source,
-                limit=limit or (_GENERATED_SCENES if isinstance(source, GeneratedSource) else None),
+                limit=limit or _scored(run, source),
                 likelihood_limit=_weighed(run, source) if likelihood_limit is None else likelihood_limit,
                 samples=samples,
                 quick=quick,
@@ -128,6 +129,10 @@ def evaluate(
     if isinstance(run.guide, RICHGuide) and (labels is not None or run.guide.lesson):
         found["used_labels"] = run.guide.lesson is not None
     return found
+
+
+def _scored(run: Run[Any, Any], source: sources.Source) -> int | None:
+    return row_of(run.config).scored_images or (_GENERATED_SCENES if isinstance(source, GeneratedSource) else None)
 
 
 def _weighed(run: Run[Any, Any], source: sources.Source) -> int:

@@ -194,3 +194,12 @@ def test_an_encoder_of_no_fixed_size_or_with_missing_weights_is_refused(tmp_path
     hf.Dinov2Config(**tiny_hub.VISION | {"num_hidden_layers": 2}).save_pretrained(tiny_hub.save("dinov2", tmp_path))
     with pytest.raises(InputError, match="its weights lack"):
         HubEncoder(str(tmp_path), 2)
+
+
+def test_by_default_an_evaluation_embeds_fewer_images_than_training_does(encoders, tmp_path, monkeypatch):
+    model = HubConfig(encoder=encoders["dinov2"], image_size=32, grid=2, concepts=4, hidden=20, width=12)
+    run, embedded = train(HubTraining(model=model, steps=2, batch_size=5, embedded=8), tmp_path / "run"), []
+    shape = run.guide.encoder.shape
+    monkeypatch.setattr(run.guide.encoder, "images", lambda x: embedded.append(len(x)) or torch.randn(len(x), *shape))
+    assert probvc.evaluate(run, quick=True)["images"] == 750
+    assert sum(embedded) < min(HubTraining.embedded, TextTraining.embedded)
