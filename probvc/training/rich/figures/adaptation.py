@@ -30,6 +30,9 @@ _FROM_EXAMPLES, _FROM_LABELS = 0.15, 0.25  # shares of the crops
 _TIGHTEST, _LOOSEST = -0.2, 0.15
 _SHRINKAGE = 0.09  # the log of how much narrower than a drawn box a node comes out, for a thing with that outline
 
+Survey = tuple[list[Proposals], Population]
+"""The things that a tokenizer proposes in each view, and their looks. No mark plays a part."""
+
 
 class Start(NamedTuple):
     """What the tokenizer saw before it was tuned."""
@@ -42,7 +45,7 @@ class Start(NamedTuple):
     """Pictures of the surest things, wanted or not, in a batch for each cluster."""
 
 
-def survey(net: FigureNet, views: Sequence[View], deep: Sequence[Tensor]) -> tuple[list[Proposals], Population]:
+def survey(net: FigureNet, views: Sequence[View], deep: Sequence[Tensor]) -> Survey:
     found, things, stuff = [proposals_at_scales(net, view.x) for view in views], [], []
     for view, features, each in zip(views, deep, found, strict=True):
         things.append(describe(planes := planes_of(view, features), each.labels))
@@ -53,15 +56,18 @@ def survey(net: FigureNet, views: Sequence[View], deep: Sequence[Tensor]) -> tup
 
 
 def adapt(
-    net: FigureNet, views: Sequence[View], deep: Sequence[Tensor], steps: int, rounds: int = 3
+    net: FigureNet, views: Sequence[View], deep: Sequence[Tensor], surveyed: Survey, steps: int, rounds: int = 3
 ) -> tuple[list[Labels], Start]:
-    """Tune `net` in place, in rounds of up to a quarter of a run's `steps`. Returns the labels of the last."""
+    """Tune `net` in place, in rounds of up to a quarter of a run's `steps`. Returns the labels of the last.
+
+    `surveyed` is its `survey` before any tuning.
+    """
     examples = [
         describe(planes_of(view, features), view.marked.clip(0))[np.unique(view.marked[view.marked > 0]) - 1]
         for view, features in zip(views, deep, strict=True)
         if view.marked.max() > 0
     ]
-    found, population = survey(net, views, deep)
+    found, population = surveyed
     looks = population.looks(np.vstack(examples) if examples else population.surest())
     found, likeness = [_without_halos(*pair) for pair in zip(found, views, strict=True)], population.likeness(looks)
     weight = (population.sureness - 0.5).clip(0) ** 2

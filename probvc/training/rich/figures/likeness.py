@@ -57,9 +57,8 @@ def deep_features(encoder: HubEncoder | None, views: Sequence[View]) -> list[Flo
 def planes_of(view: View, deep: Tensor) -> Float[np.ndarray, "3+features height width"]:
     """Each pixel's colour and features."""
     colors = avg_pool2d(view.x, ZOOM)
-    return torch.cat([colors, interpolate(deep, colors.shape[2:], mode="bilinear")] if deep.numel() else [colors], 1)[
-        0
-    ].numpy()
+    features = [interpolate(deep, colors.shape[2:], mode="bilinear")] if deep.numel() else []
+    return torch.cat([colors, *features], 1)[0].numpy()
 
 
 def describe(planes: Array, labels: Labels) -> Float[np.ndarray, "things numbers"]:

@@ -60,7 +60,7 @@ class FigureObjective(TiledObjective):
         views = telling_views(net, images, size, rng)
         views += [view for pixels, objects in marked for view in marked_views(net, pixels, objects, size, whole=False)]
         deep = likeness.deep_features(likeness.encoder(config.features), views)
-        labels, start = adaptation.adapt(net, views, deep, config.steps)
+        labels, start = adaptation.adapt(net, views, deep, adaptation.survey(net, views, deep), config.steps)
 
         settled = replace(config.model, object_size=size, image_shape=Sample(images, config.model.image_shape).shape)
         objective = cls(replace(config, model=with_tree(settled, net, views)), guide)

@@ -13,9 +13,11 @@ _TRIMS = 2
 def means(
     planes: Array, labels: Labels, count: int, otherwise: Array | float = 0.0
 ) -> Float[np.ndarray, "count planes"]:
-    """Of each plane in each region from 0. One that has no pixel gets `otherwise`."""
-    sums = np.stack([np.bincount(labels.ravel(), each.ravel(), count) for each in planes], 1)
-    pixels = np.bincount(labels.ravel(), minlength=count)[:, None]
+    """Of each plane in each region. Region 0, which is stuff, and any that has no pixel get `otherwise`."""
+    places = np.flatnonzero(labels)
+    owners = labels.take(places)
+    sums = np.stack([np.bincount(owners, each, count) for each in planes.reshape(len(planes), -1)[:, places]], 1)
+    pixels = np.bincount(owners, minlength=count)[:, None]
     return np.where(pixels > 0, sums / pixels.clip(1), otherwise)
 
 

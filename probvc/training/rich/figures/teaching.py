@@ -56,12 +56,13 @@ def teach(config: RICHTraining, images: Source, labels: Labels, more: Source | N
     others = telling_views(net, images, size, rng, labels.objects.keys(), more)
     views = [*others, *(view for own in marked.values() for view in own)]
     deep = likeness.deep_features(likeness.encoder(config.features), views)
+    surveyed = adaptation.survey(net, views, deep)
 
     halves, pupils = _halves(images, labels), [copy.deepcopy(net), copy.deepcopy(net)]
     for pupil, half in zip(pupils, halves, strict=True):
         shown = [_within(view, half.get(at)) for at, own in marked.items() for view in own]
-        adaptation.adapt(pupil, [*others, *shown], deep, config.steps // 2, rounds=2)
-    guessed, _ = adaptation.adapt(net, views, deep, config.steps)
+        adaptation.adapt(pupil, [*others, *shown], deep, surveyed, config.steps // 2, rounds=2)
+    guessed, _ = adaptation.adapt(net, views, deep, surveyed, config.steps)
 
     model = RICHConfig(figure=True, object_size=size, **{name: getattr(config.model, name) for name in _KEPT})
     objective = FigureObjective(RICHTraining(model=model, steps=config.steps, seed=config.seed))
