@@ -12,6 +12,9 @@ from PIL import Image
 
 import probvc
 from probvc.cores import shared_out
+from probvc.data.readers.held import Held
+from probvc.training.rich.kinds import find_kinds
+from probvc.training.rich.typical import typical_fit
 
 CPU = torch.device("cpu")
 pytestmark = pytest.mark.skipif(sys.platform != "linux" or torch.accelerator.is_available(), reason="it never forks")
@@ -91,6 +94,18 @@ def test_a_command_gives_the_same_on_two_cores_as_on_one(command, cli, two_cores
         files = {file.parts[1:]: file.read_bytes() for file in Path(f"out{cores}").rglob("*.*")}
         results.append((printed.replace(f"out{cores}", ""), files))
     assert results[0] == results[1] and {*forks} == {2}
+
+
+def test_a_runs_typical_fit_and_kinds_are_those_of_its_images_taken_one_by_one(two_cores, monkeypatch):
+    guide, forks, results = probvc.load("rich-nuclei").guide, [], []
+    images = Held([discs(seed, 120)[..., None].repeat(3, 2) for seed in range(4)], None)
+    monkeypatch.setenv("PROBVC_FLOAT32", "1")
+    monkeypatch.setattr(os, "fork", lambda fork=os.fork: forks.append(torch.get_num_threads()) or fork())
+    for cores, pixels in (2, 2 * 60 * 120), (1, 1):
+        torch.set_num_threads(cores)
+        monkeypatch.setattr("probvc.inference.rich.tiled.mosaic._PIXELS_AT_ONCE", pixels)
+        results.append([*typical_fit(guide, images).usual, *np.ravel(find_kinds(guide, images).weights)])
+    assert forks == [2] * 4 and results[0] == pytest.approx(results[1], rel=0.01, abs=0.002)
 
 
 def discs(seed, width):
