@@ -1,5 +1,6 @@
 """Every function of inference, plots and metrics, on some input and on ten times as much."""
 
+import gc
 import inspect
 import time
 
@@ -53,6 +54,7 @@ def _calls(n):
 
 def functions(_):
     def seconds(function, arguments):
+        gc.collect()  # or a collection, of 0.3 s, may fall on a call of 0.01
         start = time.process_time()
         function(*arguments)
         return time.process_time() - start
