@@ -6,6 +6,7 @@ subclass's side effects would be lost with the process.
 """
 
 import pickle
+import signal
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator
@@ -51,6 +52,13 @@ def _may_fork(device: torch.device) -> bool:
 
 
 def _forked(work: Callable[..., Result], arguments: Iterable[Any], processes: int) -> Iterator[Result]:
+    on_sigterm = signal.getsignal(signal.SIGTERM)
+
+    def keep_handler(_: int) -> None:
+        """Training handles SIGTERM, which a scheduler sends to every process. A `DataLoader`'s would die of it."""
+        if callable(on_sigterm):
+            signal.signal(signal.SIGTERM, on_sigterm)
+
     # Bytes go both ways. Tensors would go through /dev/shm, of which a container has little.
     replies = DataLoader(
         _Worker(work),
@@ -58,6 +66,7 @@ def _forked(work: Callable[..., Result], arguments: Iterable[Any], processes: in
         sampler=map(pickle.dumps, arguments),
         num_workers=processes,
         multiprocessing_context="fork",
+        worker_init_fn=keep_handler,
         generator=torch.Generator(),
     )
     for result, error in map(pickle.loads, replies):

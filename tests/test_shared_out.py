@@ -31,6 +31,19 @@ def noisy(job):
     return job, os.getpid(), torch.rand(()).item()
 
 
+def test_the_processes_outlive_a_sigterm_that_their_parent_handles(two_cores):
+    def signalled(job):
+        os.kill(os.getpid(), signal.SIGTERM)
+        return job, os.getpid()
+
+    before = signal.signal(signal.SIGTERM, lambda *_: None)
+    try:
+        jobs, processes = zip(*shared_out(signalled, range(4), CPU), strict=True)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert jobs == (0, 1, 2, 3) and os.getpid() not in processes
+
+
 def test_results_come_in_order_with_the_same_random_numbers(two_cores):
     jobs, processes, noise = zip(*shared_out(noisy, range(9), CPU), strict=True)
     assert jobs == tuple(range(9)) and len({*processes} - {os.getpid()}) == 2 and len({*noise}) == 9

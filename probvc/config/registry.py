@@ -150,7 +150,7 @@ _CONCEPTS: dict[str, Any] = dict(
     edit_concepts="commands.vct:edit_concepts",
 )
 # `evaluate` embeds up to twice this many images, which is still fewer than training does.
-_EMBEDDING = _CONCEPTS | {"scored_images": 750}
+_EMBEDDING: dict[str, Any] = dict(_CONCEPTS, scored_images=750)
 ROWS = [
     *_rich("rich", RICHTraining, presets.RICH),
     Row(
